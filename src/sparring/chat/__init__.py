@@ -1,0 +1,1 @@
+"""Messages to token ids and back: call formats and token-exact conversations."""

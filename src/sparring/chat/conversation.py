@@ -1,0 +1,50 @@
+"""A conversation that keeps the exact token ids that the model wrote."""
+
+from collections.abc import Sequence
+
+from sparring.chat.template import ChatTemplate
+from sparring.types import Message, Segment, Tool
+
+
+class Conversation:
+    """Builds each reply's context from the last one, so sampled ids are never re-encoded.
+
+    Where the template rewrites history (Qwen3 drops earlier reasoning), the next context is the
+    template's own rendering, as it would be in deployment. Earlier segments keep theirs.
+    """
+
+    def __init__(self, template: ChatTemplate, tools: Sequence[Tool]) -> None:
+        self.messages: list[Message] = []
+        self.segments: list[Segment] = []
+        self._template = template
+        self._tools = tools
+        self._text = ""
+        self._ids: tuple[int, ...] = ()
+
+    def add(self, message: Message) -> None:
+        """Append what the user or a tool said."""
+        self.messages.append(message)
+
+    def context(self) -> tuple[int, ...]:
+        """The token ids that the next reply is written after."""
+        text = self._template.render(self.messages, self._tools)
+        if text.startswith(self._text):
+            self._ids += self._template.encode(text[len(self._text) :])
+        else:
+            self._ids = self._template.encode(text)
+        self._text = text
+        return self._ids
+
+    def add_reply(self, segment: Segment) -> str:
+        """Append a reply written after `context()`, and return its text."""
+        template = self._template
+        ended = segment.completion[-1] in template.stop_ids
+        words = segment.completion[:-1] if ended else segment.completion
+        message = Message("assistant", template.decode(words))
+        self.messages.append(message)
+        self.segments.append(segment)
+        self._ids += segment.completion
+        self._text += template.escape(message)
+        if ended:
+            self._text += template.decode([template.end_of_turn])
+        return message.content

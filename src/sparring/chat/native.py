@@ -1,0 +1,70 @@
+"""The JSON call formats that models learn from their own chat templates."""
+
+import json
+import re
+from collections.abc import Sequence
+
+from sparring.chat.calls import MalformedCall
+from sparring.jsontext import parse_json
+from sparring.types import Call
+
+
+class HermesFormat:
+    """Hermes and Qwen: each call is a JSON object between `<tool_call>` tags."""
+
+    name = "hermes"
+
+    def write(self, calls: Sequence[Call]) -> str:
+        return "\n".join(f"<tool_call>\n{_write(call, 'arguments')}\n</tool_call>" for call in calls)
+
+    def parse(self, reply: str) -> list[Call]:
+        calls = []
+        while "<tool_call>" in reply:
+            body, reply = _take_json(reply.partition("<tool_call>")[2], "arguments")
+            calls.append(_read(body, "arguments"))
+            if not reply.startswith("</tool_call>"):
+                raise MalformedCall("close each call with </tool_call>.")
+        return calls
+
+
+class LlamaFormat:
+    """Llama 3: bare JSON objects, with semicolons between several."""
+
+    name = "llama"
+    _CALL_START = re.compile(r'<\|python_tag\|>|(?=\{\s*"(?:name|parameters|type": "function)")')
+
+    def write(self, calls: Sequence[Call]) -> str:
+        return "; ".join(_write(call, "parameters") for call in calls)
+
+    def parse(self, reply: str) -> list[Call]:
+        calls = []
+        while start := self._CALL_START.search(reply):
+            body, reply = _take_json(reply[start.end() :], "parameters")
+            calls.append(_read(body, "parameters"))
+        return calls
+
+
+def _write(call: Call, arguments_key: str) -> str:
+    return json.dumps({"name": call.name, arguments_key: call.arguments}, ensure_ascii=False)
+
+
+def _take_json(text: str, arguments_key: str) -> tuple[object, str]:
+    """The JSON value at the start of `text`, and the text after it."""
+    text = text.lstrip()
+    try:
+        end = json.JSONDecoder().raw_decode(text)[1]
+        return parse_json(text[:end]), text[end:].lstrip()
+    except (ValueError, RecursionError):
+        raise _malformed(arguments_key) from None
+
+
+def _read(body: object, arguments_key: str) -> Call:
+    if isinstance(body, dict) and isinstance(body.get("name"), str):
+        arguments = body.get("arguments", body.get("parameters", {}))
+        if isinstance(arguments, dict):
+            return Call(name=body["name"], arguments=arguments)
+    raise _malformed(arguments_key)
+
+
+def _malformed(arguments_key: str) -> MalformedCall:
+    return MalformedCall(f'write a call as valid JSON: {{"name": "tool", "{arguments_key}": {{}}}}.')

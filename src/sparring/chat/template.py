@@ -1,0 +1,124 @@
+"""A model's chat template, with the call format that suits it."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from jinja2 import TemplateError
+
+from sparring.chat.calls import CallFormat
+from sparring.chat.compact import CompactFormat, list_tools
+from sparring.chat.native import HermesFormat, LlamaFormat
+from sparring.chat.settings import ChatSettings
+from sparring.errors import InputError
+from sparring.types import Call, Message, Tool
+
+# A Unicode noncharacter, put inside text that spells a control token. Encoding splits there, so
+# a tool result that says "<|im_end|>" cannot end its own message.
+_SPLIT = "\ufdd0"
+_PROBE = "probe7351"
+# Templates that print today's date would change the prompt when a run resumes on another day.
+_FIXED_DATE = "26 Jul 2024"
+
+
+class ChatTemplate:
+    """Renders messages as text and text as token ids, given a transformers tokenizer."""
+
+    def __init__(self, tokenizer: Any, settings: ChatSettings, stop_ids: Iterable[int] = ()) -> None:
+        if not tokenizer.chat_template:
+            raise InputError("the model has no chat template. Set 'model' to an instruct model.")
+        self._tokenizer = tokenizer
+        self._system = settings.system
+        added = tokenizer.added_tokens_decoder.values()
+        self._controls = _any_of(token.content for token in added if token.special)
+        self._markup = _any_of(t.content for t in added if t.special or t.content.startswith("<"))
+        self._has_system_role = self._shows([_said("system", _PROBE), _said("user")])
+        self._has_tool_role = self._shows([_said("user"), _said("assistant"), _said("tool", _PROBE)])
+        self._lists_tools = self._shows([_said("user")], [Tool(name=_PROBE)])
+        self.call_format = self._choose_format(settings.format)
+        self.end_of_turn = self._find_end_of_turn()
+        self.stop_ids = frozenset({self.end_of_turn, tokenizer.eos_token_id, *stop_ids} - {None})
+
+    def render(self, messages: Sequence[Message], tools: Sequence[Tool]) -> str:
+        """The prompt for the assistant's next reply, to be passed to `encode`."""
+        native = self._lists_tools and not isinstance(self.call_format, CompactFormat)
+        listing = self._list_tools(tools) if tools and not native else ""
+        system = "\n\n".join(filter(None, [self._system, listing]))
+        entries = [_said("system", system)] if system else []
+        for message in messages:
+            entry = _said(message.role, self.escape(message))
+            if message.role == "tool" and not self._has_tool_role:
+                entry = _said("user", f"Result: {entry['content']}")
+            previous = entries[-1]["role"] if entries else None
+            folds_system = previous == "system" and not self._has_system_role
+            if entry["role"] == "user" and (previous == "user" or folds_system):
+                entry = _said("user", f"{entries.pop()['content']}\n\n{entry['content']}")
+            entries.append(entry)
+        return self._apply(entries, tools if native else ())
+
+    def escape(self, message: Message) -> str:
+        """A message's text with control tokens disarmed. The model's own tags stay tags."""
+        pattern = self._controls if message.role == "assistant" else self._markup
+        return pattern.sub(lambda match: match[0][0] + _SPLIT + match[0][1:], message.content)
+
+    def encode(self, text: str) -> tuple[int, ...]:
+        """The token ids of rendered text."""
+        pieces = (self._tokenizer.encode(p, add_special_tokens=False) for p in text.split(_SPLIT))
+        return tuple(token for piece in pieces for token in piece)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The text of token ids, control tokens included."""
+        return str(self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
+
+    def _apply(
+        self, entries: list[dict[str, Any]], tools: Sequence[Tool] = (), *, prompt: bool = True
+    ) -> str:
+        text = self._tokenizer.apply_chat_template(
+            entries,
+            tools=[{"type": "function", "function": tool.model_dump()} for tool in tools] or None,
+            add_generation_prompt=prompt,
+            tokenize=False,
+            date_string=_FIXED_DATE,
+        )
+        return str(text)
+
+    def _shows(self, entries: list[dict[str, Any]], tools: Sequence[Tool] = ()) -> bool:
+        try:
+            return _PROBE in self._apply(entries, tools)
+        except (TemplateError, TypeError):
+            return False
+
+    def _choose_format(self, name: str) -> CallFormat:
+        if name == "auto" and self._lists_tools and self._has_tool_role:
+            prompt = self._apply([_said("user")], [Tool(name=_PROBE)])
+            if re.search(r'<tool_call>\s*\{\s*["\'](name|arguments)', prompt):
+                name = "hermes"
+            elif '{"name": function name, "parameters"' in prompt:
+                name = "llama"
+        formats: dict[str, CallFormat] = {"hermes": HermesFormat(), "llama": LlamaFormat()}
+        return formats.get(name, CompactFormat())
+
+    def _list_tools(self, tools: Sequence[Tool]) -> str:
+        if isinstance(self.call_format, CompactFormat):
+            return list_tools(tools)
+        example = self.call_format.write([Call(name="tool", arguments={"name": "value"})])
+        schemas = [tool.model_dump_json() for tool in tools]
+        return "\n".join(["Call tools as:", example, "Tools:", *schemas])
+
+    def _find_end_of_turn(self) -> int:
+        closed = self._apply([_said("user"), _said("assistant", _PROBE)], prompt=False)
+        for token in self.encode(closed.rpartition(_PROBE)[2]):
+            if token in self._tokenizer.added_tokens_decoder:
+                return token
+        raise InputError(
+            "the model's chat template ends replies with no control token, so sampling could "
+            "not stop. Set 'model' to another instruct model."
+        )
+
+
+def _said(role: str, content: str = "text") -> dict[str, Any]:
+    return {"role": role, "content": content}
+
+
+def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(re.escape(text) for text in texts if len(text) > 1) or "(?!)")

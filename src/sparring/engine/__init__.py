@@ -1,0 +1,1 @@
+"""Sampling and training on a token tree. Knows tokens, not tasks."""

@@ -1,0 +1,45 @@
+"""What the sampler remembers about each node of its tree.
+
+Axes: N new nodes, S stored nodes, H key-value heads, D head size, E hidden size.
+"""
+
+from torch import Tensor
+
+_FIRST_ROWS = 1024
+
+
+class NodeCache:
+    """Keys, values and last hidden state by node id. Tables grow on demand up to `capacity`."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._rows = 0
+        self._tables: dict[tuple[str, int], Tensor] = {}
+
+    def reserve(self, rows: int) -> None:
+        """Make room for node ids below `rows`."""
+        if rows > self._rows:
+            self._rows = max(rows, min(max(2 * self._rows, _FIRST_ROWS), self._capacity))
+
+    def merge(
+        self, layer: int, nodes_N: Tensor, keys_NHD: Tensor, values_NHD: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Store the new nodes, and return the layer's whole tables."""
+        keys_SHD = self._write(("keys", layer), nodes_N, keys_NHD)
+        return keys_SHD, self._write(("values", layer), nodes_N, values_NHD)
+
+    def write_hidden(self, nodes_N: Tensor, hidden_NE: Tensor) -> None:
+        """Keep hidden states, so that a rollout that reaches a node late needs no forward pass."""
+        self._write(("hidden", 0), nodes_N, hidden_NE)
+
+    def hidden(self, nodes: list[int]) -> Tensor:
+        """The last hidden states of stored nodes."""
+        return self._tables["hidden", 0][nodes]
+
+    def _write(self, name: tuple[str, int], nodes_N: Tensor, new: Tensor) -> Tensor:
+        table = self._tables.get(name, new[:0])
+        if len(table) < self._rows:
+            grown = new.new_empty((self._rows, *new.shape[1:]))
+            grown[: len(table)] = table
+            table = self._tables[name] = grown
+        return table.index_copy_(0, nodes_N, new)

@@ -1,0 +1,44 @@
+"""The output layer, applied only where there is loss and a chunk at a time.
+
+Axes: N nodes, R distinct rows with loss, P (row, token) pairs, E hidden size, V vocabulary.
+"""
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from sparring.engine.policy import Policy
+
+
+def token_logprobs(
+    policy: Policy,
+    hidden_NE: Tensor,
+    nodes_P: Tensor,
+    tokens_P: Tensor,
+    temperature: float,
+    chunk_rows: int,
+) -> Tensor:
+    """The log-probability of each token after its node, [P].
+
+    At most `chunk_rows` rows of logits exist at once, in the backward pass too.
+    """
+
+    def pick(hidden_RE: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
+        return distributions(policy, hidden_RE, temperature)[rows, tokens]
+
+    nodes_R, rows_P = nodes_P.unique(return_inverse=True)
+    logprobs_P = torch.zeros_like(nodes_P, dtype=torch.float32)
+    chunks = hidden_NE[nodes_R].split(chunk_rows)
+    for index, hidden_RE in enumerate(chunks):
+        here_P = rows_P // chunk_rows == index
+        inputs = (hidden_RE, rows_P[here_P] % chunk_rows, tokens_P[here_P])
+        # The last chunk is the first that the backward pass needs, so it alone is kept.
+        kept = index == len(chunks) - 1
+        logprobs_P[here_P] = pick(*inputs) if kept else checkpoint(pick, *inputs, use_reentrant=False)
+    return logprobs_P
+
+
+def distributions(policy: Policy, hidden_RE: Tensor, temperature: float) -> Tensor:
+    """Whole next-token distributions as log-probabilities, [R, V]."""
+    logits_RV = policy.logits(hidden_RE)
+    return torch.log_softmax(logits_RV if temperature == 1 else logits_RV / temperature, dim=-1)

@@ -1,0 +1,70 @@
+"""Turns loss terms into gradients, and gradients into new weights."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from sparring.engine.policy import Policy
+from sparring.engine.terms import Scorer, Term
+from sparring.errors import SparringError
+from sparring.types import Segment
+
+
+class Learner:
+    """Adam on the fp32 weights of a policy."""
+
+    def __init__(self, policy: Policy, scorer: Scorer) -> None:
+        self.scorer = scorer
+        self._weights = {n: w for n, w in policy.model.named_parameters() if w.requires_grad}
+        self.reset_optimizer()
+
+    def score(
+        self, segments: Sequence[Segment], temperature: float = 1.0, *, distributions: bool = False
+    ) -> list[Tensor]:
+        """Each completion's log-probabilities, without gradients."""
+        terms = [Term((segment,), torch.sum, temperature, distributions) for segment in segments]
+        with torch.no_grad():
+            scores = {id(t): tensors[0] for p in self.scorer.pieces(terms) for t, tensors in p}
+        return [scores[id(term)] for term in terms]
+
+    def backward(self, terms: Sequence[Term]) -> float:
+        """Set the gradients to those of the terms' summed loss, and return that loss."""
+        self._optimizer.zero_grad()
+        total = 0.0
+        for piece in self.scorer.pieces(terms):
+            loss = torch.stack([term.loss(*tensors) for term, tensors in piece]).sum()
+            torch.autograd.backward(loss)
+            total += loss.item()
+        return total
+
+    def step(self, learning_rate: float, max_grad_norm: float) -> float:
+        """Apply the gradients, and return their norm before clipping."""
+        norm = float(torch.nn.utils.clip_grad_norm_(self._weights.values(), max_grad_norm))
+        if not norm < torch.inf:
+            raise SparringError("the gradient is not finite. Lower the learning rate.")
+        self._optimizer.param_groups[0]["lr"] = learning_rate
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+        return norm
+
+    def reset_optimizer(self) -> None:
+        """Forget Adam's moments, which say nothing about a new objective."""
+        self._optimizer = torch.optim.Adam(self._weights.values(), fused=True)
+
+    def optimizer_state(self) -> dict[str, Tensor]:
+        """Adam's state, keyed by "weight name/field"."""
+        state = self._optimizer.state
+        return {
+            f"{name}/{field}": tensor
+            for name, weight in self._weights.items()
+            for field, tensor in state.get(weight, {}).items()
+        }
+
+    def load_optimizer_state(self, tensors: dict[str, Tensor]) -> None:
+        """Restore what `optimizer_state` returned."""
+        self.reset_optimizer()
+        for key, tensor in tensors.items():
+            name, _, field = key.rpartition("/")
+            weight = self._weights[name]
+            self._optimizer.state[weight][field] = tensor.to(weight.device, copy=True)

@@ -1,0 +1,56 @@
+"""Samples through transformers' own `generate`, for models that cannot run on the tree."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import GenerationConfig
+
+from sparring.engine.policy import Policy
+from sparring.engine.sampling import Draft, LocalSampler, draw
+
+
+class PlainSampler(LocalSampler):
+    """Batches contexts of one length only, since padding would disturb recurrent layers."""
+
+    def __init__(self, policy: Policy, capacity: int) -> None:
+        super().__init__()
+        self._policy = policy
+        self._capacity = capacity
+
+    def forget(self) -> None:
+        """Nothing outlives a batch."""
+
+    def advance(self, drafts: Sequence[Draft]) -> None:
+        length = len(drafts[0].tokens)
+        batch = [draft for draft in drafts if len(draft.tokens) == length]
+        longest = max(draft.request.max_tokens for draft in batch)
+        batch = batch[: max(1, self._capacity // (length + longest))]
+
+        def force_our_draws(_: Tensor, logits_BV: Tensor) -> Tensor:
+            rows = [[] if draft.finished else [draft] for draft in batch]
+            draw(logits_BV.float(), rows)
+            forced_BV = torch.full_like(logits_BV, -torch.inf)
+            forced_BV[range(len(batch)), [draft.tokens[-1] for draft in batch]] = 0
+            return forced_BV
+
+        def all_finished(tokens_BT: Tensor, *_: Any, **__: Any) -> Tensor:
+            return torch.full_like(tokens_BT[:, 0], all(d.finished for d in batch), dtype=torch.bool)
+
+        model = self._policy.model
+        tokens_BT = torch.tensor([draft.tokens for draft in batch], device=self._policy.device)
+        published = model.generation_config
+        # The publisher's defaults, such as a repetition penalty, must not shape the distribution.
+        model.generation_config = GenerationConfig(max_new_tokens=longest, do_sample=False)
+        try:
+            with self._policy.precision():
+                written_BT = model.generate(
+                    tokens_BT,
+                    attention_mask=torch.ones_like(tokens_BT),
+                    logits_processor=[force_our_draws],
+                    stopping_criteria=[all_finished],
+                )
+        finally:
+            model.generation_config = published
+        self.tokens_computed += written_BT[:, 1:].numel()

@@ -1,0 +1,65 @@
+"""An unmodified transformers model, run either over a token tree or in the plain way.
+
+Axes: N nodes, B sequences, T positions, E hidden size, V vocabulary.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sparring.engine.attention import TREE_ATTENTION, TreePass
+
+
+class Policy:
+    """The weights stay fp32; `dtype` is the precision of the matrix multiplies."""
+
+    def __init__(self, model: Any, dtype: torch.dtype = torch.float32) -> None:
+        self.model = model.eval()  # dropout would make sampler and learner disagree
+        self.dtype = dtype
+        self.device: torch.device = model.device
+        self.config = model.config.get_text_config()
+        if getattr(self.config, "attn_logit_softcapping", None):
+            model.set_attn_implementation("eager")  # the default kernel ignores the cap
+
+    def precision(self) -> AbstractContextManager[Any]:
+        """A context in which the model computes in `dtype`."""
+        return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
+
+    def tree_hidden(self, tree_pass: TreePass) -> Tensor:
+        """The last hidden state of each new node, [N, E]."""
+        with self._tree_attention(), self.precision():
+            output = self.model.base_model(
+                input_ids=tree_pass.tokens_N[None],
+                position_ids=tree_pass.depths_N[None],
+                use_cache=False,
+                tree_pass=tree_pass,
+            )
+        hidden_NE: Tensor = output.last_hidden_state[0]
+        return hidden_NE
+
+    def logits(self, hidden_NE: Tensor) -> Tensor:
+        """The output layer alone, [N, V] in fp32."""
+        with self.precision():
+            logits_NV: Tensor = self.model.get_output_embeddings()(hidden_NE).float()
+        if cap := getattr(self.config, "final_logit_softcapping", None):
+            logits_NV = torch.tanh(logits_NV / cap) * cap
+        return logits_NV
+
+    def plain_logits(self, tokens_BT: Tensor, attended_BT: Tensor) -> Tensor:
+        """The model's own forward pass over a padded batch, [B, T, V]."""
+        with self.precision():
+            output = self.model(input_ids=tokens_BT, attention_mask=attended_BT, use_cache=False)
+        logits_BTV: Tensor = output.logits
+        return logits_BTV
+
+    @contextmanager
+    def _tree_attention(self) -> Iterator[None]:
+        own = self.config._attn_implementation
+        self.config._attn_implementation = TREE_ATTENTION
+        try:
+            yield
+        finally:
+            self.config._attn_implementation = own

@@ -1,0 +1,17 @@
+"""The `[engine]` table."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from sparring.validation import Checked
+
+
+class EngineSettings(Checked):
+    """Where and how the model runs. `memory_mb` bounds the KV cache and the activations."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    path: Literal["auto", "plain"] = "auto"
+    memory_mb: int | None = Field(None, ge=1)
+    train_embeddings: bool = False

@@ -1,0 +1,77 @@
+"""Finds out whether a model runs correctly on the tree, and what one token costs it."""
+
+import torch
+
+from sparring.engine.attention import TreePass, UnsupportedAttention
+from sparring.engine.cache import NodeCache
+from sparring.engine.plain_scorer import PlainScorer
+from sparring.engine.policy import Policy
+from sparring.engine.terms import Term
+from sparring.engine.tree import TokenTree
+from sparring.engine.tree_scorer import TreeScorer
+from sparring.errors import describe
+from sparring.types import Segment
+
+_PROBES = (Segment((3, 4, 5), (6, 7, 8)), Segment((3, 4, 9), (10, 11)), Segment((12,), (3, 5)))
+_TOLERANCE = 0.01
+
+
+def why_not_tree(policy: Policy) -> str | None:
+    """The reason that this model needs the plain path, or None if the tree reproduces it."""
+    config = policy.config
+    layer_types = set(getattr(config, "layer_types", None) or [])
+    if other := layer_types - {"full_attention", "sliding_attention"}:
+        return f"it has {', '.join(sorted(other))} layers"
+    if (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("dynamic", "longrope"):
+        return "its position encoding changes with the length of the batch"
+    exact = Policy(policy.model)
+    try:
+        windows = _probe_pass(exact, NodeCache(1)).windows
+        with torch.no_grad():
+            difference = (_scores(TreeScorer(exact, 64)) - _scores(PlainScorer(exact, 64))).abs()
+    except UnsupportedAttention as error:
+        return str(error)
+    except (TypeError, ValueError, RuntimeError, AttributeError, KeyError) as error:
+        return f"it fails on a token tree ({describe(error):.120})"
+    if len(windows) != config.num_hidden_layers:
+        return "not all of its layers are attention layers"
+    slides = "sliding_attention" in layer_types if layer_types else _window(policy) is not None
+    if slides and not any(windows):
+        return "it does not tell its attention about the sliding window"
+    if not difference.max() < _TOLERANCE:
+        return "its probabilities on a token tree differ from its own"
+    return None
+
+
+def cache_bytes_per_token(policy: Policy) -> int:
+    """An estimate of what sampling stores for one token."""
+    config = policy.config
+    heads = getattr(config, "num_attention_heads", 1)
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    width = 2 * (getattr(config, "num_key_value_heads", None) or heads) * head_size
+    return int(config.num_hidden_layers * width * policy.dtype.itemsize + 4 * config.hidden_size)
+
+
+def activation_bytes_per_token(policy: Policy) -> int:
+    """An estimate of what the backward pass keeps for one token, logits aside."""
+    config = policy.config
+    inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
+    return int(config.num_hidden_layers * (12 * config.hidden_size + 4 * inner) * 4)
+
+
+def _window(policy: Policy) -> int | None:
+    return getattr(policy.config, "sliding_window", None)
+
+
+def _probe_pass(policy: Policy, cache: NodeCache) -> TreePass:
+    cache.reserve(1)
+    tree_pass = TreePass([TokenTree().grow((3,), [])], cache, policy.device)
+    with torch.no_grad():
+        policy.tree_hidden(tree_pass)
+    return tree_pass
+
+
+def _scores(scorer: TreeScorer | PlainScorer) -> torch.Tensor:
+    terms = [Term((segment,), torch.sum) for segment in _PROBES]
+    scored = {term.segments: t[0] for piece in scorer.pieces(terms) for term, t in piece}
+    return torch.cat([scored[term.segments] for term in terms])

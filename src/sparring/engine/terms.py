@@ -1,0 +1,38 @@
+"""What the learner is asked to compute: segments, each set with its own loss."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from sparring.types import Segment
+
+
+@dataclass(frozen=True)
+class Term:
+    """One addend of an update's loss.
+
+    `loss` gets a tensor for each segment: the log-probability of each completion token, [T], or
+    with `distributions` the log-probabilities of the whole vocabulary there, [T, V]. A term is
+    never cut, and it carries its own normalisation, so the gradient does not depend on the cuts.
+    """
+
+    segments: tuple[Segment, ...]
+    loss: Callable[..., Tensor]
+    temperature: float = 1.0
+    distributions: bool = False
+
+
+class Scorer(Protocol):
+    """Computes what terms ask for, a memory budget's worth at a time."""
+
+    tokens_computed: int
+
+    def pieces(self, terms: Sequence[Term]) -> Iterator[list[tuple[Term, list[Tensor]]]]:
+        """Yield terms with their tensors. Backpropagate each piece before taking the next."""
+
+
+def model_input(segment: Segment) -> tuple[int, ...]:
+    """The tokens that must be computed: the last one predicts nothing."""
+    return segment.context + segment.completion[:-1]

@@ -1,0 +1,96 @@
+"""Samples on a token tree: rollouts that stand on one node share its forward pass."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from sparring.engine.attention import TreePass
+from sparring.engine.cache import NodeCache
+from sparring.engine.decoding import decoding_layers
+from sparring.engine.policy import Policy
+from sparring.engine.sampling import Draft, LocalSampler, draw
+from sparring.engine.tree import Branch, TokenTree, batch_branches, shared_length
+
+_NODES_PER_PASS = 512
+_LOGIT_ROWS = 128
+
+
+class TreeSampler(LocalSampler):
+    """Keeps at most `capacity` nodes, or one whole sequence if that is longer."""
+
+    def __init__(self, policy: Policy, capacity: int) -> None:
+        super().__init__()
+        self._policy = policy
+        self._capacity = capacity
+        self.forget()
+
+    def forget(self) -> None:
+        self.tree = TokenTree()
+        self._cache = NodeCache(self._capacity)
+        self._clock = 0
+        self._last_used = np.zeros(0, dtype=np.int64)  # by node id; 0 marks a free id
+        self._depth = np.zeros(0, dtype=np.int64)
+
+    def serve(self, players: Callable[[], int]) -> None:
+        try:
+            with decoding_layers(self._policy):
+                super().serve(players)
+        except BaseException:
+            self.forget()  # the tree may hold nodes that were never computed
+            raise
+
+    def advance(self, drafts: Sequence[Draft]) -> None:
+        admitted = self._admit(drafts)
+        self._compute([self.tree.grow(draft.tokens, draft.path) for draft in admitted])
+        standing_on: dict[int, list[Draft]] = defaultdict(list)
+        for draft in admitted:
+            standing_on[draft.path[-1]].append(draft)
+        tips = list(standing_on)
+        for start in range(0, len(tips), _LOGIT_ROWS):
+            nodes = tips[start : start + _LOGIT_ROWS]
+            logits_NV = self._policy.logits(self._cache.hidden(nodes))
+            draw(logits_NV, [standing_on[node] for node in nodes])
+
+    def _admit(self, drafts: Sequence[Draft]) -> Sequence[Draft]:
+        """The leading drafts that fit together, after making room for their new nodes."""
+        self._clock += 1
+        in_use = np.zeros(len(self._last_used), dtype=bool)
+        new_nodes = count = 0
+        for draft in drafts:
+            self.tree.follow(draft.tokens, draft.path)
+            needed = len(draft.tokens) - len(draft.path)
+            if count and needed > 1:  # a neighbour is about to add the prefix that they share
+                shared = shared_length(drafts[count - 1].tokens, draft.tokens)
+                needed = min(needed, len(draft.tokens) - shared)
+            with_draft = in_use.copy()
+            with_draft[draft.path] = True
+            if count and np.count_nonzero(with_draft) + new_nodes + needed > self._capacity:
+                break
+            in_use, new_nodes, count = with_draft, new_nodes + needed, count + 1
+        self._last_used[in_use] = self._clock
+        if (excess := len(self.tree) + new_nodes - self._capacity) > 0:
+            self._evict(excess)
+            for draft in drafts[count:]:
+                draft.path.clear()
+        return drafts[:count]
+
+    def _evict(self, count: int) -> None:
+        """Free the nodes idle the longest, which are finished branches, leaves before parents."""
+        idle = np.flatnonzero((self._last_used > 0) & (self._last_used < self._clock))
+        evicted = idle[np.lexsort((-self._depth[idle], self._last_used[idle]))][:count]
+        self._last_used[evicted] = 0
+        self.tree.remove(evicted.tolist())
+
+    def _compute(self, branches: list[Branch]) -> None:
+        if (missing := len(self.tree) - len(self._last_used)) > 0:
+            self._last_used = np.pad(self._last_used, (0, missing))
+            self._depth = np.pad(self._depth, (0, missing))
+            self._cache.reserve(len(self.tree))
+        for batch in batch_branches(branches, _NODES_PER_PASS):
+            tree_pass = TreePass(batch, self._cache, self._policy.device)
+            self._cache.write_hidden(tree_pass.nodes_N, self._policy.tree_hidden(tree_pass))
+            nodes = tree_pass.nodes_N.tolist()
+            self._last_used[nodes] = self._clock
+            self._depth[nodes] = tree_pass.depths_N.tolist()
+            self.tokens_computed += len(nodes)

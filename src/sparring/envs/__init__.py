@@ -1,0 +1,1 @@
+"""Environments: the protocol, task files and the toolbox."""

@@ -1,0 +1,34 @@
+"""What an environment is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+from sparring.types import Call, Result, State, Task, Tool
+
+
+class Env(ABC):
+    """The world of one episode. A new one is built from the task for every episode."""
+
+    replayable: bool = False
+    """Whether the same calls on a fresh instance always give the same results, harmlessly."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    @abstractmethod
+    async def start(self) -> Sequence[Tool]:
+        """Set up, and return the tools."""
+
+    @abstractmethod
+    async def call(self, call: Call) -> Result:
+        """Run one call to one of those tools. Raise only if the environment itself is broken."""
+
+    async def state(self) -> State:
+        """A JSON copy of whatever a task may check."""
+        return {}
+
+    async def close(self) -> None:  # noqa: B027 (optional for subclasses)
+        """Release what `start` took."""
+
+
+EnvFactory = Callable[[Task], Env]

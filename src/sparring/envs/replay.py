@@ -1,0 +1,53 @@
+"""Replays a task's reference calls, which gives the results and states to compare with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sparring.envs.env import EnvFactory
+from sparring.envs.session import Session, open_session
+from sparring.errors import InputError, describe, suggest
+from sparring.types import PlayedTurn, Task, Tool, Turn
+
+
+@dataclass(frozen=True)
+class ReadyTask:
+    """A task that is known to start. `reference` is None if its environment cannot replay."""
+
+    task: Task
+    place: str
+    tools: Sequence[Tool]
+    reference: list[PlayedTurn] | None
+
+
+async def prepare_task(factory: EnvFactory, task: Task, place: str, timeout: float) -> ReadyTask:
+    """Start the task's environment and replay its reference, or raise an InputError."""
+    try:
+        async with open_session(factory, task, timeout) as session:
+            names = [tool.name for tool in session.tools]
+            for call in (call for turn in task.turns for call in turn.calls or []):
+                if call.name not in names:
+                    raise InputError(f"unknown tool '{call.name}'. {suggest(call.name, names)}")
+            if not session.env.replayable:
+                return ReadyTask(task, place, session.tools, None)
+            reference = [await _replay(session, turn) for turn in task.turns]
+            return ReadyTask(task, place, session.tools, reference)
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+    except Exception as error:
+        raise InputError(
+            f"{place}: the environment failed ({describe(error)}). "
+            "Check that the task's 'state' fits its constructor."
+        ) from error
+
+
+async def _replay(session: Session, turn: Turn) -> PlayedTurn:
+    actions = []
+    for call in turn.calls or []:
+        actions.append(action := await session.act(call))
+        if action.result.fault:
+            raise InputError(
+                f"the reference call to '{call.name}' fails ({action.result.text}). "
+                "Correct its arguments or the task's 'state'."
+            )
+    state = await session.state()
+    return PlayedTurn(actions, turn.answer[0] if turn.answer else "Done.", state)

@@ -1,0 +1,119 @@
+"""The toolbox environment: a class, a module or a list of functions, as tools."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from sparring.envs.env import Env
+from sparring.envs.schemas import BadArguments, Signature
+from sparring.envs.snapshots import as_text, public_attributes, snapshot
+from sparring.errors import InputError, describe
+from sparring.types import Call, Fault, Result, State, Task, Tool
+from sparring.usercode import Worker
+
+ToolSource = type | ModuleType | Sequence[Callable[..., Any]]
+
+
+class Toolbox:
+    """Reads the tools once, and builds a fresh environment for each task it is called with."""
+
+    def __init__(self, source: ToolSource) -> None:
+        if inspect.isfunction(source):
+            source = [source]
+        self.source = source
+        self.signatures = _read_signatures(source)
+        if not self.signatures:
+            raise InputError("'env.tools' has no tools. Give it a public method or function.")
+
+    def __call__(self, task: Task) -> Env:
+        return _ToolboxEnv(task, self)
+
+
+def _read_signatures(source: object) -> dict[str, Signature]:
+    if isinstance(source, type):
+        names = [name for base in reversed(source.__mro__) for name in vars(base)]
+        members = {n: inspect.getattr_static(source, n) for n in names if not n.startswith("_")}
+        return {
+            name: Signature(name, getattr(source, name), bound=inspect.isfunction(member))
+            for name, member in members.items()
+            if inspect.isfunction(member) or isinstance(member, staticmethod | classmethod)
+        }
+    if isinstance(source, ModuleType):
+        return {
+            name: Signature(name, member)
+            for name, member in public_attributes(source).items()
+            if inspect.isfunction(inspect.unwrap(member)) and member.__module__ == source.__name__
+        }
+    if isinstance(source, Sequence) and all(map(inspect.isroutine, source)):
+        return {function.__name__: Signature(function.__name__, function) for function in source}
+    raise InputError(
+        f"'env.tools' is a {type(source).__name__} object. Give the class itself, a module or a "
+        "list of functions, so that each episode can start afresh."
+    )
+
+
+class _ToolboxEnv(Env):
+    def __init__(self, task: Task, toolbox: Toolbox) -> None:
+        super().__init__(task)
+        self.replayable = True
+        self._toolbox = toolbox
+        self._worker = Worker()
+        self._owner: Any = None
+
+    async def start(self) -> Sequence[Tool]:
+        self._owner = await self._worker.run(self._build)
+        return [signature.tool for signature in self._toolbox.signatures.values()]
+
+    async def call(self, call: Call) -> Result:
+        function = getattr(self._owner, call.name)
+        signature = self._toolbox.signatures[call.name]
+        if isinstance(self._owner, ModuleType):  # its classes are new in every episode
+            signature = Signature(call.name, function)
+        try:
+            value = await self._worker.run(partial(function, **signature.convert(call.arguments)))
+        except BadArguments as error:
+            return Result.error(Fault.BAD_ARGUMENTS, str(error))
+        except Exception as error:
+            return Result.error(Fault.TOOL_ERROR, describe(error))
+        try:
+            return Result(as_text(value))
+        except TypeError as error:
+            raise InputError(f"the result of '{call.name}': {error}. Return plain data.") from None
+
+    async def state(self) -> State:
+        attributes = public_attributes(self._owner)
+        if not isinstance(self._toolbox.source, type):
+            # Other globals are imports, constants and, often enough, credentials.
+            named = {*self.task.state, *(k for turn in self.task.turns for k in turn.expect or {})}
+            attributes = {name: value for name, value in attributes.items() if name in named}
+        state = {}
+        for name, value in attributes.items():
+            try:
+                state[name] = snapshot(value)
+            except TypeError as error:
+                raise InputError(
+                    f"the attribute '{name}' cannot be compared: {error}. Rename it '_{name}'."
+                ) from None
+        return state
+
+    async def close(self) -> None:
+        self._worker.close()
+        self._owner = None
+
+    def _build(self) -> Any:
+        source = self._toolbox.source
+        if isinstance(source, type):
+            return source(**self.task.state)
+        if isinstance(source, ModuleType):
+            # Running the file again is the only way to keep episodes out of each other's globals.
+            module = ModuleType(source.__name__)
+            module.__file__, module.__package__ = inspect.getfile(source), source.__package__
+            exec(compile(Path(module.__file__).read_bytes(), module.__file__, "exec"), vars(module))
+            vars(module).update(self.task.state)
+            return module
+        if self.task.state:
+            raise InputError("a list of functions cannot take a 'state'. Use a class or a module.")
+        return SimpleNamespace(**{function.__name__: function for function in source})

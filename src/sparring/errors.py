@@ -1,0 +1,26 @@
+"""The errors that Sparring raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class SparringError(Exception):
+    """A failure that its message fully explains, so it is shown without a traceback."""
+
+
+class InputError(SparringError):
+    """Wrong input. The message names the place and the fix."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence offering the choice nearest to a misspelt word, or else all of them."""
+    known = sorted(choices)
+    if nearest := difflib.get_close_matches(word.lower(), known, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(known)}." if known else "Remove it."
+
+
+def describe(error: BaseException) -> str:
+    """An exception as one line."""
+    message = " ".join(str(error).split())
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__

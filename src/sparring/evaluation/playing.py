@@ -1,0 +1,30 @@
+"""Plays evaluation tasks."""
+
+from collections.abc import Sequence
+
+from sparring.envs.replay import ReadyTask
+from sparring.evaluation.settings import EvalSettings
+from sparring.rollout.player import Attempt, Player
+from sparring.seeds import derive_seed
+from sparring.types import Episode
+
+_TASKS_PER_TOOL_ORDER = 8  # tasks that share an order also share its tokens
+
+
+def play_tasks(
+    player: Player, tasks: Sequence[ReadyTask], settings: EvalSettings, seed: int
+) -> list[Episode]:
+    """Play every task, with the same random draws at every stage so that scores pair up."""
+    attempts = []
+    for index, ready in enumerate(tasks):
+        order = derive_seed(seed, "eval tools", index // _TASKS_PER_TOOL_ORDER)
+        attempts += [
+            Attempt(
+                ready,
+                derive_seed(seed, "eval", ready.task.id, sample),
+                settings.temperature,
+                order if settings.shuffle_tools else None,
+            )
+            for sample in range(settings.samples)
+        ]
+    return player.play(attempts)

@@ -1,0 +1,13 @@
+"""The `[eval]` table."""
+
+from pydantic import Field
+
+from sparring.validation import Checked
+
+
+class EvalSettings(Checked):
+    """How validation and held-out tasks are played."""
+
+    samples: int = Field(1, ge=1)
+    temperature: float = Field(0.0, ge=0)
+    shuffle_tools: bool = False

@@ -1,0 +1,45 @@
+"""Strict, bounded JSON, for text that comes from users and models."""
+
+import json
+import math
+from typing import Any
+
+MAX_NESTING = 32
+
+
+def parse_json(text: str) -> Any:
+    """Parse `text`, raising ValueError for repeated keys and for what `require_plain` refuses."""
+    try:
+        value = json.loads(text, object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise ValueError(f"values nest deeper than {MAX_NESTING} levels") from None
+    require_plain(value)
+    return value
+
+
+def require_plain(value: object, depth: int = 0) -> None:
+    """Raise ValueError unless `value` can be stored as standard UTF-8 JSON of modest depth."""
+    if depth > MAX_NESTING:
+        raise ValueError(f"values nest deeper than {MAX_NESTING} levels")
+    if isinstance(value, dict):
+        if not all(isinstance(key, str) for key in value):
+            raise ValueError("keys must be strings")
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        for item in value:
+            require_plain(item, depth + 1)
+    elif isinstance(value, str):
+        value.encode()  # a lone surrogate raises UnicodeEncodeError, which is a ValueError
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("numbers must be finite")
+    elif not isinstance(value, int | float | None):
+        raise ValueError(f"a {type(value).__name__} is not a JSON value")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in merged:
+            raise ValueError(f"the key '{key}' appears twice")
+        merged[key] = value
+    return merged

@@ -1,0 +1,86 @@
+"""The GRPO loss. Axis T runs over the tokens of one completion."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sparring.engine.terms import Term
+from sparring.objectives.advantages import advantages
+from sparring.objectives.settings import GrpoSettings
+from sparring.types import Group, Segment
+
+SegmentScorer = Callable[[Sequence[Segment]], list[Tensor]]
+
+
+def clipped_loss(ratio_T: Tensor, advantage: float, low: float, high: float) -> Tensor:
+    """The clipped surrogate of each token."""
+    return -torch.minimum(ratio_T * advantage, ratio_T.clamp(1 - low, 1 + high) * advantage)
+
+
+def k3_divergence(logprobs_T: Tensor, reference_T: Tensor) -> Tensor:
+    """The k3 estimate of each token's KL divergence from the reference."""
+    gap_T = reference_T - logprobs_T
+    return gap_T.exp() - gap_T - 1
+
+
+def token_weights(lengths: Sequence[int], average: str) -> list[float]:
+    """The weight of a token in each rollout, from the numbers of tokens that carry loss."""
+    rollouts, tokens = sum(length > 0 for length in lengths), sum(lengths)
+    return [n and 1 / (tokens if average == "token" else n * rollouts) for n in lengths]
+
+
+@dataclass
+class _SegmentLoss:
+    settings: GrpoSettings
+    advantage: float
+    weight: float
+    reference_T: Tensor | None = None
+    old_T: Tensor | None = None
+
+    def __call__(self, logprobs_T: Tensor) -> Tensor:
+        # The first update sees the weights that sampled, so its own values are the old ones. That
+        # keeps the sampler's rounding out of the gradient, and serves text that was never sampled.
+        if self.old_T is None:
+            self.old_T = logprobs_T.detach()
+        settings = self.settings
+        ratio_T = (logprobs_T - self.old_T).exp()
+        loss_T = clipped_loss(ratio_T, self.advantage, settings.clip_low, settings.clip_high)
+        if self.reference_T is not None:
+            loss_T = loss_T + settings.beta * k3_divergence(logprobs_T, self.reference_T)
+        return self.weight * loss_T.sum()
+
+
+def grpo_terms(
+    groups: Sequence[Group],
+    settings: GrpoSettings,
+    temperature: float,
+    reference: SegmentScorer | None = None,
+) -> list[Term]:
+    """The loss of freshly sampled groups, for one update or several in a row.
+
+    Segments that can have no gradient are left out, though they count in the average.
+    """
+    scored = [
+        (episode, advantage)
+        for group in groups
+        for episode, advantage in zip(
+            group.episodes, advantages(group.rewards, settings.advantage), strict=True
+        )
+        if episode.reward is not None
+    ]
+    weights = token_weights([episode.generated_tokens for episode, _ in scored], settings.average)
+    losses = [
+        (segment, _SegmentLoss(settings, advantage, weight))
+        for (episode, advantage), weight in zip(scored, weights, strict=True)
+        for segment in episode.segments
+        if advantage or settings.beta
+    ]
+    if settings.beta:
+        if reference is None:
+            raise ValueError("a KL penalty needs a reference policy")
+        scores = reference([segment for segment, _ in losses])
+        for (_, loss), reference_T in zip(losses, scores, strict=True):
+            loss.reference_T = reference_T
+    return [Term((segment,), loss, temperature) for segment, loss in losses]

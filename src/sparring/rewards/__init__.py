@@ -1,0 +1,1 @@
+"""Rewards, as functions of a finished episode."""

@@ -1,0 +1,71 @@
+"""The strict verdict on each turn: reference calls, expected state and answer."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from sparring.types import Action, Episode, State
+
+_TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
+# A number keeps its sign and point, so that -1.5 is not 15; "C++" is not "C".
+_WORD = re.compile(r"(?<!\w)-?\d+(?:[.,]\d+)*(?!\w)|\w+[+#]*")
+
+
+def turn_passed(episode: Episode, index: int) -> bool:
+    """Whether a turn was closed with a reply and met every check that it has."""
+    if index >= len(episode.turns):
+        return False
+    turn, played = episode.task.turns[index], episode.turns[index]
+    if played.answer is None:
+        return False
+    if turn.answer and not answer_matches(played.answer, turn.answer):
+        return False
+    if turn.expect and not state_holds(turn.expect, played.state):
+        return False
+    if turn.calls is None:
+        return True
+    if not turn.calls:
+        return not played.actions and bool(played.answer)
+    return bool(played.actions) and _reference_met(episode, index)
+
+
+def contains_all(found: Iterable[str], needed: Iterable[str]) -> bool:
+    """Whether `needed` is a sub-multiset of `found`."""
+    return Counter(needed) <= Counter(found)
+
+
+def state_holds(expected: object, actual: object) -> bool:
+    """Whether `actual` has what is expected. Tables may hold more keys, unless expected empty."""
+    if isinstance(expected, dict) and expected and isinstance(actual, dict):
+        return all(k in actual and state_holds(value, actual[k]) for k, value in expected.items())
+    return expected == actual
+
+
+def answer_matches(reply: str, accepted: Iterable[str]) -> bool:
+    """Whether the reply, or its last `<answer>` tag, is an accepted answer and no more."""
+    tagged = _TAGGED.findall(reply)
+    words = _words(tagged[-1] if tagged else reply)
+    return bool(words) and any(words == _words(answer) for answer in accepted)
+
+
+def _words(text: str) -> list[str]:
+    words = _WORD.findall(text.casefold()) or text.split()
+    return [word for word in words if word not in ("a", "an", "the")] or words
+
+
+def _reference_met(episode: Episode, index: int) -> bool:
+    so_far = [a for turn in episode.turns[: index + 1] for a in turn.actions if not a.result.fault]
+    expected: State = episode.reference[index].state if episode.reference else {}
+    if episode.reference and expected != episode.turns[index].state:
+        return False
+    if episode.reference and expected:
+        needed = (action.result.text for action in episode.reference[index].actions)
+        return contains_all((action.result.text for action in so_far), needed)
+    # With no state to compare, a result such as "sent" proves nothing: the calls must match.
+    unused: list[Action] = list(so_far)
+    for call in episode.task.turns[index].calls or []:
+        match = next((action for action in unused if action.call == call), None)
+        if match is None:
+            return False
+        unused.remove(match)
+    return True

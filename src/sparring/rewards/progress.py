@@ -1,0 +1,44 @@
+"""The Progress Reward: the share of turns passed, with optional credit for single calls."""
+
+from statistics import fmean
+
+from sparring.rewards.checks import turn_passed
+from sparring.types import Call, Episode
+
+_FAILED_TURN_CEILING = 0.5  # so that no near miss rivals a pass
+
+
+def progress(episode: Episode) -> float:
+    """The share of the task's turns that passed. Turns never reached count as failed."""
+    return fmean(turn_passed(episode, index) for index in range(len(episode.task.turns)))
+
+
+def call_credit(episode: Episode) -> float:
+    """What the failed turns earn for the reference calls that they got right, or nearly."""
+    credit = 0.0
+    for index, (turn, played) in enumerate(zip(episode.task.turns, episode.turns, strict=False)):
+        if turn.calls and not turn_passed(episode, index):
+            made = [action.call for action in played.actions if action.call]
+            # Dividing by the longer list means that calling every tool does not pay.
+            credit += _matched(turn.calls, made) / max(len(turn.calls), len(played.actions))
+    return _FAILED_TURN_CEILING * credit / len(episode.task.turns)
+
+
+def _matched(reference: list[Call], made: list[Call]) -> float:
+    """Pair calls one to one, the most alike first, and sum their likeness."""
+    pairs = [(_likeness(a, b), i, j) for i, a in enumerate(reference) for j, b in enumerate(made)]
+    total = 0.0
+    while pairs:
+        likeness, row, column = max(pairs, key=lambda pair: pair[0])
+        total += likeness
+        pairs = [pair for pair in pairs if pair[1] != row and pair[2] != column]
+    return total
+
+
+def _likeness(wanted: Call, made: Call) -> float:
+    """Half for the tool, half for its arguments."""
+    if wanted.name != made.name:
+        return 0.0
+    names = wanted.arguments.keys() | made.arguments.keys()
+    right = sum(item in made.arguments.items() for item in wanted.arguments.items())
+    return 0.5 + 0.5 * (right / len(names) if names else 1.0)

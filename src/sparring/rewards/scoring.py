@@ -1,0 +1,65 @@
+"""Scores a finished episode with the reward that `[reward]` names."""
+
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import SupportsFloat
+
+from sparring.errors import InputError, describe
+from sparring.rewards.progress import call_credit, progress
+from sparring.rewards.settings import FUNCTION_FROM_PYTHON, RewardSettings
+from sparring.types import Episode
+from sparring.usercode import Worker, load_object, split_reference, within
+
+RewardValue = float | Mapping[str, float]
+RewardFunction = Callable[[Episode], RewardValue | Awaitable[RewardValue]]
+
+
+class Grader:
+    """Fills in an episode's verdict and reward. `function` takes the place of the setting."""
+
+    def __init__(self, settings: RewardSettings, function: RewardFunction | None = None) -> None:
+        self._settings = settings
+        self._function = function or _named_function(settings.kind)
+
+    async def grade(self, episode: Episode) -> None:
+        """A reward that fails leaves `reward` as None: a broken grader is no wrong answer."""
+        if episode.error:
+            return
+        episode.progress = progress(episode)
+        episode.success = episode.progress == 1
+        try:
+            episode.reward_parts = await self._parts(episode)
+        except Exception as error:
+            episode.error = f"the reward failed ({describe(error)})"
+        else:
+            episode.reward = math.fsum(episode.reward_parts.values())
+
+    async def _parts(self, episode: Episode) -> dict[str, float]:
+        if self._function is None:
+            calls = {"calls": call_credit(episode)} if self._settings.partial_credit else {}
+            return {"turns": episode.progress} | calls
+        worker = Worker()
+        try:
+            value = await within(self._settings.timeout, worker.run(partial(self._function, episode)))
+        finally:
+            worker.close()
+        parts = value if isinstance(value, Mapping) else {"reward": value}
+        if not all(isinstance(v, SupportsFloat) and math.isfinite(v) for v in parts.values()):
+            raise ValueError(f"it returned {value!r:.60}, not finite numbers")
+        return {str(name): float(part) for name, part in parts.items()}
+
+
+def _named_function(kind: str) -> RewardFunction | None:
+    if kind == "progress":
+        return None
+    if kind == FUNCTION_FROM_PYTHON:
+        raise InputError(
+            "this run's reward was a Python object. Pass reward= again, or set 'reward.kind'."
+        )
+    function: RewardFunction | None = None
+    if split_reference(kind)[1]:
+        function = load_object(kind, "reward.kind")
+    if not callable(function):
+        raise InputError(f"'reward.kind' is '{kind}'. Set it to 'progress' or 'file.py:function'.")
+    return function

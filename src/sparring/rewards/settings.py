@@ -1,0 +1,15 @@
+"""The `[reward]` table."""
+
+from pydantic import Field
+
+from sparring.validation import Checked
+
+FUNCTION_FROM_PYTHON = "python"  # the stored kind of a reward that was passed as an object
+
+
+class RewardSettings(Checked):
+    """What the optimiser maximises. `success` does not depend on it."""
+
+    kind: str = "progress"
+    partial_credit: bool = True
+    timeout: float = Field(60.0, gt=0)

@@ -1,0 +1,1 @@
+"""Plays episodes concurrently: sampler, chat and environment together."""

@@ -1,0 +1,38 @@
+"""An event loop on its own thread, so that tools keep running while the model computes."""
+
+import asyncio
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from typing import Any, Self, TypeVar
+
+Value = TypeVar("Value")
+
+
+class BackgroundLoop:
+    """One loop for a whole run, because async clients are bound to the loop that first used them."""
+
+    def __enter__(self) -> Self:
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._run, name="sparring-episodes", daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.submit(_cancel_the_rest()).add_done_callback(
+            lambda _: self._loop.call_soon_threadsafe(self._loop.stop)
+        )
+
+    def submit(self, work: Coroutine[Any, Any, Value]) -> Future[Value]:
+        """Start `work` on the loop."""
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def _run(self) -> None:
+        self._loop.run_forever()
+        self._loop.close()
+
+
+async def _cancel_the_rest() -> None:
+    if others := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in others:
+            task.cancel()
+        await asyncio.wait(others, timeout=1)

@@ -1,0 +1,1 @@
+"""Wires the parts together: the configuration, the step and the stages."""

@@ -1,0 +1,100 @@
+"""What a step trains on, in the warm start and in reinforcement learning."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sparring.chat.template import ChatTemplate
+from sparring.engine.terms import Term
+from sparring.envs.replay import ReadyTask
+from sparring.evaluation.scores import summarize
+from sparring.objectives.advantages import is_informative
+from sparring.objectives.sft import sft_terms
+from sparring.rollout.player import Attempt, Player
+from sparring.rollout.reference import demonstrate
+from sparring.seeds import derive_seed
+from sparring.training.config import Config
+from sparring.training.order import take
+from sparring.training.settings import TrainSettings
+from sparring.types import Episode, Group
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The groups that a step sampled, and those of them that it trains on."""
+
+    sampled: list[Group]
+    trained: list[Group]
+
+    @property
+    def episodes(self) -> list[Episode]:
+        """Every sampled episode, group by group."""
+        return [episode for group in self.sampled for episode in group.episodes]
+
+    def metrics(self) -> dict[str, Any]:
+        """What the rollouts say about the policy."""
+        informative = sum(is_informative(group.rewards) for group in self.sampled)
+        return summarize(self.episodes) | {
+            "rollouts": len(self.episodes),
+            "informative_groups": informative / len(self.sampled),
+            "tokens_generated": sum(episode.generated_tokens for episode in self.episodes),
+            "tokens_flat": sum(map(_flat_tokens, self.episodes)),
+        }
+
+
+def roll_out(
+    player: Player, tasks: Sequence[ReadyTask], config: Config, step: int, tasks_drawn: int
+) -> Batch:
+    """Sample a group for each of the next tasks, replacing uninformative groups if asked to."""
+    settings = config.train
+    tool_order = _tool_order(config, "train", step)
+    sampled: list[Group] = []
+    informative: list[Group] = []
+    for _ in range(1 + settings.redraws):
+        start, count = tasks_drawn + len(sampled), settings.tasks_per_step - len(informative)
+        attempts = [
+            Attempt(ready, derive_seed(config.seed, step, draw, index), settings.temperature, tool_order)
+            for draw, ready in enumerate(take(tasks, start, count, config.seed), start)
+            for index in range(settings.group_size)
+        ]
+        episodes = player.play(attempts)
+        size = settings.group_size
+        groups = [Group(episodes[first : first + size]) for first in range(0, len(episodes), size)]
+        sampled += groups
+        trained = informative + groups
+        informative = [group for group in trained if is_informative(group.rewards)]
+        if len(informative) == settings.tasks_per_step:
+            break
+    return Batch(sampled, trained)
+
+
+def warm_start_terms(
+    template: ChatTemplate, examples: Sequence[ReadyTask], size: int, config: Config, step: int
+) -> list[Term]:
+    """The supervised loss of the next `size` examples."""
+    size = min(size, len(examples))
+    batch = take(examples, (step - 1) * size, size, derive_seed(config.seed, "sft"))
+    tool_order = _tool_order(config, "sft", step)
+    return sft_terms([demonstrate(template, ready, tool_order) for ready in batch])
+
+
+def learning_rate(settings: TrainSettings, step: int) -> float:
+    """The rate at a step, counted from 1. With `decay` it falls linearly over the second half."""
+    remaining = (settings.steps - step + 1) / settings.steps
+    return settings.learning_rate * (min(1.0, 2 * remaining) if settings.decay else 1.0)
+
+
+def _tool_order(config: Config, stage: str, step: int) -> int | None:
+    """One order for the whole step, so that its episodes still share a prefix."""
+    return derive_seed(config.seed, stage, "tools", step) if config.train.shuffle_tools else None
+
+
+def _flat_tokens(episode: Episode) -> int:
+    """The tokens of an episode laid out alone, counting a context that extends the last once."""
+    total = 0
+    last: tuple[int, ...] = ()
+    for segment in episode.segments:
+        whole = segment.context + segment.completion
+        total += len(whole) - (len(last) if whole[: len(last)] == last else 0)
+        last = whole
+    return total

@@ -1,0 +1,192 @@
+"""The shared vocabulary: what a task asks for, and what an episode records."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from sparring.validation import Checked
+
+State = dict[str, Any]
+
+
+class Tool(Checked):
+    """Something the agent can call. `parameters` is the JSON Schema of its arguments."""
+
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] = {"type": "object", "properties": {}}
+
+
+class Call(Checked):
+    """A tool's name with arguments for it."""
+
+    name: str
+    arguments: dict[str, Any] = {}
+
+
+class Turn(Checked):
+    """What the user says, and the checks that the agent's response must pass."""
+
+    user: str = Field(min_length=1)
+    calls: list[Call] | None = None
+    expect: State | None = None
+    answer: list[str] | None = None
+
+    @field_validator("answer", mode="before")
+    @classmethod
+    def _accept_one_or_many(cls, answer: object) -> object:
+        if answer is None:
+            return None
+        accepted = answer if isinstance(answer, list) else [answer]
+        if not accepted or not all(type(a) in (str, int, float) and str(a).strip() for a in accepted):
+            raise ValueError("give a non-empty text or a number, or a list of those.")
+        return [str(one) for one in accepted]
+
+    @model_validator(mode="after")
+    def _require_a_check(self) -> Self:
+        if self.calls is None and not self.expect and not self.answer:
+            raise ValueError("nothing is checked. Add 'calls', 'expect' or 'answer'.")
+        return self
+
+
+class Task(Checked):
+    """A conversation to hold, from a starting state."""
+
+    turns: list[Turn] = Field(min_length=1)
+    id: str = ""
+    state: State = {}
+    kind: str | None = None
+    tools: list[str] | None = None
+    evidence: list[str] | None = None
+    format_version: Literal[1] = 1
+
+    @field_validator("id", mode="before")
+    @classmethod
+    def _accept_a_number(cls, value: object) -> object:
+        return str(value) if type(value) is int else value
+
+    @model_validator(mode="after")
+    def _require_replayable_references(self) -> Self:
+        unknown_state = False
+        for number, turn in enumerate(self.turns, 1):
+            if turn.calls and unknown_state:
+                raise ValueError(
+                    f"the calls of turn {number} cannot be replayed, because an earlier turn "
+                    "changes the state without 'calls'. Give that turn its calls too."
+                )
+            unknown_state |= turn.calls is None and bool(turn.expect)
+        return self
+
+
+class Stop(StrEnum):
+    """Why an episode ended."""
+
+    DONE = "done"
+    REPLY_LENGTH = "reply_length"
+    CONTEXT_LENGTH = "context_length"
+    REPLY_LIMIT = "reply_limit"
+    TIMEOUT = "timeout"
+    ENV_ERROR = "env_error"
+
+
+class Origin(StrEnum):
+    """What help, if any, an episode had."""
+
+    BASE = "base"
+    AUGMENTED = "augmented"
+    EXPERT = "expert"
+    CONTINUATION = "continuation"
+
+
+class Fault(StrEnum):
+    """What was wrong with a call."""
+
+    MALFORMED = "malformed"
+    UNKNOWN_TOOL = "unknown_tool"
+    BAD_ARGUMENTS = "bad_arguments"
+    TOOL_ERROR = "tool_error"
+    TIMEOUT = "timeout"
+
+
+@dataclass(frozen=True)
+class Result:
+    """The text that the agent sees after a call."""
+
+    text: str
+    fault: Fault | None = None
+
+    @classmethod
+    def error(cls, fault: Fault, message: str) -> Self:
+        """A failure, worded for the agent."""
+        return cls(f"Error: {message}", fault)
+
+
+@dataclass(frozen=True)
+class Action:
+    """An attempted call and its result. `call` is None if the attempt could not be parsed."""
+
+    call: Call | None
+    result: Result
+
+
+@dataclass(frozen=True)
+class Message:
+    """One entry of a conversation. An assistant's `content` is exactly what the model wrote."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A context and the completion written in it. Only completions ever carry loss."""
+
+    context: tuple[int, ...]
+    completion: tuple[int, ...]
+    logprobs: tuple[float, ...] | None = None  # None where the completion was not sampled
+
+
+@dataclass
+class PlayedTurn:
+    """What happened in one turn. `answer` is the reply that closed it, if one did."""
+
+    actions: list[Action] = field(default_factory=list)
+    answer: str | None = None
+    state: State = field(default_factory=dict)
+
+
+@dataclass
+class Episode:
+    """One attempt at a task, with everything needed to train on it or score it again."""
+
+    task: Task
+    stop: Stop = Stop.DONE
+    origin: Origin = Origin.BASE
+    messages: list[Message] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
+    turns: list[PlayedTurn] = field(default_factory=list)
+    reference: list[PlayedTurn] | None = None  # the task's own calls, where they can be replayed
+    success: bool = False
+    progress: float = 0.0
+    reward: float | None = None  # None until scored, and after an `error`
+    reward_parts: dict[str, float] = field(default_factory=dict)
+    error: str | None = None  # a failure of the environment or the reward, not of the agent
+
+    @property
+    def generated_tokens(self) -> int:
+        """How many tokens the agent wrote."""
+        return sum(len(segment.completion) for segment in self.segments)
+
+
+@dataclass
+class Group:
+    """Episodes of one task under one prompt, which therefore share a baseline."""
+
+    episodes: list[Episode]
+
+    @property
+    def rewards(self) -> list[float | None]:
+        """Each episode's reward, None where scoring failed."""
+        return [episode.reward for episode in self.episodes]

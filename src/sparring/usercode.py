@@ -1,0 +1,105 @@
+"""Loads and runs the user's own Python, without letting it stall the run."""
+
+import asyncio
+import hashlib
+import importlib
+import inspect
+import queue
+import sys
+import threading
+import traceback
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from sparring.errors import InputError, describe, suggest
+
+Value = TypeVar("Value")
+
+
+class Overdue(Exception):
+    """User code outlasted its limit. Unlike TimeoutError, that code cannot raise it itself."""
+
+
+def split_reference(reference: str) -> tuple[str, str]:
+    """The source and the name in "shop.py:Shop". The name is empty for a whole module."""
+    source, _, name = reference.rpartition(":")
+    return (source, name) if source and name.isidentifier() else (reference, "")
+
+
+def load_object(reference: str, key: str) -> Any:
+    """What "file.py", "file.py:name" or "package.module:name" in the setting `key` refers to."""
+    source, name = split_reference(reference)
+    if source.endswith(".py") and not Path(source).is_file():
+        raise InputError(f"'{key}': there is no file {source}. Check the path.")
+    try:
+        module = _run_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == source]
+        raise InputError(
+            f"'{key}': cannot import {source}{''.join(lines[-1:])} ({describe(error)}). "
+            "Fix that code, or name it as 'file.py:Name'."
+        ) from error
+    if name and not hasattr(module, name):
+        public = [known for known in vars(module) if not known.startswith("_")]
+        raise InputError(f"'{key}': {source} defines no '{name}'. {suggest(name, public)}")
+    return getattr(module, name) if name else module
+
+
+def _run_file(path: Path) -> ModuleType:
+    # The suffix keeps a file called json.py from replacing the real module.
+    name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # so that it can import its neighbours
+    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+    return module
+
+
+class Worker:
+    """Runs one episode's code: async functions on the event loop, the rest on one thread.
+
+    One thread, because objects such as SQLite connections refuse any other; a daemon, so that a
+    call that never returns cannot keep the process alive.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
+        self._jobs = queue.SimpleQueue()
+        threading.Thread(target=self._work, name="sparring-worker", daemon=True).start()
+
+    async def run(self, job: Callable[[], Any]) -> Any:
+        """The result of `job()`, awaited if it is awaitable."""
+        future: Future[Any] = Future()
+        self._jobs.put((job, future))
+        value = await asyncio.wrap_future(future)
+        return await value if inspect.isawaitable(value) else value
+
+    def close(self) -> None:
+        """Let the thread end after its present job."""
+        self._jobs.put(None)
+
+    def _work(self) -> None:
+        for job, future in iter(self._jobs.get, None):
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(job())
+                except (SystemExit, StopIteration) as error:  # neither may enter the event loop
+                    future.set_exception(RuntimeError(describe(error)))
+                except Exception as error:
+                    future.set_exception(error)
+
+
+async def within(seconds: float, work: Awaitable[Value]) -> Value:
+    """Await `work`, raising Overdue on time even if it ignores being cancelled."""
+    task = asyncio.ensure_future(work)
+    try:
+        if not (await asyncio.wait([task], timeout=seconds))[0]:
+            raise Overdue(f"no result within {seconds:g} seconds")
+        return task.result()
+    finally:
+        task.cancel()
