@@ -14,10 +14,10 @@ NAMES = {
 }
 # {ticket} is "Ada's ticket", "ticket 41" or, in a second turn, "it".
 WORDINGS = {
-    "close_ticket": ["Close {ticket}.", "Please close {ticket}.", "Mark {ticket} as solved."],
+    "close_ticket": ["Close {ticket}.", "Please close {ticket}.", "Resolve {ticket}."],
     "refund_ticket": ["Refund {ticket}.", "Please refund {ticket}.", "Give the money back on {ticket}."],
     "assign_ticket": ["Assign {ticket} to {agent}.", "Give {ticket} to {agent}.", "Let {agent} handle {ticket}."],
-    "set_priority": ["Set {ticket} to {priority} priority.", "Make {ticket} {priority} priority.", "Mark {ticket} as {priority} priority."],
+    "set_priority": ["Set {ticket} to {priority} priority.", "Make {ticket} {priority} priority.", "Flag {ticket} as {priority} priority."],
 }
 NEW_WORDINGS = {
     "close_ticket": ["We can close {ticket} now.", "Wrap up {ticket}, it is resolved."],
