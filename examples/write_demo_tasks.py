@@ -15,15 +15,30 @@ NAMES = {
 # {ticket} is "Ada's ticket", "ticket 41" or, in a second turn, "it".
 WORDINGS = {
     "close_ticket": ["Close {ticket}.", "Please close {ticket}.", "Resolve {ticket}."],
-    "refund_ticket": ["Refund {ticket}.", "Please refund {ticket}.", "Give the money back on {ticket}."],
-    "assign_ticket": ["Assign {ticket} to {agent}.", "Give {ticket} to {agent}.", "Let {agent} handle {ticket}."],
-    "set_priority": ["Set {ticket} to {priority} priority.", "Make {ticket} {priority} priority.", "Flag {ticket} as {priority} priority."],
+    "refund_ticket": [
+        "Refund {ticket}.",
+        "Please refund {ticket}.",
+        "Give the money back on {ticket}.",
+    ],
+    "assign_ticket": [
+        "Assign {ticket} to {agent}.",
+        "Give {ticket} to {agent}.",
+        "Let {agent} handle {ticket}.",
+    ],
+    "set_priority": [
+        "Set {ticket} to {priority} priority.",
+        "Make {ticket} {priority} priority.",
+        "Flag {ticket} as {priority} priority.",
+    ],
 }
 NEW_WORDINGS = {
     "close_ticket": ["We can close {ticket} now.", "Wrap up {ticket}, it is resolved."],
     "refund_ticket": ["Issue a refund for {ticket}.", "Could you reimburse {ticket}?"],
     "assign_ticket": ["Hand {ticket} over to {agent}.", "I want {agent} to work on {ticket}."],
-    "set_priority": ["Change the priority of {ticket} to {priority}.", "Treat {ticket} as {priority} priority."],
+    "set_priority": [
+        "Change the priority of {ticket} to {priority}.",
+        "Treat {ticket} as {priority} priority.",
+    ],
 }
 
 
@@ -38,15 +53,22 @@ def write_task(rng, names, wordings, index):
     def turn(tool, ticket):
         values = {"agent": agent, "priority": rng.choice(["low", "high"])}
         wording = rng.choice(wordings[tool])
-        arguments = {"ticket_id": numbers[0]} | {k: v for k, v in values.items() if f"{{{k}}}" in wording}
-        return {"user": wording.format(ticket=ticket, **values), "calls": [{"name": tool, "arguments": arguments}]}
+        arguments = {"ticket_id": numbers[0]} | {
+            k: v for k, v in values.items() if f"{{{k}}}" in wording
+        }
+        return {
+            "user": wording.format(ticket=ticket, **values),
+            "calls": [{"name": tool, "arguments": arguments}],
+        }
 
     tools = list(wordings)
     tool = tools.pop(index % len(tools))
     kind = ["lookup", "direct", "lookup", "two_turns"][index // len(wordings) % 4]
     turns = [turn(tool, f"ticket {numbers[0]}" if kind == "direct" else f"{customers[0]}'s ticket")]
     if kind != "direct":
-        turns[0]["calls"].insert(0, {"name": "find_ticket", "arguments": {"customer": customers[0]}})
+        turns[0]["calls"].insert(
+            0, {"name": "find_ticket", "arguments": {"customer": customers[0]}}
+        )
     if kind == "two_turns":
         turns.append(turn(rng.choice(tools), "it"))
     return {"kind": kind, "state": {"tickets": tickets}, "turns": turns}
@@ -54,7 +76,9 @@ def write_task(rng, names, wordings, index):
 
 def write_split(split, names, wordings, count):
     rng = random.Random(split)
-    tasks = [{"id": f"{split}-{i}"} | write_task(rng, names.split(), wordings, i) for i in range(count)]
+    tasks = [
+        {"id": f"{split}-{i}"} | write_task(rng, names.split(), wordings, i) for i in range(count)
+    ]
     (FOLDER / f"{split}.jsonl").write_text("".join(json.dumps(task) + "\n" for task in tasks))
 
 

@@ -40,7 +40,9 @@ class Turn(Checked):
         if answer is None:
             return None
         accepted = answer if isinstance(answer, list) else [answer]
-        if not accepted or not all(type(a) in (str, int, float) and str(a).strip() for a in accepted):
+        if not accepted or not all(
+            type(a) in (str, int, float) and str(a).strip() for a in accepted
+        ):
             raise ValueError("give a non-empty text or a number, or a list of those.")
         return [str(one) for one in accepted]
 
@@ -87,6 +89,7 @@ class Stop(StrEnum):
     REPLY_LENGTH = "reply_length"
     CONTEXT_LENGTH = "context_length"
     REPLY_LIMIT = "reply_limit"
+    TURN_FAILED = "turn_failed"
     TIMEOUT = "timeout"
     ENV_ERROR = "env_error"
 

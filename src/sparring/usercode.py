@@ -35,7 +35,9 @@ def load_object(reference: str, key: str) -> Any:
     if source.endswith(".py") and not Path(source).is_file():
         raise InputError(f"'{key}': there is no file {source}. Check the path.")
     try:
-        module = _run_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+        module = (
+            _run_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+        )
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == source]

@@ -36,7 +36,7 @@ class CompactFormat:
                 raise ValueError("not one list")
             return [_read_call(node) for node in listed.elts]
         except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-            raise MalformedCall("write calls as [tool(name=value)].") from None
+            raise MalformedCall("invalid call syntax.") from None
 
 
 def write_call(call: Call) -> str:

@@ -15,7 +15,9 @@ class HermesFormat:
     name = "hermes"
 
     def write(self, calls: Sequence[Call]) -> str:
-        return "\n".join(f"<tool_call>\n{_write(call, 'arguments')}\n</tool_call>" for call in calls)
+        return "\n".join(
+            f"<tool_call>\n{_write(call, 'arguments')}\n</tool_call>" for call in calls
+        )
 
     def parse(self, reply: str) -> list[Call]:
         calls = []
@@ -67,4 +69,6 @@ def _read(body: object, arguments_key: str) -> Call:
 
 
 def _malformed(arguments_key: str) -> MalformedCall:
-    return MalformedCall(f'write a call as valid JSON: {{"name": "tool", "{arguments_key}": {{}}}}.')
+    return MalformedCall(
+        f'write a call as valid JSON: {{"name": "tool", "{arguments_key}": {{}}}}.'
+    )

@@ -24,7 +24,9 @@ _FIXED_DATE = "26 Jul 2024"
 class ChatTemplate:
     """Renders messages as text and text as token ids, given a transformers tokenizer."""
 
-    def __init__(self, tokenizer: Any, settings: ChatSettings, stop_ids: Iterable[int] = ()) -> None:
+    def __init__(
+        self, tokenizer: Any, settings: ChatSettings, stop_ids: Iterable[int] = ()
+    ) -> None:
         if not tokenizer.chat_template:
             raise InputError("the model has no chat template. Set 'model' to an instruct model.")
         self._tokenizer = tokenizer
@@ -33,7 +35,9 @@ class ChatTemplate:
         self._controls = _any_of(token.content for token in added if token.special)
         self._markup = _any_of(t.content for t in added if t.special or t.content.startswith("<"))
         self._has_system_role = self._shows([_said("system", _PROBE), _said("user")])
-        self._has_tool_role = self._shows([_said("user"), _said("assistant"), _said("tool", _PROBE)])
+        self._has_tool_role = self._shows(
+            [_said("user"), _said("assistant"), _said("tool", _PROBE)]
+        )
         self._lists_tools = self._shows([_said("user")], [Tool(name=_PROBE)])
         self.call_format = self._choose_format(settings.format)
         self.end_of_turn = self._find_end_of_turn()

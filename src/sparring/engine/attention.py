@@ -112,7 +112,9 @@ def tree_attention(
             attn_mask=block.mask(sliding_window, repeats, folded),
             scale=scaling,
         )
-        outputs.append(attended[0].unflatten(1, (block.size, repeats)).transpose(0, 1).flatten(1, 2))
+        outputs.append(
+            attended[0].unflatten(1, (block.size, repeats)).transpose(0, 1).flatten(1, 2)
+        )
     return (outputs[0] if len(outputs) == 1 else torch.cat(outputs))[None], None
 
 

@@ -1,14 +1,15 @@
 """A model with the sampler and the learner that suit it and the hardware."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from safetensors.torch import load_file, save_file
 
 from sparring.engine import hardware, support
+from sparring.engine.guesser import Guesser
 from sparring.engine.learner import Learner
-from sparring.engine.loading import without_progress_bars
+from sparring.engine.loading import load_model, without_progress_bars
 from sparring.engine.plain_sampler import PlainSampler
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
@@ -17,14 +18,17 @@ from sparring.engine.settings import EngineSettings
 from sparring.engine.terms import Term
 from sparring.engine.tree_sampler import TreeSampler
 from sparring.engine.tree_scorer import TreeScorer
+from sparring.types import Segment
 
 OPTIMIZER_FILE = "optimizer.safetensors"
 
 
 class Engine:
-    """Samples and learns with one copy of the weights."""
+    """Samples and learns with one copy of the weights. `typical` replies speed sampling up."""
 
-    def __init__(self, model: Any, settings: EngineSettings) -> None:
+    def __init__(
+        self, model: Any, settings: EngineSettings, typical: Iterable[Segment] = ()
+    ) -> None:
         device = hardware.choose_device(settings)
         self.policy = policy = Policy(model.to(device), hardware.choose_dtype(settings, device))
         model.get_input_embeddings().requires_grad_(settings.train_embeddings)
@@ -37,7 +41,7 @@ class Engine:
         self.plain_reason = forced or support.why_not_tree(policy)
         self.sampler: LocalSampler
         if self.plain_reason is None:
-            self.sampler = TreeSampler(policy, cached_tokens)
+            self.sampler = TreeSampler(policy, cached_tokens, Guesser(typical))
             logit_rows = max(1, budget // 8 // logits)
             scorer = TreeScorer(policy, budget * 7 // 8 // activations, logit_rows)
             self.learner = Learner(policy, scorer)
@@ -65,6 +69,12 @@ class Engine:
         with without_progress_bars():
             self.policy.model.save_pretrained(folder)
         save_file(self.learner.optimizer_state(), folder / OPTIMIZER_FILE)
+
+    def load_weights(self, folder: Path) -> None:
+        """Go back to the weights in a folder that `save` wrote, with a fresh optimiser."""
+        self.sampler.forget()
+        self.learner.reset_optimizer()
+        self.policy.model.load_state_dict(load_model(str(folder)).state_dict())
 
     def load_optimizer(self, folder: Path) -> None:
         """Restore the optimiser from a folder that `save` wrote."""

@@ -34,7 +34,9 @@ def token_logprobs(
         inputs = (hidden_RE, rows_P[here_P] % chunk_rows, tokens_P[here_P])
         # The last chunk is the first that the backward pass needs, so it alone is kept.
         kept = index == len(chunks) - 1
-        logprobs_P[here_P] = pick(*inputs) if kept else checkpoint(pick, *inputs, use_reentrant=False)
+        logprobs_P[here_P] = (
+            pick(*inputs) if kept else checkpoint(pick, *inputs, use_reentrant=False)
+        )
     return logprobs_P
 
 

@@ -29,14 +29,17 @@ class PlainSampler(LocalSampler):
         batch = batch[: max(1, self._capacity // (length + longest))]
 
         def force_our_draws(_: Tensor, logits_BV: Tensor) -> Tensor:
-            rows = [[] if draft.finished else [draft] for draft in batch]
-            draw(logits_BV.float(), rows)
+            for draft, logits_V in zip(batch, logits_BV.float().cpu(), strict=True):
+                if not draft.finished:
+                    draw(logits_V, [draft])
             forced_BV = torch.full_like(logits_BV, -torch.inf)
             forced_BV[range(len(batch)), [draft.tokens[-1] for draft in batch]] = 0
             return forced_BV
 
         def all_finished(tokens_BT: Tensor, *_: Any, **__: Any) -> Tensor:
-            return torch.full_like(tokens_BT[:, 0], all(d.finished for d in batch), dtype=torch.bool)
+            return torch.full_like(
+                tokens_BT[:, 0], all(d.finished for d in batch), dtype=torch.bool
+            )
 
         model = self._policy.model
         tokens_BT = torch.tensor([draft.tokens for draft in batch], device=self._policy.device)

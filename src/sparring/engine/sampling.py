@@ -52,27 +52,31 @@ class Draft:
         self.future: Future[Segment] = Future()
 
     @property
+    def room(self) -> int:
+        """How many more tokens it may write."""
+        return self.request.max_tokens - len(self.logprobs)
+
+    @property
     def finished(self) -> bool:
         """Whether it has stopped or used up its tokens."""
         stopped = bool(self.logprobs) and self.tokens[-1] in self.request.stop_ids
-        return stopped or len(self.logprobs) >= self.request.max_tokens
+        return stopped or self.room <= 0
 
 
-def draw(logits_NV: Tensor, drafts_by_row: Sequence[Sequence[Draft]]) -> None:
+def draw(logits_V: Tensor, drafts: Sequence[Draft]) -> None:
     """Give each draft its next token, by inverting the distribution at its own random number."""
-    for logits_V, drafts in zip(logits_NV.cpu(), drafts_by_row, strict=True):
-        for temperature in {draft.request.temperature for draft in drafts}:
-            logprobs_V = torch.log_softmax(logits_V / (temperature or 1.0), dim=0)
-            alike = [draft for draft in drafts if draft.request.temperature == temperature]
-            if temperature == 0:
-                tokens = [int(logprobs_V.numpy().argmax())] * len(alike)
-            else:
-                cumulative_V = logprobs_V.exp().cumsum(0, dtype=torch.float64).numpy()
-                points = [draft.random.random() * cumulative_V[-1] for draft in alike]
-                tokens = cumulative_V.searchsorted(points, side="right").tolist()
-            for draft, token in zip(alike, tokens, strict=True):
-                draft.tokens.append(token)
-                draft.logprobs.append(float(logprobs_V[token]))
+    for temperature in {draft.request.temperature for draft in drafts}:
+        logprobs_V = torch.log_softmax(logits_V / (temperature or 1.0), dim=0)
+        alike = [draft for draft in drafts if draft.request.temperature == temperature]
+        if temperature == 0:
+            tokens = [int(logprobs_V.numpy().argmax())] * len(alike)
+        else:
+            cumulative_V = logprobs_V.exp().cumsum(0, dtype=torch.float64).numpy()
+            points = [draft.random.random() * cumulative_V[-1] for draft in alike]
+            tokens = cumulative_V.searchsorted(points, side="right").tolist()
+        for draft, token in zip(alike, tokens, strict=True):
+            draft.tokens.append(token)
+            draft.logprobs.append(float(logprobs_V[token]))
 
 
 class LocalSampler(ABC):

@@ -8,6 +8,7 @@ import numpy as np
 from sparring.engine.attention import TreePass
 from sparring.engine.cache import NodeCache
 from sparring.engine.decoding import decoding_layers
+from sparring.engine.guesser import Guesser
 from sparring.engine.policy import Policy
 from sparring.engine.sampling import Draft, LocalSampler, draw
 from sparring.engine.tree import Branch, TokenTree, batch_branches, shared_length
@@ -19,8 +20,9 @@ _LOGIT_ROWS = 128
 class TreeSampler(LocalSampler):
     """Keeps at most `capacity` nodes, or one whole sequence if that is longer."""
 
-    def __init__(self, policy: Policy, capacity: int) -> None:
+    def __init__(self, policy: Policy, capacity: int, guesser: Guesser | None = None) -> None:
         super().__init__()
+        self._guesser = guesser or Guesser()
         self._policy = policy
         self._capacity = capacity
         self.forget()
@@ -41,28 +43,49 @@ class TreeSampler(LocalSampler):
             raise
 
     def advance(self, drafts: Sequence[Draft]) -> None:
-        admitted = self._admit(drafts)
-        self._compute([self.tree.grow(draft.tokens, draft.path) for draft in admitted])
-        standing_on: dict[int, list[Draft]] = defaultdict(list)
-        for draft in admitted:
-            standing_on[draft.path[-1]].append(draft)
-        tips = list(standing_on)
-        for start in range(0, len(tips), _LOGIT_ROWS):
-            nodes = tips[start : start + _LOGIT_ROWS]
-            logits_NV = self._policy.logits(self._cache.hidden(nodes))
-            draw(logits_NV, [standing_on[node] for node in nodes])
+        hoped = [
+            draft.tokens + self._guesser.guess(draft.tokens, draft.room - 1) for draft in drafts
+        ]
+        admitted = list(zip(drafts, hoped, strict=True))[: self._admit(drafts, hoped)]
+        self._compute([self.tree.grow(tokens, draft.path) for draft, tokens in admitted])
+        batch: list[tuple[Draft, list[int]]] = []
+        nodes: set[int] = set()
+        for draft, tokens in admitted:
+            if len(nodes) >= _LOGIT_ROWS:
+                self._draw(batch, sorted(nodes))
+                batch, nodes = [], set()
+            batch.append((draft, tokens))
+            nodes.update(draft.path[len(draft.tokens) - 1 :])
+        self._draw(batch, sorted(nodes))
 
-    def _admit(self, drafts: Sequence[Draft]) -> Sequence[Draft]:
-        """The leading drafts that fit together, after making room for their new nodes."""
+    def _draw(self, batch: list[tuple[Draft, list[int]]], nodes: list[int]) -> None:
+        """Draw for each draft, and go on for as long as its draws agree with its guess."""
+        logits = dict(zip(nodes, self._policy.logits(self._cache.hidden(nodes)).cpu(), strict=True))
+        while batch:
+            standing_on: dict[int, list[Draft]] = defaultdict(list)
+            for draft, _ in batch:
+                standing_on[draft.path[len(draft.tokens) - 1]].append(draft)
+            for node, drafts in standing_on.items():
+                draw(logits[node], drafts)
+            on_course = []
+            for draft, hoped in batch:
+                last = len(draft.tokens) - 1
+                if not draft.finished and hoped[last : last + 1] == draft.tokens[last:]:
+                    on_course.append((draft, hoped))
+                else:
+                    del draft.path[last:]
+            batch = on_course
+
+    def _admit(self, drafts: Sequence[Draft], hoped: list[list[int]]) -> int:
+        """How many leading drafts fit together, after making room for their new nodes."""
         self._clock += 1
         in_use = np.zeros(len(self._last_used), dtype=bool)
         new_nodes = count = 0
-        for draft in drafts:
-            self.tree.follow(draft.tokens, draft.path)
-            needed = len(draft.tokens) - len(draft.path)
-            if count and needed > 1:  # a neighbour is about to add the prefix that they share
-                shared = shared_length(drafts[count - 1].tokens, draft.tokens)
-                needed = min(needed, len(draft.tokens) - shared)
+        for draft, tokens in zip(drafts, hoped, strict=True):
+            self.tree.follow(tokens, draft.path)
+            needed = len(tokens) - len(draft.path)
+            if count and needed > 1:  # a neighbour may be about to add a prefix that they share
+                needed = min(needed, len(tokens) - shared_length(hoped[count - 1], tokens))
             with_draft = in_use.copy()
             with_draft[draft.path] = True
             if count and np.count_nonzero(with_draft) + new_nodes + needed > self._capacity:
@@ -71,9 +94,9 @@ class TreeSampler(LocalSampler):
         self._last_used[in_use] = self._clock
         if (excess := len(self.tree) + new_nodes - self._capacity) > 0:
             self._evict(excess)
-            for draft in drafts[count:]:
-                draft.path.clear()
-        return drafts[:count]
+        for draft in drafts[count:]:
+            draft.path.clear()  # its nodes may be evicted before its turn comes
+        return count
 
     def _evict(self, count: int) -> None:
         """Free the nodes idle the longest, which are finished branches, leaves before parents."""

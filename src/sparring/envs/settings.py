@@ -1,6 +1,7 @@
 """The `[env]` table."""
 
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import Field
 
@@ -15,5 +16,5 @@ class EnvSettings(Checked):
     tasks: Path
     validation_tasks: Path | None = None
     eval_tasks: Path | None = None
-    extra_eval_tasks: dict[str, Path] = {}
+    extra_eval_tasks: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_]+$")], Path] = {}
     timeout: float = Field(30.0, gt=0)

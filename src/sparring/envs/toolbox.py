@@ -77,7 +77,9 @@ class _ToolboxEnv(Env):
         except BadArguments as error:
             return Result.error(Fault.BAD_ARGUMENTS, str(error))
         except Exception as error:
-            return Result.error(Fault.TOOL_ERROR, describe(error))
+            # A KeyError's message is only the key, which means little without its type.
+            terse = "" if isinstance(error, KeyError) else str(error)
+            return Result.error(Fault.TOOL_ERROR, terse or describe(error))
         try:
             return Result(as_text(value))
         except TypeError as error:

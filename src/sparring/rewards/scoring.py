@@ -41,7 +41,9 @@ class Grader:
             return {"turns": episode.progress} | calls
         worker = Worker()
         try:
-            value = await within(self._settings.timeout, worker.run(partial(self._function, episode)))
+            value = await within(
+                self._settings.timeout, worker.run(partial(self._function, episode))
+            )
         finally:
             worker.close()
         parts = value if isinstance(value, Mapping) else {"reward": value}

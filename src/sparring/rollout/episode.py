@@ -10,12 +10,25 @@ from sparring.envs.env import EnvFactory
 from sparring.envs.replay import ReadyTask
 from sparring.envs.session import Session, open_session
 from sparring.errors import describe
+from sparring.rewards.checks import turn_passed
 from sparring.rollout.settings import RolloutSettings
 from sparring.seeds import shuffled
-from sparring.types import Action, Episode, Fault, Message, PlayedTurn, Result, Segment, Stop
+from sparring.types import Action, Episode, Fault, Message, PlayedTurn, Result, Segment, Stop, Turn
 
 # Writes one reply, given the context's token ids and the most tokens it may use.
 Agent = Callable[[tuple[int, ...], int], Awaitable[Segment]]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """An episode to be played."""
+
+    ready: ReadyTask
+    seed: int
+    temperature: float
+    tool_order: int | None = None  # seeds a shuffle of the tool list
+    spare_replies: int | None = None  # how many more replies than its reference a turn may take
+    stop_at_failure: bool = False
 
 
 @dataclass(frozen=True)
@@ -27,18 +40,25 @@ class Arena:
     limits: RolloutSettings
     timeout: float
 
-    async def play(self, ready: ReadyTask, agent: Agent, tool_order: int | None) -> Episode:
-        """Play in a fresh environment. `tool_order` seeds a shuffle of the tool list."""
+    async def play(self, attempt: Attempt, agent: Agent) -> Episode:
+        """Play in a fresh environment."""
+        ready, tool_order = attempt.ready, attempt.tool_order
         episode = Episode(ready.task, reference=ready.reference)
         try:
             async with open_session(self.env_factory, ready.task, self.timeout) as session:
                 tools = session.tools if tool_order is None else shuffled(session.tools, tool_order)
                 conversation = Conversation(self.template, tools)
                 episode.messages, episode.segments = conversation.messages, conversation.segments
-                for turn in ready.task.turns:
+                for index, turn in enumerate(ready.task.turns):
+                    if attempt.stop_at_failure and index and not turn_passed(episode, index - 1):
+                        episode.stop = Stop.TURN_FAILED
+                        break
                     conversation.add(Message("user", turn.user))
                     episode.turns.append(played := PlayedTurn())
-                    episode.stop = await self._play_turn(conversation, session, agent, played)
+                    replies = self._reply_limit(turn, attempt.spare_replies)
+                    episode.stop = await self._play_turn(
+                        conversation, session, agent, played, replies
+                    )
                     if episode.stop != Stop.TIMEOUT:  # the hung tool may still be changing it
                         played.state = await session.state()
                     if episode.stop != Stop.DONE:
@@ -48,11 +68,21 @@ class Arena:
             episode.error = f"the environment failed ({describe(error)})"
         return episode
 
+    def _reply_limit(self, turn: Turn, spare: int | None) -> int:
+        if spare is None or turn.calls is None:
+            return self.limits.max_replies_per_turn
+        return min(self.limits.max_replies_per_turn, len(turn.calls) + 1 + spare)
+
     async def _play_turn(
-        self, conversation: Conversation, session: Session, agent: Agent, played: PlayedTurn
+        self,
+        conversation: Conversation,
+        session: Session,
+        agent: Agent,
+        played: PlayedTurn,
+        replies: int,
     ) -> Stop:
         limits = self.limits
-        for _ in range(limits.max_replies_per_turn):
+        for _ in range(replies):
             context = conversation.context()
             room = limits.max_context_tokens - len(context)
             if room <= 0:

@@ -6,23 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sparring.engine.sampling import Request, Sampler
-from sparring.envs.replay import ReadyTask
 from sparring.errors import SparringError
 from sparring.rewards.scoring import Grader
-from sparring.rollout.episode import Arena
+from sparring.rollout.episode import Arena, Attempt
 from sparring.rollout.loop import BackgroundLoop
 from sparring.seeds import derive_seed
 from sparring.types import Episode, Segment
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """An episode to be played."""
-
-    ready: ReadyTask
-    seed: int
-    temperature: float
-    tool_order: int | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +65,7 @@ class Player:
             request = Request(context, max_tokens, attempt.temperature, seed, stop_ids, rank)
             return await self.sampler.sample(request)
 
-        return await self.arena.play(attempt.ready, agent, attempt.tool_order)
+        return await self.arena.play(attempt, agent)
 
 
 def _unless_mostly_broken(episodes: list[Episode]) -> list[Episode]:

@@ -1,5 +1,6 @@
 """Which tasks come next."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -7,6 +8,7 @@ from sparring.envs.replay import ReadyTask
 from sparring.seeds import derive_seed, shuffled
 
 Item = TypeVar("Item")
+_REPEAT_WORTH = 0.25
 
 
 def take(items: Sequence[Item], start: int, count: int, seed: int) -> list[Item]:
@@ -17,19 +19,19 @@ def take(items: Sequence[Item], start: int, count: int, seed: int) -> list[Item]
 
 
 def varied_examples(tasks: Sequence[ReadyTask], count: int, seed: int) -> list[ReadyTask]:
-    """`count` tasks that show as many tools as they can: RL cannot reward what is never tried."""
-    remaining = shuffled(tasks, derive_seed(seed, "examples"))
+    """`count` tasks that differ as much as they can: RL cannot reward what is never tried."""
+    remaining = [(ready, _traits(ready)) for ready in shuffled(tasks, derive_seed(seed, "sft"))]
     chosen: list[ReadyTask] = []
-    shown: set[str] = set()
+    shown: Counter[object] = Counter()
     while remaining and len(chosen) < count:
-        if all(_tools_used(ready) <= shown for ready in remaining):
-            shown = set()
-        best = max(remaining, key=lambda ready: len(_tools_used(ready) - shown))
-        remaining.remove(best)
-        chosen.append(best)
-        shown |= _tools_used(best)
+        novelty = [sum(_REPEAT_WORTH ** shown[t] for t in traits) for _, traits in remaining]
+        ready, traits = remaining.pop(novelty.index(max(novelty)))
+        chosen.append(ready)
+        shown.update(traits)
     return chosen
 
 
-def _tools_used(ready: ReadyTask) -> set[str]:
-    return {call.name for turn in ready.task.turns for call in turn.calls or []}
+def _traits(ready: ReadyTask) -> list[object]:
+    """The tools that a task calls, and how many calls each of its turns takes."""
+    turns = [turn.calls or [] for turn in ready.task.turns]
+    return [*sorted({call.name for calls in turns for call in calls}), tuple(map(len, turns))]

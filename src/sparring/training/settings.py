@@ -26,5 +26,7 @@ class TrainSettings(Checked):
     max_grad_norm: float = Field(1.0, gt=0)
     updates_per_step: int = Field(1, ge=1)
     redraws: int = Field(0, ge=0)
+    spare_replies: int = Field(0, ge=0)
+    stop_at_failure: bool = True
     shuffle_tools: bool = True
     checkpoint_every: int = Field(10, ge=1)

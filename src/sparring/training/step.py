@@ -1,6 +1,6 @@
 """What a step trains on, in the warm start and in reinforcement learning."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +10,14 @@ from sparring.envs.replay import ReadyTask
 from sparring.evaluation.scores import summarize
 from sparring.objectives.advantages import is_informative
 from sparring.objectives.sft import sft_terms
-from sparring.rollout.player import Attempt, Player
+from sparring.rollout.episode import Attempt
+from sparring.rollout.player import Player
 from sparring.rollout.reference import demonstrate
 from sparring.seeds import derive_seed
 from sparring.training.config import Config
 from sparring.training.order import take
 from sparring.training.settings import TrainSettings
-from sparring.types import Episode, Group
+from sparring.types import Episode, Group, Stop
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,16 @@ class Batch:
             "tokens_flat": sum(map(_flat_tokens, self.episodes)),
         }
 
+    def warnings(self) -> Iterator[str]:
+        """Signs that the step taught less than it should have."""
+        episodes = self.episodes
+        if errors := [episode.error for episode in episodes if episode.error]:
+            yield f"{len(errors)} episodes were left out. In the first, {errors[0]}."
+        if 2 * sum(episode.stop == Stop.REPLY_LENGTH for episode in episodes) > len(episodes):
+            yield "Most replies were cut off. Add [sft], or raise 'rollout.max_reply_tokens'."
+        elif not any(episode.reward for episode in episodes):
+            yield "No rollout earned any reward, so nothing was learned. [sft] gives RL a start."
+
 
 def roll_out(
     player: Player, tasks: Sequence[ReadyTask], config: Config, step: int, tasks_drawn: int
@@ -53,7 +64,14 @@ def roll_out(
     for _ in range(1 + settings.redraws):
         start, count = tasks_drawn + len(sampled), settings.tasks_per_step - len(informative)
         attempts = [
-            Attempt(ready, derive_seed(config.seed, step, draw, index), settings.temperature, tool_order)
+            Attempt(
+                ready,
+                derive_seed(config.seed, step, draw, index),
+                settings.temperature,
+                tool_order,
+                settings.spare_replies,
+                settings.stop_at_failure,
+            )
             for draw, ready in enumerate(take(tasks, start, count, config.seed), start)
             for index in range(settings.group_size)
         ]

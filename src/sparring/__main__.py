@@ -1,0 +1,5 @@
+"""`python -m sparring`."""
+
+from sparring.cli.app import main
+
+main()

@@ -1,0 +1,96 @@
+"""The `checkpoints` folder of a run."""
+
+import dataclasses
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from safetensors import SafetensorError
+
+from sparring.runs.files import PARTIAL, flush, read_json, write_json, writing
+
+_STATE_FILE = "state.json"
+_NAME = re.compile(r"(sft|step)-(\d+)")
+
+
+@dataclass
+class RunState:
+    """How far a run has come. Random draws derive from these counters and need no saving."""
+
+    sft_step: int = 0
+    step: int | None = None  # None until reinforcement learning starts
+    tasks_drawn: int = 0
+    seconds: float = 0.0
+    peak_memory_mb: int = 0
+    validation: list[dict[str, float]] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """The name of this state's checkpoint."""
+        return f"sft-{self.sft_step:06d}" if self.step is None else step_name(self.step)
+
+    @property
+    def best_step(self) -> int | None:
+        """The step that did best on the validation tasks; the later one in a tie."""
+        ranked = [(score["success"], score["reward"], score["step"]) for score in self.validation]
+        return int(max(ranked)[2]) if ranked else None
+
+
+def step_name(step: int) -> str:
+    """The name of the checkpoint after an RL step. Step 0 is where RL starts."""
+    return f"step-{step:06d}"
+
+
+class Checkpoints:
+    """A checkpoint gets its name only once it is whole, and loses it before it is deleted."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def last(self) -> Path | None:
+        """The newest checkpoint."""
+        return next(reversed(self._all()), None)
+
+    def state(self) -> RunState:
+        """The state saved with the newest checkpoint, or that of a new run."""
+        last = self.last()
+        return RunState(**read_json(last / _STATE_FILE)) if last else RunState()
+
+    def final(self) -> Path | None:
+        """The run's result: the best checkpoint by validation, or else the newest."""
+        best = self.state().best_step
+        return self.last() if best is None else self.folder / step_name(best)
+
+    def save(self, state: RunState, write_model: Callable[[Path], None]) -> None:
+        """Add the checkpoint of `state`. If its weights are there already, update the rest."""
+        path = self.folder / state.name
+        if path.exists():
+            write_json(path / _STATE_FILE, dataclasses.asdict(state))
+            return
+        partial = path.with_suffix(PARTIAL)
+        with writing(path, SafetensorError):
+            try:
+                partial.mkdir(parents=True)
+                write_model(partial)
+                write_json(partial / _STATE_FILE, dataclasses.asdict(state))
+                for written in [*partial.rglob("*"), partial]:
+                    flush(written)
+                partial.rename(path)
+                flush(self.folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+
+    def prune(self, *, keep_start: bool) -> None:
+        """Delete all but the newest, the best and, if asked, the one that RL started from."""
+        kept = {self.last(), self.final(), self.folder / step_name(0) if keep_start else None}
+        for path in self.folder.glob(f"*{PARTIAL}"):
+            shutil.rmtree(path)
+        for path in set(self._all()) - kept:
+            shutil.rmtree(path.rename(path.with_suffix(PARTIAL)))
+
+    def _all(self) -> list[Path]:
+        named = [(_NAME.fullmatch(path.name), path) for path in self.folder.glob("*")]
+        ordered = sorted((name[1] == "step", int(name[2]), path) for name, path in named if name)
+        return [path for _, _, path in ordered]

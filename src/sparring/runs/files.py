@@ -1,0 +1,77 @@
+"""Writes that either happen whole or not at all, and the version stamped on them."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sparring.errors import InputError, SparringError
+
+FORMAT_VERSION = 1
+PARTIAL = ".partial"
+
+
+def stamped(record: dict[str, Any]) -> dict[str, Any]:
+    """The record with the run folder's format version."""
+    return {"format_version": FORMAT_VERSION} | record
+
+
+def parse_stamped(text: str | bytes, place: Path) -> dict[str, Any]:
+    """A record that `stamped` made, without its stamp."""
+    try:
+        record: dict[str, Any] = json.loads(text)
+        version = record.pop("format_version")
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(f"{place} is damaged. Restore it, or start a new run.") from None
+    if version != FORMAT_VERSION:
+        raise InputError(f"{place} has format version {version}. Upgrade Sparring to read it.")
+    return record
+
+
+def write_json(path: Path, record: dict[str, Any]) -> None:
+    """Store one stamped record."""
+    write_whole(path, (json.dumps(stamped(record), indent=2) + "\n").encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Load what `write_json` stored."""
+    return parse_stamped(path.read_bytes(), path)
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Replace a file in one step."""
+    partial = path.with_name(path.name + PARTIAL)
+    with writing(path):
+        try:
+            path.parent.mkdir(exist_ok=True)
+            partial.write_bytes(data)
+            flush(partial)
+            partial.replace(path)
+            flush(path.parent)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def flush(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    if os.name == "nt" and path.is_dir():
+        return  # Windows cannot open folders
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def writing(path: Path, *more_errors: type[Exception]) -> Iterator[None]:
+    """Explain a failed write."""
+    try:
+        yield
+    except (OSError, *more_errors) as error:
+        raise SparringError(
+            f"cannot write {path} ({error}). Earlier checkpoints are intact: "
+            "make room, then continue with --resume."
+        ) from error

@@ -1,0 +1,89 @@
+"""The layout of a run folder, and the lock that keeps it to one writer."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from sparring.errors import InputError
+from sparring.runs.checkpoints import Checkpoints
+from sparring.runs.files import PARTIAL, flush, parse_stamped, stamped, write_whole, writing
+
+_LOCK_FILE = ".sparring-lock"
+_CLAIM_FILE = ".sparring-run"
+
+
+class RunFolder:
+    """Everything needed to understand, resume or reproduce a run."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config_file = path / "config.toml"
+        self.metrics_file = path / "metrics.jsonl"
+        self.summary_file = path / "summary.json"
+        self.checkpoints = Checkpoints(path / "checkpoints")
+
+    @property
+    def exists(self) -> bool:
+        """Whether a run has started here."""
+        return self.config_file.is_file() and (self.path / _CLAIM_FILE).is_file()
+
+    def task_file(self, split: str) -> Path:
+        """The run's own copy of a task file."""
+        return self.path / "tasks" / f"{split}.jsonl"
+
+    def episode_file(self, name: str) -> Path:
+        """Where the episodes of one step or one evaluation go."""
+        return self.path / "episodes" / f"{name}.jsonl.gz"
+
+    def require_usable(self, *, resume: bool) -> None:
+        """Refuse a folder in which training would overwrite something."""
+        if self.exists and not resume:
+            raise InputError(
+                f"{self.path} already holds a run. Continue it with --resume, or choose another --out."
+            )
+        foreign = self.path.is_file() or any(p.name != _LOCK_FILE for p in self.path.glob("*"))
+        if foreign and not (self.path / _CLAIM_FILE).is_file():
+            raise InputError(f"{self.path} is not an empty folder. Choose another --out.")
+
+    @contextmanager
+    def locked(self, *, resume: bool) -> Iterator[None]:
+        """Be the only writer. The system drops the lock if the process dies."""
+        lock = FileLock(self.path / _LOCK_FILE)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(
+                f"another process is training in {self.path}. Stop it, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise InputError(f"cannot use {self.path} ({error}). Choose another --out.") from None
+        try:
+            self.require_usable(resume=resume)
+            (self.path / _CLAIM_FILE).touch()
+            yield
+        finally:
+            lock.release()
+
+    def append_metrics(self, metrics: dict[str, Any]) -> None:
+        """Add a step's line."""
+        with writing(self.metrics_file):
+            with self.metrics_file.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(stamped(metrics)) + "\n")
+            flush(self.metrics_file)
+
+    def rewind(self, step: int) -> None:
+        """Drop what was recorded after the checkpoint of `step`; it is about to be redone."""
+        written = self.metrics_file.read_bytes() if self.metrics_file.exists() else b""
+        lines = written.splitlines(keepends=True)[:step]
+        for line in lines:
+            parse_stamped(line, self.metrics_file)
+        write_whole(self.metrics_file, b"".join(lines))
+        for path in (self.path / "episodes").glob("*"):
+            _, found, number = path.name.partition(".")[0].rpartition("step-")
+            if path.suffix == PARTIAL or (found and number.isdigit() and int(number) > step):
+                path.unlink()

@@ -1,0 +1,51 @@
+"""A model, loaded and ready to play."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+from sparring.engine.engine import Engine
+from sparring.engine.loading import load_model
+from sparring.envs.replay import ReadyTask
+from sparring.evaluation.playing import play_tasks
+from sparring.rollout.player import Player
+from sparring.rollout.reference import demonstrate, has_solution
+from sparring.training.observer import Observer
+from sparring.training.setup import Setup
+from sparring.types import Episode
+
+_TYPICAL_TASKS = 256
+
+
+class LoadedAgent:
+    """A setup with weights loaded: what training and evaluation both play with."""
+
+    def __init__(self, setup: Setup, weights: str) -> None:
+        self._setup = setup
+        solved = islice(filter(has_solution, setup.splits["tasks"]), _TYPICAL_TASKS)
+        typical = (s for ready in solved for s in demonstrate(setup.arena.template, ready).segments)
+        self.engine = Engine(load_model(weights), setup.config.engine, typical)
+        self.player = Player(setup.arena, self.engine.sampler, setup.grader, setup.loop)
+
+    def introduce(self, observer: Observer) -> None:
+        """Say how the model is being run."""
+        facts = self.facts()
+        path = "token tree" if facts["path"] == "tree" else "plain path"
+        because = f", because {self.engine.plain_reason}" if self.engine.plain_reason else ""
+        observer.note(
+            f"{self._setup.config.model}: {facts['device']}, {facts['precision']}, "
+            f"{facts['call_format']} calls, {path}{because}"
+        )
+
+    def facts(self) -> dict[str, str]:
+        """What the settings left to be chosen at start-up."""
+        policy = self.engine.policy
+        return {
+            "device": policy.device.type,
+            "precision": "bf16" if policy.dtype.itemsize == 2 else "fp32",
+            "path": "plain" if self.engine.plain_reason else "tree",
+            "call_format": self._setup.arena.template.call_format.name,
+        }
+
+    def evaluate(self, tasks: Sequence[ReadyTask]) -> list[Episode]:
+        """Play the tasks as `[eval]` says."""
+        return play_tasks(self.player, tasks, self._setup.config.eval, self._setup.config.seed)

@@ -1,0 +1,112 @@
+"""Reads configurations from TOML and `--set`, and stores them with a run."""
+
+import copy
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from sparring.errors import InputError
+from sparring.jsontext import MAX_NESTING
+from sparring.runs.files import FORMAT_VERSION
+from sparring.textfiles import read_text
+from sparring.training.config import Config
+from sparring.usercode import split_reference
+from sparring.validation import validate
+
+_PATH_KEYS = ("env.tasks", "env.validation_tasks", "env.eval_tasks", "env.extra_eval_tasks")
+_CODE_KEYS = ("env.kind", "env.tools", "reward.kind")
+
+
+def read_config(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) -> Config:
+    """Settings from a file or a mapping, with dotted `overrides` on top.
+
+    Paths in a file are relative to the file; all others to the working directory.
+    """
+    if isinstance(source, Path):
+        place, table = str(source), _read_toml(source)
+        _anchor_paths(table, source.absolute().parent)
+    else:
+        place, table = "the configuration", copy.deepcopy(dict(source))
+    if isinstance(version := table.get("format_version"), int) and version > FORMAT_VERSION:
+        raise InputError(f"{place} has format version {version}. Upgrade Sparring to read it.")
+    for key, value in overrides.items():
+        _assign(table, key, value)
+    _anchor_paths(table, Path.cwd())
+    return validate(Config, table, f"{place} with --set" if overrides else place)
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    """The key and value of `train.steps=5`. A value that is not TOML is taken as text."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or not all(key.split(".")):
+        raise InputError(f"--set {text}: write key=value, as in --set train.steps=10.")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return key, value
+
+
+def format_config(config: Config) -> str:
+    """Every setting, as TOML that `read_config` reads back."""
+    return tomli_w.dumps(config.model_dump(mode="json", exclude_none=True))
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested tables as one, with dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        flat |= (
+            flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return flat
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: not valid TOML: {error}. Correct that line.") from None
+    except RecursionError:
+        raise InputError(
+            f"{path}: values nest deeper than {MAX_NESTING} levels. Flatten them."
+        ) from None
+
+
+def _assign(table: dict[str, Any], key: str, value: Any) -> None:
+    *parents, last = key.split(".")
+    for parent in parents:
+        if isinstance(table.get(parent, False), bool):  # absent, or a switch such as `sft = true`
+            table[parent] = {}
+        if not isinstance(table := table[parent], dict):
+            raise InputError(f"--set {key}: '{parent}' is not a table. Set '{parent}' itself.")
+    table[last] = value
+
+
+def _anchor_paths(table: dict[str, Any], folder: Path) -> None:
+    def absolute(path: str) -> str:
+        return os.path.normpath(folder / Path(path).expanduser())
+
+    def code(reference: str) -> str:
+        source, name = split_reference(reference)
+        return absolute(source) + (name and f":{name}") if source.endswith(".py") else reference
+
+    def model(name: str) -> str:
+        is_path = name.startswith((".", "~")) or (name and os.path.isdir(absolute(name)))  # noqa: PTH112
+        return absolute(name) if is_path else name
+
+    rules = dict.fromkeys(_PATH_KEYS, absolute) | dict.fromkeys(_CODE_KEYS, code) | {"model": model}
+    for key, rule in rules.items():
+        parent, _, name = key.rpartition(".")
+        holder = table.get(parent) if parent else table
+        if isinstance(holder, dict) and name in holder:
+            holder[name] = _apply(rule, holder[name])
+
+
+def _apply(rule: Callable[[str], str], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _apply(rule, item) for name, item in value.items()}
+    return rule(str(value)) if isinstance(value, str | Path) else value

@@ -1,0 +1,69 @@
+"""Progress on standard error: a live bar on a terminal, plain lines elsewhere."""
+
+import sys
+import time
+from typing import Any, Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+
+from sparring.terminal import printable
+from sparring.training.observer import Observer
+
+_RECENT_STEPS = 5  # steps get quicker as rollouts agree, so older ones mislead
+
+
+def choose_observer(progress: bool) -> Observer:
+    """The display that suits standard error, or silence."""
+    if not progress:
+        return Observer()
+    return _LiveBar() if sys.stderr.isatty() else _Lines()
+
+
+class _Lines(Observer):
+    def note(self, text: str) -> None:
+        print(printable(text), file=sys.stderr, flush=True)
+
+    def begin(self, stage: str, done: int = 0, total: int | None = None) -> None:
+        self._stage, self._total = stage, total or 0
+        self._times = [time.monotonic()]
+
+    def step(self, metrics: dict[str, Any]) -> None:
+        self.note(f"{self._stage} {self._describe(metrics)}")
+
+    def _describe(self, metrics: dict[str, Any]) -> str:
+        self._times = times = [*self._times[-_RECENT_STEPS:], time.monotonic()]
+        left = (times[-1] - times[0]) / (len(times) - 1) * (self._total - metrics["step"])
+        shown = ("success", "reward") if "reward" in metrics else ("loss",)
+        figures = "  ".join(f"{name} {metrics[name]:.2f}" for name in shown)
+        return f"{metrics['step']}/{self._total}  {figures}  {left // 60:.0f}:{int(left % 60):02d} left"
+
+
+class _LiveBar(_Lines):
+    def __enter__(self) -> Self:
+        self._progress = Progress(
+            SpinnerColumn(),
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            TextColumn("{task.fields[figures]}", markup=False),
+            console=Console(stderr=True),
+            refresh_per_second=2,  # drawing competes with the model for the cores
+            transient=True,
+        )
+        self._bar = self._progress.add_task("", total=None, figures="")
+        self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._progress.stop()
+
+    def note(self, text: str) -> None:
+        self._progress.console.print(printable(text), markup=False, highlight=False, emoji=False)
+
+    def begin(self, stage: str, done: int = 0, total: int | None = None) -> None:
+        super().begin(stage, done, total)
+        self._progress.remove_task(self._bar)
+        self._bar = self._progress.add_task(stage, total=total, completed=done, figures="")
+
+    def step(self, metrics: dict[str, Any]) -> None:
+        self._progress.update(self._bar, completed=metrics["step"], figures=self._describe(metrics))

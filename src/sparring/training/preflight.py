@@ -1,0 +1,55 @@
+"""Refuses tasks that no agent could pass."""
+
+from sparring.chat.conversation import Conversation
+from sparring.chat.template import ChatTemplate
+from sparring.envs.replay import ReadyTask
+from sparring.errors import InputError, suggest
+from sparring.rewards.checks import state_holds
+from sparring.rollout.reference import demonstrate, has_solution
+from sparring.rollout.settings import RolloutSettings
+from sparring.types import Message
+
+_MOST_CHARACTERS_PER_TOKEN = 64  # lets a huge prompt be refused without tokenising it
+
+
+def require_solvable(ready: ReadyTask) -> None:
+    """Each `expect` must name real state, and agree with the turn's reference calls."""
+    for turn, played in zip(ready.task.turns, ready.reference or [], strict=False):
+        for name in turn.expect or {}:
+            if turn.calls is not None and name not in played.state:
+                hint = suggest(name, played.state)
+                raise InputError(
+                    f"{ready.place}: 'expect' names the unknown state '{name}'. {hint}"
+                )
+        if turn.expect and turn.calls is not None and not state_holds(turn.expect, played.state):
+            raise InputError(
+                f"{ready.place}: 'expect' does not hold after the reference calls. Correct either."
+            )
+
+
+def require_fit(ready: ReadyTask, template: ChatTemplate, limits: RolloutSettings) -> None:
+    """The prompt, and the reference solution if there is one, must fit an episode's limits."""
+
+    def require(what: str, size: int, key: str) -> None:
+        if size > (limit := getattr(limits, key)):
+            raise InputError(
+                f"{ready.place}: {what.format(size)}, but the limit is {limit}. "
+                f"Shorten the task, or raise 'rollout.{key}' as far as the model allows."
+            )
+
+    characters = sum(len(turn.user) for turn in ready.task.turns)
+    least = characters // _MOST_CHARACTERS_PER_TOKEN
+    require("the prompt takes over {} tokens", least, "max_context_tokens")
+    conversation = Conversation(template, ready.tools)
+    conversation.add(Message("user", ready.task.turns[0].user))
+    tokens = len(conversation.context()) + 1
+    require("the prompt and a reply take at least {} tokens", tokens, "max_context_tokens")
+    if not has_solution(ready):
+        return
+    segments = demonstrate(template, ready).segments
+    tokens = max(len(segment.context) + len(segment.completion) for segment in segments)
+    require("the reference solution takes {} tokens", tokens, "max_context_tokens")
+    tokens = max(len(segment.completion) for segment in segments)
+    require("a reference reply takes {} tokens", tokens, "max_reply_tokens")
+    replies = max(len(turn.calls or []) + 1 for turn in ready.task.turns)
+    require("a reference turn takes {} replies", replies, "max_replies_per_turn")

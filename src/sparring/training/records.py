@@ -1,0 +1,65 @@
+"""Puts a run's settings and tasks in its folder, and holds a resumed run to them."""
+
+from pathlib import Path
+
+from sparring.envs.tasks import format_tasks, read_tasks
+from sparring.errors import InputError
+from sparring.runs.files import write_whole
+from sparring.runs.folder import RunFolder
+from sparring.training.config import Config
+from sparring.training.config_files import flatten, format_config, read_config
+from sparring.training.setup import Setup, task_files
+
+# Settings that say how long or on what a run goes on, or where its code lives now.
+_MAY_CHANGE = (
+    "train.steps",
+    "train.checkpoint_every",
+    "rollout.concurrency",
+    "engine.device",
+    "engine.precision",
+    "engine.path",
+    "engine.memory_mb",
+    "env.timeout",
+    "env.tools",
+    "reward.timeout",
+)
+
+
+def record_inputs(run: RunFolder, setup: Setup) -> None:
+    """Store the settings, pointing at copies of the tasks so that the folder stands alone."""
+    if run.exists:
+        _require_same_inputs(run, setup)
+    for split, tasks in setup.splits.items():
+        write_whole(run.task_file(split), format_tasks(ready.task for ready in tasks).encode())
+    write_whole(run.config_file, format_config(_with_copies(run, setup.config)).encode())
+
+
+def _with_copies(run: RunFolder, config: Config) -> Config:
+    copies: dict[str, Path] = {
+        split: run.task_file(split).relative_to(run.path) for split in task_files(config.env)
+    }
+    extras = {name: copies.pop(f"extra-{name}") for name in config.env.extra_eval_tasks}
+    env = config.env.model_copy(update={**copies, "extra_eval_tasks": extras})
+    return config.model_copy(update={"env": env})
+
+
+def _require_same_inputs(run: RunFolder, setup: Setup) -> None:
+    advice = "To train on from this run with changes, set 'model' to it and choose another --out."
+    before, now = (
+        flatten(_with_copies(run, config).model_dump(mode="json"))
+        for config in (read_config(run.config_file, {}), setup.config)
+    )
+    for key in sorted(before | now):
+        if before.get(key) != now.get(key) and key not in _MAY_CHANGE:
+            raise InputError(
+                f"'{key}' is {now.get(key)!r}, but the run in {run.path} has {before.get(key)!r}. "
+                + advice
+            )
+    for split, path in task_files(setup.config.env).items():
+        stored = list(read_tasks(run.task_file(split)).values())
+        if stored != [ready.task for ready in setup.splits[split]]:
+            raise InputError(f"{path} has changed since the run in {run.path} started. {advice}")
+    if (done := run.checkpoints.state().step or 0) > setup.config.train.steps:
+        raise InputError(
+            f"the run in {run.path} is at step {done}. Set 'train.steps' to at least that."
+        )

@@ -1,0 +1,193 @@
+"""The stages of a run: evaluate, warm start, evaluate, reinforce, evaluate."""
+
+import shlex
+import time
+from collections.abc import Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from sparring.engine.engine import Engine
+from sparring.engine.loading import load_model
+from sparring.envs.replay import ReadyTask
+from sparring.evaluation.scores import summarize
+from sparring.objectives.grpo import SegmentScorer, grpo_terms
+from sparring.rollout.reference import has_solution
+from sparring.runs import machine
+from sparring.runs.checkpoints import step_name
+from sparring.runs.episodes import read_episodes, write_episodes
+from sparring.runs.files import write_json
+from sparring.runs.folder import RunFolder
+from sparring.training.agent import LoadedAgent
+from sparring.training.interrupts import Interrupted, Interrupts
+from sparring.training.observer import Observer
+from sparring.training.order import varied_examples
+from sparring.training.setup import Setup
+from sparring.training.step import learning_rate, roll_out, warm_start_terms
+
+
+class Trainer:
+    """Takes a run from its last checkpoint, or from nothing, to its summary."""
+
+    def __init__(
+        self, setup: Setup, agent: LoadedAgent, run: RunFolder, observer: Observer, started: float
+    ) -> None:
+        self._setup = setup
+        self._config = setup.config
+        self._agent = agent
+        self._run = run
+        self._observer = observer
+        self._interrupts = Interrupts()
+        self._state = run.checkpoints.state()
+        self._started = started - self._state.seconds
+        if last := run.checkpoints.last():
+            agent.engine.load_optimizer(last)
+            observer.note(f"Resuming from {last}")
+        run.checkpoints.prune(keep_start=self._config.grpo.beta > 0)
+        run.rewind(self._state.step or 0)
+
+    def train(self) -> dict[str, Any]:
+        """Run the stages that remain, and return the summary."""
+        with self._interrupts:
+            try:
+                scores = {"base": self._evaluate("base", self._setup.eval_tasks)}
+                self._warm_start()
+                scores["sft"] = self._evaluate(
+                    "sft" if self._config.sft else "base", self._setup.eval_tasks
+                )
+                self._reinforce()
+                return self._finish(scores)
+            except Interrupted:
+                self._save()
+                raise Interrupted(
+                    f"Stopped and saved. Continue with: sparring train --out {shlex.quote(str(self._run.path))} --resume"
+                ) from None
+
+    def _warm_start(self) -> None:
+        settings, state, engine = self._config.sft, self._state, self._agent.engine
+        if settings is None or state.sft_step == settings.steps:
+            return
+        solved = [ready for ready in self._setup.splits["tasks"] if has_solution(ready)]
+        examples = varied_examples(solved, settings.examples, self._config.seed)
+        template = self._setup.arena.template
+        self._observer.begin("Warm start", state.sft_step, settings.steps)
+        for step in range(state.sft_step + 1, settings.steps + 1):
+            terms = warm_start_terms(template, examples, settings.batch_size, self._config, step)
+            loss = engine.backward(terms)
+            with self._interrupts.deferred():
+                engine.step(settings.learning_rate, self._config.train.max_grad_norm)
+                state.sft_step = step
+            self._observer.step({"step": step, "loss": loss})
+            if step % self._config.train.checkpoint_every == 0 and step < settings.steps:
+                self._save()
+
+    def _reinforce(self) -> None:
+        settings, state = self._config.train, self._state
+        if state.step is None:
+            with self._interrupts.deferred():
+                self._agent.engine.learner.reset_optimizer()
+                state.step = 0
+        self._observer.begin("Training", state.step, settings.steps)
+        for step in range(state.step, settings.steps + 1):
+            if step > state.step:
+                self._step(step)
+            if step % settings.checkpoint_every == 0 or step == settings.steps:
+                self._validate(step)
+                self._save()
+
+    def _step(self, step: int) -> None:
+        config, engine, state = self._config, self._agent.engine, self._state
+        started, tokens_before = time.monotonic(), engine.tokens_computed
+        tasks = self._setup.splits["tasks"]
+        batch = roll_out(self._agent.player, tasks, config, step, state.tasks_drawn)
+        terms = grpo_terms(batch.trained, config.grpo, config.train.temperature, self._reference)
+        loss = engine.backward(terms)
+        rate, gradient_norm = learning_rate(config.train, step), 0.0
+        with self._interrupts.deferred():
+            # With nothing to learn, a step would only coast on Adam's momentum.
+            for update in range(config.train.updates_per_step if terms else 0):
+                loss = engine.backward(terms) if update else loss
+                gradient_norm = engine.step(rate, config.train.max_grad_norm)
+            metrics = {"step": step} | batch.metrics()
+            metrics |= {"loss": loss, "gradient_norm": gradient_norm, "learning_rate": rate}
+            metrics["tokens_computed"] = engine.tokens_computed - tokens_before
+            metrics["seconds"] = round(time.monotonic() - started, 3)
+            groups = [group.episodes for group in batch.sampled]
+            write_episodes(self._run.episode_file(step_name(step)), groups)
+            self._run.append_metrics(metrics)
+            state.step, state.tasks_drawn = step, state.tasks_drawn + len(groups)
+        self._observer.step(metrics)
+        for warning in batch.warnings():
+            self._observer.note(warning)
+
+    @cached_property
+    def _reference(self) -> SegmentScorer | None:
+        """The frozen policy that RL started from, where a KL penalty needs one."""
+        if not self._config.grpo.beta:
+            return None
+        weights = self._run.checkpoints.folder / step_name(0)
+        frozen = Engine(load_model(str(weights)), self._config.engine)
+        return partial(frozen.learner.score, temperature=self._config.train.temperature)
+
+    def _validate(self, step: int) -> None:
+        tasks = self._setup.splits.get("validation_tasks")
+        if tasks and all(score["step"] != step for score in self._state.validation):
+            score = self._evaluate(f"validation-{step_name(step)}", tasks, quiet=True)
+            self._observer.note(f"Validation at step {step}: success {score['success']:.2f}")
+            entry = {"step": step, "success": score["success"], "reward": score["reward"]}
+            self._state.validation.append(entry)
+
+    def _evaluate(
+        self, name: str, tasks: Sequence[ReadyTask], *, quiet: bool = False
+    ) -> dict[str, Any]:
+        """Score the present weights. An evaluation that is already on disk is not played again."""
+        path = self._run.episode_file(f"eval-{name}")
+        if not path.exists():
+            if not quiet:
+                self._observer.begin(f"Evaluating ({name})")
+            write_episodes(path, [[episode] for episode in self._agent.evaluate(tasks)])
+        score = summarize(read_episodes(path))
+        if not quiet:
+            self._observer.note(
+                f"Success ({name}): {score['success']:.2f} on {score['tasks']} tasks"
+            )
+        return score
+
+    def _save(self) -> None:
+        def write_model(folder: Path) -> None:
+            self._agent.engine.save(folder)
+            self._setup.tokenizer.save_pretrained(folder)
+
+        with self._interrupts.deferred():
+            self._update_costs()
+            self._run.checkpoints.save(self._state, write_model)
+            self._run.checkpoints.prune(keep_start=self._config.grpo.beta > 0)
+
+    def _update_costs(self) -> None:
+        self._state.seconds = round(time.monotonic() - self._started, 1)
+        self._state.peak_memory_mb = max(self._state.peak_memory_mb, machine.peak_memory_mb())
+
+    def _finish(self, scores: dict[str, Any]) -> dict[str, Any]:
+        best = self._state.best_step
+        final = self._state.name if best is None else step_name(best)
+        if final != self._state.name:
+            self._agent.engine.load_weights(self._run.checkpoints.folder / final)
+        scores["final"] = self._evaluate(final, self._setup.eval_tasks)
+        extras = self._setup.extra_splits
+        extra_scores = {name: self._evaluate(f"{name}-{final}", extras[name]) for name in extras}
+        self._update_costs()
+        summary = {
+            "run": str(self._run.path),
+            "eval": scores,
+            "extra_eval": extra_scores,
+            "held_out": "eval_tasks" in self._setup.splits,
+            "validation": self._state.validation,
+            "steps": self._state.step,
+            "final_checkpoint": final,
+            "seconds": self._state.seconds,
+            "peak_memory_mb": self._state.peak_memory_mb,
+            "versions": machine.versions(),
+            "hardware": machine.hardware() | self._agent.facts(),
+        }
+        write_json(self._run.summary_file, summary)
+        return summary
