@@ -12,7 +12,7 @@ NAMES = {
     "test": "Aaron Bella Carlos Diana Ethan Fiona George Hana Isaac Jade Kevin Laura Mateo "
     "Nadia Omar Priya Quinn Ruth Simon Tina Victor Wendy Yusuf Zara",
 }
-# {ticket} is "Ada's ticket", "ticket 41" or, in a second turn, "it".
+# {ticket} is "Ada's ticket" or, in a second turn, "it".
 WORDINGS = {
     "close_ticket": ["Close {ticket}.", "Please close {ticket}.", "Resolve {ticket}."],
     "refund_ticket": [
@@ -63,12 +63,9 @@ def write_task(rng, names, wordings, index):
 
     tools = list(wordings)
     tool = tools.pop(index % len(tools))
-    kind = ["lookup", "direct", "lookup", "two_turns"][index // len(wordings) % 4]
-    turns = [turn(tool, f"ticket {numbers[0]}" if kind == "direct" else f"{customers[0]}'s ticket")]
-    if kind != "direct":
-        turns[0]["calls"].insert(
-            0, {"name": "find_ticket", "arguments": {"customer": customers[0]}}
-        )
+    kind = "two_turns" if index // len(wordings) % 4 == 3 else "one_turn"
+    turns = [turn(tool, f"{customers[0]}'s ticket")]
+    turns[0]["calls"].insert(0, {"name": "find_ticket", "arguments": {"customer": customers[0]}})
     if kind == "two_turns":
         turns.append(turn(rng.choice(tools), "it"))
     return {"kind": kind, "state": {"tickets": tickets}, "turns": turns}

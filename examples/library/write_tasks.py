@@ -23,7 +23,7 @@ SPLITS = {
         "Tom,Ursula,Vince,Wanda,Xavier,Yuki,Zack,Amir,Beth,Colin",
     ),
 }
-# {book} is a title in quotes, "book 512" or, in a second turn, "it".
+# {book} is a title in quotes or, in a second turn, "it".
 WORDINGS = {
     "lend_book": ["Lend {book} to {member}.", "{member} wants to borrow {book}."],
     "return_book": ["Return {book}.", "I am bringing {book} back."],
@@ -48,10 +48,8 @@ def write_task(rng, titles, members, index):
         }
 
     tool = list(WORDINGS)[index % len(WORDINGS)]
-    by_number = index // len(WORDINGS) % 4 == 0
-    turns = [turn(tool, f"book {number}" if by_number else f'"{title}"')]
-    if not by_number:
-        turns[0]["calls"].insert(0, {"name": "search_catalog", "arguments": {"title": title}})
+    turns = [turn(tool, f'"{title}"')]
+    turns[0]["calls"].insert(0, {"name": "search_catalog", "arguments": {"title": title}})
     follow_up = {"return_book": "lend_book", "lend_book": "renew_loan"}.get(tool)
     if follow_up and rng.random() < 0.4:
         turns.append(turn(follow_up, "it"))
