@@ -64,7 +64,7 @@ class Side:
                 "temperature": 1.0,
                 # TRL has none of these savings, so they are off.
                 "shuffle_tools": False,
-                "spare_replies": workload.replies,
+                "cut_short": False,
                 "redraws": 0,
             },
         )

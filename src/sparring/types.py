@@ -89,7 +89,7 @@ class Stop(StrEnum):
     REPLY_LENGTH = "reply_length"
     CONTEXT_LENGTH = "context_length"
     REPLY_LIMIT = "reply_limit"
-    TURN_FAILED = "turn_failed"
+    OFF_COURSE = "off_course"
     TIMEOUT = "timeout"
     ENV_ERROR = "env_error"
 

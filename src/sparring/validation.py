@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from sparring.errors import InputError, suggest
 
@@ -14,6 +14,15 @@ class Checked(BaseModel):
     """Immutable data that rejects unknown keys and non-finite numbers."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_a_switch_as_a_number(cls, value: object, info: ValidationInfo) -> object:
+        if isinstance(value, bool):
+            annotation = cls.model_fields[info.field_name or ""].annotation
+            if {annotation, *get_args(annotation)} & {int, float}:
+                raise ValueError("give a number, not true or false.")
+        return value
 
 
 def validate(model: type[Model], data: object, place: str) -> Model:

@@ -1,11 +1,13 @@
 """What every call format has in common."""
 
+import re
 from collections.abc import Sequence
 from typing import Protocol
 
 from sparring.types import Call
 
 MAX_CALLS_PER_REPLY = 32
+_REASONING = re.compile(r"\A\s*<think>.*?</think>|\A.*?\n</think>", re.DOTALL)
 
 
 class MalformedCall(ValueError):
@@ -33,5 +35,5 @@ def read_calls(call_format: CallFormat, reply: str) -> list[Call]:
 
 
 def without_reasoning(reply: str) -> str:
-    """The part of a reply that follows its `<think>` block."""
-    return reply.rpartition("</think>")[2].strip()
+    """The part of a reply that follows its `<think>` block, which the prompt may have opened."""
+    return _REASONING.sub("", reply).strip()

@@ -10,6 +10,9 @@ from sparring.engine.terms import Scorer, Term
 from sparring.errors import SparringError
 from sparring.types import Segment
 
+# Runs last tens of steps, and the usual momentum of 0.9 would still be pushing ten steps later.
+_BETAS = (0.6, 0.99)
+
 
 class Learner:
     """Adam on the fp32 weights of a policy."""
@@ -50,7 +53,7 @@ class Learner:
 
     def reset_optimizer(self) -> None:
         """Forget Adam's moments, which say nothing about a new objective."""
-        self._optimizer = torch.optim.Adam(self._weights.values(), fused=True)
+        self._optimizer = torch.optim.Adam(self._weights.values(), betas=_BETAS, fused=True)
 
     def optimizer_state(self) -> dict[str, Tensor]:
         """Adam's state, keyed by "weight name/field"."""

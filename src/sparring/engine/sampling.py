@@ -62,6 +62,11 @@ class Draft:
         stopped = bool(self.logprobs) and self.tokens[-1] in self.request.stop_ids
         return stopped or self.room <= 0
 
+    def segment(self) -> Segment:
+        """What it has written so far."""
+        context = self.request.context
+        return Segment(context, tuple(self.tokens[len(context) :]), tuple(self.logprobs))
+
 
 def draw(logits_V: Tensor, drafts: Sequence[Draft]) -> None:
     """Give each draft its next token, by inverting the distribution at its own random number."""
@@ -114,9 +119,7 @@ class LocalSampler(ABC):
                 self.advance(drafts)
             for draft in drafts:
                 if draft.finished and draft.future.set_running_or_notify_cancel():
-                    context = draft.request.context
-                    completion = tuple(draft.tokens[len(context) :])
-                    draft.future.set_result(Segment(context, completion, tuple(draft.logprobs)))
+                    draft.future.set_result(draft.segment())
             drafts = [draft for draft in drafts if not draft.future.done()]
 
     def _collect(self, drafts: list[Draft], players: Callable[[], int], patient: bool) -> bool:

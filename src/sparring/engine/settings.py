@@ -13,5 +13,5 @@ class EngineSettings(Checked):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     path: Literal["auto", "plain"] = "auto"
-    memory_mb: int | None = Field(None, ge=1)
+    memory_mb: int | None = Field(default=None, ge=1)
     train_embeddings: bool = False

@@ -43,7 +43,8 @@ class _Trunk:
     def backward(self) -> None:
         pairs = zip(self._originals, self._copies, strict=True)
         if reached := [(tensor, copy.grad) for tensor, copy in pairs if copy.grad is not None]:
-            torch.autograd.backward(*zip(*reached, strict=True))
+            tensors, gradients = zip(*reached, strict=True)
+            torch.autograd.backward(tensors, gradients)
 
 
 class TreeScorer:

@@ -17,4 +17,4 @@ class EnvSettings(Checked):
     validation_tasks: Path | None = None
     eval_tasks: Path | None = None
     extra_eval_tasks: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_]+$")], Path] = {}
-    timeout: float = Field(30.0, gt=0)
+    timeout: float = Field(default=30.0, gt=0)

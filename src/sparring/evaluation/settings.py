@@ -8,6 +8,6 @@ from sparring.validation import Checked
 class EvalSettings(Checked):
     """How validation and held-out tasks are played."""
 
-    samples: int = Field(1, ge=1)
-    temperature: float = Field(0.0, ge=0)
+    samples: int = Field(default=1, ge=1)
+    temperature: float = Field(default=0.0, ge=0)
     shuffle_tools: bool = False

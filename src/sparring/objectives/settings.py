@@ -12,6 +12,6 @@ class GrpoSettings(Checked):
 
     advantage: Literal["standardized", "rloo"] = "standardized"
     average: Literal["rollout", "token"] = "rollout"
-    clip_low: float = Field(0.2, ge=0, lt=1)
-    clip_high: float = Field(0.2, ge=0)
-    beta: float = Field(0.0, ge=0)
+    clip_low: float = Field(default=0.2, ge=0, lt=1)
+    clip_high: float = Field(default=0.2, ge=0)
+    beta: float = Field(default=0.0, ge=0)

@@ -29,6 +29,15 @@ def turn_passed(episode: Episode, index: int) -> bool:
     return bool(played.actions) and _reference_met(episode, index)
 
 
+def stray_calls(episode: Episode) -> int:
+    """How many calls of the latest turn failed, or gave a result that its reference does not."""
+    index = len(episode.turns) - 1
+    if episode.reference is None or episode.task.turns[index].calls is None:
+        return 0
+    made = Counter(action.result for action in episode.turns[index].actions)
+    return (made - Counter(action.result for action in episode.reference[index].actions)).total()
+
+
 def contains_all(found: Iterable[str], needed: Iterable[str]) -> bool:
     """Whether `needed` is a sub-multiset of `found`."""
     return Counter(needed) <= Counter(found)

@@ -6,6 +6,7 @@ from sparring.rewards.checks import turn_passed
 from sparring.types import Call, Episode
 
 _FAILED_TURN_CEILING = 0.5  # so that no near miss rivals a pass
+_FREE_TRIES = 2
 
 
 def progress(episode: Episode) -> float:
@@ -19,8 +20,10 @@ def call_credit(episode: Episode) -> float:
     for index, (turn, played) in enumerate(zip(episode.task.turns, episode.turns, strict=False)):
         if turn.calls and not turn_passed(episode, index):
             made = [action.call for action in played.actions if action.call]
-            # Dividing by the longer list means that calling every tool does not pay.
-            credit += _matched(turn.calls, made) / max(len(turn.calls), len(played.actions))
+            # A flood of calls dilutes the credit, but a second try must not: that would rank a
+            # tidy wrong answer above a fumbled right one, and the agent would stop trying.
+            spread = max(len(turn.calls), len(played.actions) / _FREE_TRIES)
+            credit += _matched(turn.calls, made) / spread
     return _FAILED_TURN_CEILING * credit / len(episode.task.turns)
 
 

@@ -12,4 +12,4 @@ class RewardSettings(Checked):
 
     kind: str = "progress"
     partial_credit: bool = True
-    timeout: float = Field(60.0, gt=0)
+    timeout: float = Field(default=60.0, gt=0)

@@ -10,10 +10,10 @@ from sparring.envs.env import EnvFactory
 from sparring.envs.replay import ReadyTask
 from sparring.envs.session import Session, open_session
 from sparring.errors import describe
-from sparring.rewards.checks import turn_passed
+from sparring.rewards.checks import stray_calls, turn_passed
 from sparring.rollout.settings import RolloutSettings
 from sparring.seeds import shuffled
-from sparring.types import Action, Episode, Fault, Message, PlayedTurn, Result, Segment, Stop, Turn
+from sparring.types import Action, Episode, Fault, Message, PlayedTurn, Result, Segment, Stop
 
 # Writes one reply, given the context's token ids and the most tokens it may use.
 Agent = Callable[[tuple[int, ...], int], Awaitable[Segment]]
@@ -27,8 +27,8 @@ class Attempt:
     seed: int
     temperature: float
     tool_order: int | None = None  # seeds a shuffle of the tool list
-    spare_replies: int | None = None  # how many more replies than its reference a turn may take
-    stop_at_failure: bool = False
+    # If set, the episode ends after a failed turn, or after more stray calls in one than this.
+    spare_calls: int | None = None
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,17 @@ class Arena:
                 conversation = Conversation(self.template, tools)
                 episode.messages, episode.segments = conversation.messages, conversation.segments
                 for index, turn in enumerate(ready.task.turns):
-                    if attempt.stop_at_failure and index and not turn_passed(episode, index - 1):
-                        episode.stop = Stop.TURN_FAILED
+                    if (
+                        attempt.spare_calls is not None
+                        and index
+                        and not turn_passed(episode, index - 1)
+                    ):
+                        episode.stop = Stop.OFF_COURSE
                         break
                     conversation.add(Message("user", turn.user))
                     episode.turns.append(played := PlayedTurn())
-                    replies = self._reply_limit(turn, attempt.spare_replies)
                     episode.stop = await self._play_turn(
-                        conversation, session, agent, played, replies
+                        conversation, session, agent, episode, attempt.spare_calls
                     )
                     if episode.stop != Stop.TIMEOUT:  # the hung tool may still be changing it
                         played.state = await session.state()
@@ -68,21 +71,16 @@ class Arena:
             episode.error = f"the environment failed ({describe(error)})"
         return episode
 
-    def _reply_limit(self, turn: Turn, spare: int | None) -> int:
-        if spare is None or turn.calls is None:
-            return self.limits.max_replies_per_turn
-        return min(self.limits.max_replies_per_turn, len(turn.calls) + 1 + spare)
-
     async def _play_turn(
         self,
         conversation: Conversation,
         session: Session,
         agent: Agent,
-        played: PlayedTurn,
-        replies: int,
+        episode: Episode,
+        spare_calls: int | None,
     ) -> Stop:
-        limits = self.limits
-        for _ in range(replies):
+        limits, played = self.limits, episode.turns[-1]
+        for _ in range(limits.max_replies_per_turn):
             context = conversation.context()
             room = limits.max_context_tokens - len(context)
             if room <= 0:
@@ -100,6 +98,8 @@ class Arena:
                 conversation.add(Message("tool", action.result.text))
             if actions[-1].result.fault == Fault.TIMEOUT:
                 return Stop.TIMEOUT
+            if spare_calls is not None and stray_calls(episode) > spare_calls:
+                return Stop.OFF_COURSE
         return Stop.REPLY_LIMIT
 
     async def _act(self, session: Session, reply: str) -> list[Action]:

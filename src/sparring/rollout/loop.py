@@ -10,7 +10,7 @@ Value = TypeVar("Value")
 
 
 class BackgroundLoop:
-    """One loop for a whole run, because async clients are bound to the loop that first used them."""
+    """One loop for a whole run, because async clients are bound to the first that they use."""
 
     def __enter__(self) -> Self:
         self._loop = asyncio.new_event_loop()

@@ -8,7 +8,7 @@ from sparring.validation import Checked
 class RolloutSettings(Checked):
     """The limits of an episode, in training and evaluation alike."""
 
-    max_reply_tokens: int = Field(96, ge=1)
-    max_replies_per_turn: int = Field(6, ge=1)
-    max_context_tokens: int = Field(4096, ge=2)
-    concurrency: int = Field(128, ge=1, le=4096)
+    max_reply_tokens: int = Field(default=96, ge=1)
+    max_replies_per_turn: int = Field(default=6, ge=1)
+    max_context_tokens: int = Field(default=4096, ge=2)
+    concurrency: int = Field(default=128, ge=1, le=4096)

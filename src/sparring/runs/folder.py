@@ -43,7 +43,8 @@ class RunFolder:
         """Refuse a folder in which training would overwrite something."""
         if self.exists and not resume:
             raise InputError(
-                f"{self.path} already holds a run. Continue it with --resume, or choose another --out."
+                f"{self.path} already holds a run. "
+                "Continue it with --resume, or choose another --out."
             )
         foreign = self.path.is_file() or any(p.name != _LOCK_FILE for p in self.path.glob("*"))
         if foreign and not (self.path / _CLAIM_FILE).is_file():

@@ -19,7 +19,7 @@ class Config(Checked):
     """Resolved settings, in which every path is absolute."""
 
     format_version: Literal[1] = 1
-    model: str = Field("HuggingFaceTB/SmolLM2-135M-Instruct", min_length=1)
+    model: str = Field(default="HuggingFaceTB/SmolLM2-135M-Instruct", min_length=1)
     seed: int = 0
     env: EnvSettings
     chat: ChatSettings = ChatSettings()

@@ -36,7 +36,8 @@ class _Lines(Observer):
         left = (times[-1] - times[0]) / (len(times) - 1) * (self._total - metrics["step"])
         shown = ("success", "reward") if "reward" in metrics else ("loss",)
         figures = "  ".join(f"{name} {metrics[name]:.2f}" for name in shown)
-        return f"{metrics['step']}/{self._total}  {figures}  {left // 60:.0f}:{int(left % 60):02d} left"
+        minutes, seconds = divmod(round(left), 60)
+        return f"{metrics['step']}/{self._total}  {figures}  {minutes}:{seconds:02d} left"
 
 
 class _LiveBar(_Lines):

@@ -1,21 +1,37 @@
 """Which tasks come next."""
 
-from collections import Counter
+import random
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import TypeVar
 
 from sparring.envs.replay import ReadyTask
 from sparring.seeds import derive_seed, shuffled
 
-Item = TypeVar("Item")
 _REPEAT_WORTH = 0.25
 
 
-def take(items: Sequence[Item], start: int, count: int, seed: int) -> list[Item]:
-    """A stretch of the endless sequence that shuffles `items` anew for every epoch."""
-    places = [divmod(position, len(items)) for position in range(start, start + count)]
-    epochs = {e: shuffled(items, derive_seed(seed, "epoch", e)) for e in {e for e, _ in places}}
+def take(tasks: Sequence[ReadyTask], start: int, count: int, seed: int) -> list[ReadyTask]:
+    """A stretch of the endless sequence that orders `tasks` anew for every epoch."""
+    places = [divmod(position, len(tasks)) for position in range(start, start + count)]
+    epochs = {e: _spread(tasks, derive_seed(seed, "epoch", e)) for e in {e for e, _ in places}}
     return [epochs[epoch][index] for epoch, index in places]
+
+
+def _spread(tasks: Sequence[ReadyTask], seed: int) -> list[ReadyTask]:
+    """A shuffle that spaces tasks with the same first calls evenly.
+
+    A step full of one tool teaches a small model to call that tool whatever it is asked.
+    """
+    alike: dict[tuple[str, ...], list[ReadyTask]] = defaultdict(list)
+    for ready in shuffled(tasks, seed):
+        alike[tuple(call.name for call in ready.task.turns[0].calls or [])].append(ready)
+    rng = random.Random(derive_seed(seed, "places"))
+    placed = [
+        ((index + rng.random()) / len(members), ready)
+        for members in alike.values()
+        for index, ready in enumerate(members)
+    ]
+    return [ready for _, ready in sorted(placed, key=lambda pair: pair[0])]
 
 
 def varied_examples(tasks: Sequence[ReadyTask], count: int, seed: int) -> list[ReadyTask]:

@@ -8,25 +8,26 @@ from sparring.validation import Checked
 class SftSettings(Checked):
     """The warm start on reference calls."""
 
-    examples: int = Field(4, ge=1)
-    steps: int = Field(8, ge=1)
-    batch_size: int = Field(8, ge=1)
-    learning_rate: float = Field(5e-5, gt=0)
+    examples: int = Field(default=8, ge=1)
+    steps: int = Field(default=8, ge=1)
+    batch_size: int = Field(default=4, ge=1)
+    learning_rate: float = Field(default=5e-5, gt=0)
+    decay: bool = True
 
 
 class TrainSettings(Checked):
     """The reinforcement-learning loop."""
 
-    steps: int = Field(30, ge=0)
-    tasks_per_step: int = Field(8, ge=1)
-    group_size: int = Field(8, ge=2)
-    temperature: float = Field(1.0, gt=0)
-    learning_rate: float = Field(1e-5, gt=0)
+    steps: int = Field(default=36, ge=0)
+    tasks_per_step: int = Field(default=8, ge=1)
+    group_size: int = Field(default=8, ge=2)
+    temperature: float = Field(default=1.2, gt=0)
+    learning_rate: float = Field(default=1.5e-5, gt=0)
     decay: bool = True
-    max_grad_norm: float = Field(1.0, gt=0)
-    updates_per_step: int = Field(1, ge=1)
-    redraws: int = Field(0, ge=0)
-    spare_replies: int = Field(0, ge=0)
-    stop_at_failure: bool = True
+    max_grad_norm: float = Field(default=1.0, gt=0)
+    updates_per_step: int = Field(default=1, ge=1)
+    redraws: int = Field(default=0, ge=0)
+    cut_short: bool = True
+    spare_calls: int = Field(default=0, ge=0)
     shuffle_tools: bool = True
-    checkpoint_every: int = Field(10, ge=1)
+    checkpoint_every: int = Field(default=12, ge=1)

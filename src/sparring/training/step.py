@@ -16,7 +16,7 @@ from sparring.rollout.reference import demonstrate
 from sparring.seeds import derive_seed
 from sparring.training.config import Config
 from sparring.training.order import take
-from sparring.training.settings import TrainSettings
+from sparring.training.settings import SftSettings, TrainSettings
 from sparring.types import Episode, Group, Stop
 
 
@@ -59,6 +59,10 @@ def roll_out(
     """Sample a group for each of the next tasks, replacing uninformative groups if asked to."""
     settings = config.train
     tool_order = _tool_order(config, "train", step)
+    # Only the Progress Reward can tell, before an episode ends, that it is lost.
+    spare_calls = (
+        settings.spare_calls if settings.cut_short and config.reward.kind == "progress" else None
+    )
     sampled: list[Group] = []
     informative: list[Group] = []
     for _ in range(1 + settings.redraws):
@@ -69,8 +73,7 @@ def roll_out(
                 derive_seed(config.seed, step, draw, index),
                 settings.temperature,
                 tool_order,
-                settings.spare_replies,
-                settings.stop_at_failure,
+                spare_calls,
             )
             for draw, ready in enumerate(take(tasks, start, count, config.seed), start)
             for index in range(settings.group_size)
@@ -96,7 +99,7 @@ def warm_start_terms(
     return sft_terms([demonstrate(template, ready, tool_order) for ready in batch])
 
 
-def learning_rate(settings: TrainSettings, step: int) -> float:
+def learning_rate(settings: SftSettings | TrainSettings, step: int) -> float:
     """The rate at a step, counted from 1. With `decay` it falls linearly over the second half."""
     remaining = (settings.steps - step + 1) / settings.steps
     return settings.learning_rate * (min(1.0, 2 * remaining) if settings.decay else 1.0)

@@ -59,9 +59,10 @@ class Trainer:
                 return self._finish(scores)
             except Interrupted:
                 self._save()
-                raise Interrupted(
-                    f"Stopped and saved. Continue with: sparring train --out {shlex.quote(str(self._run.path))} --resume"
-                ) from None
+                command = shlex.join(
+                    ["sparring", "train", "--out", str(self._run.path), "--resume"]
+                )
+                raise Interrupted(f"Stopped and saved. Continue with: {command}") from None
 
     def _warm_start(self) -> None:
         settings, state, engine = self._config.sft, self._state, self._agent.engine
@@ -75,7 +76,7 @@ class Trainer:
             terms = warm_start_terms(template, examples, settings.batch_size, self._config, step)
             loss = engine.backward(terms)
             with self._interrupts.deferred():
-                engine.step(settings.learning_rate, self._config.train.max_grad_norm)
+                engine.step(learning_rate(settings, step), self._config.train.max_grad_norm)
                 state.sft_step = step
             self._observer.step({"step": step, "loss": loss})
             if step % self._config.train.checkpoint_every == 0 and step < settings.steps:

@@ -1,0 +1,72 @@
+import inspect
+import json
+
+import pytest
+from hypothesis import settings
+from support.models import tiny_model, tiny_tokenizer
+from support.playing import REFUND_TURN, Shop
+
+from sparring.rollout.loop import BackgroundLoop
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+# A random model solves nothing, so its groups get their signal from a reward on its tokens.
+PROJECT_CODE = """
+def even_tokens(episode):
+    tokens = [token for segment in episode.segments for token in segment.completion]
+    return sum(token % 2 == 0 for token in tokens) / len(tokens)
+"""
+PROJECT_CONFIG = """
+model = {model}
+[env]
+tools = "shop.py:Shop"
+tasks = "train.jsonl"
+validation_tasks = "test.jsonl"
+eval_tasks = "test.jsonl"
+[reward]
+kind = "shop.py:even_tokens"
+[rollout]
+max_reply_tokens = 6
+[sft]
+steps = 3
+[train]
+steps = 4
+tasks_per_step = 1
+group_size = 4
+learning_rate = 1e-3
+checkpoint_every = 2
+[engine]
+device = "cpu"
+precision = "fp32"
+"""
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    tiny_model().save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def project(tmp_path, model_folder):
+    """The path of a configuration that trains in a second, with its tools and tasks beside it."""
+    (tmp_path / "shop.py").write_text(inspect.getsource(Shop) + PROJECT_CODE)
+    lines = [json.dumps({"prompt": f"Say {word}.", "answer": word}) for word in "wxyz"]
+    (tmp_path / "train.jsonl").write_text("\n".join(lines))
+    held_out = {
+        "state": {"orders": {"Ada": 41}},
+        "turns": [{"user": REFUND_TURN["user"], "expect": {"refunded": [41]}}],
+    }
+    (tmp_path / "test.jsonl").write_text(json.dumps(held_out))
+    config = tmp_path / "shop.toml"
+    config.write_text(PROJECT_CONFIG.format(model=json.dumps(str(model_folder))))
+    return config
+
+
+@pytest.fixture
+def loop():
+    with BackgroundLoop() as running:
+        yield running

@@ -1,0 +1,83 @@
+"""Ways to play episodes and sample without a training run."""
+
+import asyncio
+
+import torch
+
+from sparring.chat.settings import ChatSettings
+from sparring.chat.template import ChatTemplate
+from sparring.engine.sampling import Draft, Request
+from sparring.envs.kinds import env_factory
+from sparring.envs.replay import prepare_task
+from sparring.envs.settings import EnvSettings
+from sparring.rewards.scoring import Grader
+from sparring.rewards.settings import RewardSettings
+from sparring.rollout.episode import Arena, Attempt
+from sparring.rollout.settings import RolloutSettings
+from sparring.types import Segment, Task
+from support.models import tiny_tokenizer
+
+
+class Shop:
+    def __init__(self, orders=None):
+        self.orders = orders or {}
+        self.refunded = []
+
+    def find_order(self, customer: str) -> int:
+        """Look up an order."""
+        return self.orders[customer]
+
+    async def refund_order(self, order_id: int) -> str:
+        """Refund an order."""
+        self.refunded.append(order_id)
+        return "ok"
+
+
+FIND = {"name": "find_order", "arguments": {"customer": "Ada"}}
+REFUND = {"name": "refund_order", "arguments": {"order_id": 41}}
+REFUND_TURN = {"user": "Refund Ada.", "calls": [FIND, REFUND]}
+REFUND_TASK = Task(id="refund", state={"orders": {"Ada": 41}}, turns=[REFUND_TURN])
+SOLUTION = ['[find_order(customer="Ada")]', "[refund_order(order_id=41)]", "Done."]
+
+
+def one_turn(user="Go.", **checks):
+    return Task(turns=[{"user": user, **(checks or {"answer": "yes"})}])
+
+
+def make_arena(tools=Shop, call_format="auto", timeout=5.0, **limits):
+    template = ChatTemplate(tiny_tokenizer(), ChatSettings(format=call_format))
+    limits = RolloutSettings(**{"max_reply_tokens": 200} | limits)
+    return Arena(template, env_factory(EnvSettings(tasks="-"), tools), limits, timeout)
+
+
+def ready(arena, task):
+    return asyncio.run(prepare_task(arena.env_factory, task, "here", arena.timeout))
+
+
+def play(replies, task=REFUND_TASK, arena=None, reward=None, **attempt):
+    """A scored episode in which the agent says `replies`, each a text or token ids."""
+    arena = arena or make_arena()
+    script = iter(replies)
+
+    async def agent(context, max_tokens):
+        reply = next(script)
+        ids = arena.template.encode(reply) if isinstance(reply, str) else reply
+        return Segment(context, (*ids, arena.template.end_of_turn)[:max_tokens])
+
+    episode = asyncio.run(arena.play(Attempt(ready(arena, task), 0, 1.0, **attempt), agent))
+    asyncio.run(Grader(RewardSettings(), reward).grade(episode))
+    return episode
+
+
+def sample(sampler, contexts, max_tokens=4, temperature=1.0, stop_ids=(), on_advance=None):
+    """One completion for each context, seeded by its index."""
+    drafts = [
+        Draft(Request(tuple(context), max_tokens, temperature, seed, frozenset(stop_ids)))
+        for seed, context in enumerate(contexts)
+    ]
+    with torch.no_grad():
+        while active := [draft for draft in drafts if not draft.finished]:
+            sampler.advance(active)
+            if on_advance:
+                on_advance()
+    return [draft.segment() for draft in drafts]

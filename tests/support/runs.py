@@ -1,0 +1,35 @@
+"""Reading run folders in tests."""
+
+import json
+
+from safetensors.torch import load_file
+
+from sparring import read_episodes
+
+
+def metrics(run):
+    """Each step's metrics, without the time it took."""
+    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [{key: value for key, value in line.items() if key != "seconds"} for line in lines]
+
+
+def sampled(run):
+    """The task and token ids of every training episode, in order."""
+    return [
+        (episode.task.id, [segment.completion for segment in episode.segments])
+        for path in sorted(run.glob("episodes/step-*"))
+        for episode in read_episodes(path)
+    ]
+
+
+def tensors(run):
+    """The last checkpoint's weights and optimiser state."""
+    last = max(run.glob("checkpoints/step-*"))
+    files = [load_file(last / f"{name}.safetensors") for name in ("model", "optimizer")]
+    return {name: tensor.tolist() for file in files for name, tensor in file.items()}
+
+
+def outcome(run):
+    """All that must be the same in a resumed run and an unbroken one."""
+    summary = json.loads((run / "summary.json").read_text())
+    return metrics(run), sampled(run), tensors(run), summary["eval"], summary["validation"]

@@ -1,0 +1,98 @@
+"""The worked examples of GRPO, and the ways its loss goes wrong."""
+
+import pytest
+import torch
+from support.models import tiny_model
+from support.playing import REFUND_TASK
+
+from sparring.engine.learner import Learner
+from sparring.engine.policy import Policy
+from sparring.engine.tree_scorer import TreeScorer
+from sparring.objectives.advantages import advantages, is_informative
+from sparring.objectives.grpo import clipped_loss, grpo_terms, k3_divergence, token_weights
+from sparring.objectives.settings import GrpoSettings
+from sparring.types import Episode, Group, Segment
+
+
+def near(value):
+    return pytest.approx(value, abs=1e-4)
+
+
+def episode(reward, tokens, first=7):
+    return Episode(REFUND_TASK, segments=[Segment((1, 2), (first,) * tokens)], reward=reward)
+
+
+def gradient(episodes, capacity=100, **settings):
+    policy = Policy(tiny_model())
+    terms = grpo_terms([Group(episodes)], GrpoSettings(**settings), 1.0)
+    loss = Learner(policy, TreeScorer(policy, capacity)).backward(terms)
+    return loss, policy.model.model.norm.weight.grad
+
+
+def test_g1_advantages():
+    assert advantages([1, 0.5, 0.5, 0]) == near([1.2247, 0, 0, -1.2247])
+    assert advantages([0.7, 0.7, 0.7]) == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("ratio", "advantage", "high", "loss"),
+    [(1.5, 1, 0.2, -1.2), (1.5, 1, 0.28, -1.28), (0.5, -1, 0.2, 0.8), (1.5, -1, 0.2, 1.5)],
+)
+def test_g2_clipping(ratio, advantage, high, loss):
+    assert clipped_loss(torch.tensor(ratio), advantage, 0.2, high).item() == near(loss)
+
+
+def test_g3_divergence():
+    assert k3_divergence(torch.tensor(-1.0), torch.tensor(-1.5)).item() == near(0.1065)
+
+
+@pytest.mark.parametrize(("average", "loss"), [("rollout", 3), ("token", 2.6667)])
+def test_g4_averages(average, loss):
+    first, second = token_weights([2, 1], average)  # the masked 9 is context, not completion
+    assert first * (1 + 3) + second * 4 == near(loss)
+
+
+def test_rloo_subtracts_the_mean_of_the_others():
+    assert advantages([1, 0, 0.5], "rloo") == near([0.75, -0.75, 0])
+
+
+def test_non_finite_rewards_are_rejected():
+    with pytest.raises(ValueError, match="finite"):
+        advantages([1, float("nan")])
+
+
+def test_later_updates_clip_against_the_first():
+    winner, _ = grpo_terms([Group([episode(1, 1), episode(0, 1)])], GrpoSettings(), 1.0)
+    first = winner.loss(torch.tensor([-2.0]))
+    assert winner.loss(torch.tensor([-1.0])).item() == near(1.2 * first.item())
+
+
+def test_the_kl_penalty_also_covers_uninformative_groups():
+    group = Group([episode(1, 1), episode(1, 1)])
+    terms = grpo_terms(
+        [group], GrpoSettings(beta=0.1), 1.0, lambda s: [torch.tensor([-1.5])] * len(s)
+    )
+    assert sum(term.loss(torch.tensor([-1.0])).item() for term in terms) == near(0.01065)
+
+
+@pytest.mark.parametrize("average", ["rollout", "token"])
+def test_pitfall_9_the_gradient_does_not_depend_on_the_batching(average):
+    episodes = [episode(1, 1), episode(0, 9, first=8)]
+    together, apart = (gradient(episodes, capacity, average=average) for capacity in (100, 1))
+    torch.testing.assert_close(together, apart)
+    assert together[0] == near(0.7071 * (9 - 1) / 10 if average == "token" else 0)
+
+
+@pytest.mark.parametrize("average", ["rollout", "token"])
+def test_pitfall_10_excluded_episodes_do_not_dilute_the_loss(average):
+    episodes = [episode(1, 2), episode(0, 3, first=8)]
+    with_excluded = gradient([*episodes, episode(None, 50)], average=average)
+    torch.testing.assert_close(with_excluded, gradient(episodes, average=average))
+    assert gradient([episode(None, 5)] * 2, average=average) == (0, None)
+
+
+def test_pitfall_13_degenerate_groups():
+    assert advantages([0.35] * 8) == [0] * 8
+    assert advantages([0.35] * 7 + [0]) == near([0.3536] * 7 + [-2.4749])
+    assert advantages([0.35]) == [0]
+    assert not is_informative([0.1 + 0.2, 0.3])

@@ -1,0 +1,148 @@
+"""Episodes: their limits, their stop reasons and their concurrency."""
+
+import asyncio
+import threading
+
+import pytest
+from support.playing import REFUND_TASK, REFUND_TURN, SOLUTION, make_arena, one_turn, play, ready
+
+from sparring.engine.sampling import LocalSampler
+from sparring.errors import SparringError
+from sparring.objectives.sft import sft_terms
+from sparring.rewards.scoring import Grader
+from sparring.rewards.settings import RewardSettings
+from sparring.rollout.episode import Attempt
+from sparring.rollout.player import Player
+from sparring.rollout.reference import demonstrate
+from sparring.types import Fault, Stop, Task
+
+
+class EchoSampler(LocalSampler):
+    """Repeats what the user said as its first reply, and then says yes."""
+
+    def __init__(self, template):
+        super().__init__()
+        self.template = template
+
+    def forget(self): ...
+
+    def advance(self, drafts):
+        for draft in drafts:
+            role, _, said = (
+                self.template.decode(draft.tokens).split("<|im_start|>")[-2].partition("\n")
+            )
+            text = said.rstrip() if role == "user" else "yes<|im_end|>"
+            draft.tokens += self.template.encode(text)
+            draft.logprobs.append(0.0)
+
+
+def play_together(loop, arena, prompts, reward=None):
+    player = Player(arena, EchoSampler(arena.template), Grader(RewardSettings(), reward), loop)
+    return player.play([Attempt(ready(arena, one_turn(prompt)), 0, 1.0) for prompt in prompts])
+
+
+def long_result():
+    return "x" * 100
+
+
+def test_several_calls_in_a_reply_run_in_order():
+    episode = play(["First this. [find_order(customer='Ada'), refund_order(order_id=41)]", "Done."])
+    assert [message.content for message in episode.messages[2:]] == ["41", "ok", "Done."]
+    assert episode.success
+
+
+def test_pitfall_5_only_the_agents_tokens_count_and_carry_loss():
+    episode = play(["[long_result()]", "yes"], one_turn(), make_arena([long_result]))
+    trained = [segment.completion for term in sft_terms([episode]) for segment in term.segments]
+    assert episode.generated_tokens == sum(map(len, trained)) == len("[long_result()]yes") + 2
+
+
+def test_pitfall_17_context_limits():
+    prompt = len(play(["yes"], one_turn(), make_arena([long_result])).segments[0].context)
+
+    def with_room(room, replies):
+        return play(
+            replies, one_turn(), make_arena([long_result], max_context_tokens=prompt + room)
+        )
+
+    assert with_room(64, ["[long_result()]"]).stop == Stop.CONTEXT_LENGTH
+    cut = with_room(len("[long_result()]"), ["[long_result()] and"])
+    assert (cut.stop, cut.turns[0].actions) == (Stop.CONTEXT_LENGTH, [])
+    exact = with_room(len("yes") + 1, ["yes"])
+    assert (exact.stop, exact.reward) == (Stop.DONE, 1)
+
+
+def test_running_out_keeps_the_reward_already_earned():
+    task = Task(state=REFUND_TASK.state, turns=[REFUND_TURN, {"user": "Say yes.", "answer": "yes"}])
+    episode = play([*SOLUTION, "y" * 500], task)
+    assert (episode.stop, episode.reward) == (Stop.REPLY_LENGTH, 0.5)
+
+
+@pytest.mark.parametrize(
+    "body",
+    ['{"name": "refund_order"', '{"arguments": {}}', '{"name": "refund_order", "arguments": "41"}'],
+)
+def test_pitfall_18_a_malformed_call_runs_nothing_and_uses_a_reply(body):
+    good = '<tool_call>{"name": "refund_order", "arguments": {"order_id": 41}}</tool_call>'
+    arena = make_arena(call_format="hermes", max_replies_per_turn=2)
+    episode = play([f"{good}<tool_call>{body}</tool_call>"] * 2, arena=arena)
+    assert [action.result.fault for action in episode.turns[0].actions] == [Fault.MALFORMED] * 2
+    assert "Error: write a call as valid JSON" in arena.template.decode(episode.segments[1].context)
+    assert (episode.stop, episode.turns[0].state["refunded"]) == (Stop.REPLY_LIMIT, [])
+
+
+def test_training_can_cut_lost_episodes_short():
+    wasteful = [SOLUTION[0], *SOLUTION]
+    assert play(wasteful, spare_calls=0).stop == Stop.OFF_COURSE
+    assert play(wasteful, spare_calls=1).success
+    task = Task(state=REFUND_TASK.state, turns=[REFUND_TURN] * 2)
+    assert play(["No."], task, spare_calls=9).stop == Stop.OFF_COURSE
+
+
+def test_pitfall_19_a_hung_tool_costs_only_its_episode(loop):
+    release = threading.Event()
+
+    def hang():
+        release.wait()
+
+    async def hang_async():
+        await asyncio.Event().wait()
+
+    arena = make_arena([hang, hang_async, long_result], timeout=1)
+    episodes = play_together(loop, arena, ["[hang()]", "[hang_async()]", "[long_result()]"])
+    assert [episode.stop for episode in episodes] == [Stop.TIMEOUT, Stop.TIMEOUT, Stop.DONE]
+    assert all(t.daemon for t in threading.enumerate() if t is not threading.main_thread())
+    release.set()
+
+
+def test_a_slow_tool_does_not_hold_up_sampling_for_others(loop):
+    other_finished = threading.Event()
+
+    def wait():
+        return other_finished.wait(4)
+
+    def reward(episode):
+        other_finished.set()
+        return 0
+
+    arena = make_arena([wait, long_result])
+    slow, _ = play_together(loop, arena, ["[wait()]", "[long_result()]"], reward)
+    assert slow.turns[0].actions[0].result.text == "true"
+
+
+def test_pitfall_14_persistent_failure_stops_the_run(loop):
+    with pytest.raises(SparringError, match=r"3 of 3 episodes .*ZeroDivisionError"):
+        play_together(loop, make_arena(concurrency=2), ["yes"] * 3, lambda _: 1 / 0)
+
+
+def test_a_demonstration_is_what_a_perfect_agent_would_sample():
+    arena = make_arena()
+    assert (
+        demonstrate(arena.template, ready(arena, REFUND_TASK)).segments == play(SOLUTION).segments
+    )
+
+
+def test_the_tool_order_follows_its_seed():
+    prompts = [play(["No."], tool_order=seed).segments[0].context for seed in [0, *range(8)]]
+    assert prompts[0] == prompts[1]
+    assert len(set(prompts)) == 2

@@ -1,0 +1,121 @@
+"""The samplers against the model's own distribution."""
+
+from collections import Counter
+from functools import cache
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support.models import PLAIN_FAMILIES, TREE_FAMILIES, tiny_model
+from support.playing import sample
+
+from sparring.engine.decoding import decoding_layers
+from sparring.engine.engine import Engine
+from sparring.engine.guesser import Guesser
+from sparring.engine.learner import Learner
+from sparring.engine.plain_sampler import PlainSampler
+from sparring.engine.plain_scorer import PlainScorer
+from sparring.engine.policy import Policy
+from sparring.engine.sampling import Draft, Request, draw
+from sparring.engine.settings import EngineSettings
+from sparring.engine.terms import Term
+from sparring.engine.tree_sampler import TreeSampler
+from sparring.types import Segment
+
+FP32 = EngineSettings(device="cpu", precision="fp32")
+CONTEXTS = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8), min_size=1, max_size=8)
+small_vocabulary = cache(lambda family: Policy(tiny_model(family, vocab_size=4)))
+
+
+def assert_own_logprobs(policy, segments, temperature=1.0):
+    expected = Learner(policy, PlainScorer(policy, 10**6)).score(segments, temperature)
+    found = [torch.tensor(segment.logprobs) for segment in segments]
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("family", TREE_FAMILIES)
+@given(CONTEXTS, st.integers(1, 60), st.booleans())
+def test_samples_do_not_depend_on_eviction_or_guesses(family, contexts, capacity, guessing):
+    policy = small_vocabulary(family)
+    expected = sample(PlainSampler(policy, 1000), contexts, 5, 0.8, {3})
+    sampler = TreeSampler(policy, capacity, Guesser(expected[:2] * 2 if guessing else ()))
+    sizes = []
+    with decoding_layers(policy):
+        found = sample(sampler, contexts, 5, 0.8, {3}, lambda: sizes.append(len(sampler.tree)))
+        second_turns = [(*s.context, *s.completion, 1) for s in found]
+        continued = sample(sampler, second_turns, 2, 0.8)
+    assert [s.completion for s in found] == [s.completion for s in expected]
+    assert_own_logprobs(policy, found + continued, 0.8)
+    assert max(sizes) <= max(capacity, max(map(len, contexts)) + 4)
+
+
+@pytest.mark.parametrize("guesses", [(), [Segment((1, 2), (0, 1, 2))] * 2])
+def test_frequencies_match_the_model(guesses):
+    policy, draws = small_vocabulary("llama"), 4000
+    segments = sample(TreeSampler(policy, 100, Guesser(guesses)), [(1, 2)] * draws, 2)
+    counts = Counter(segment.completion for segment in segments)
+    pairs = [Segment((1, 2), (a, b)) for a in range(4) for b in range(4)]
+    scores = Learner(policy, PlainScorer(policy, 1000)).score(pairs)
+    expected = [draws * score.sum().exp().item() for score in scores]
+    chi_square = sum(
+        (counts[p.completion] - e) ** 2 / e for p, e in zip(pairs, expected, strict=True)
+    )
+    assert chi_square < 37.7  # the 99.9th percentile at 15 degrees of freedom
+
+
+def test_rollouts_on_one_node_share_its_pass_also_across_turns():
+    sampler = TreeSampler(small_vocabulary("llama"), 1000)
+    [first, *_] = sample(sampler, [(1, 2, 0, 1)] * 8, 3, temperature=0)
+    assert sampler.tokens_computed == 4 + 2
+    sample(sampler, [(*first.context, *first.completion, 2, 2)] * 8, 1)
+    assert sampler.tokens_computed == 4 + 3 + 2
+
+
+def test_a_right_guess_takes_one_pass():
+    policy, passes = Policy(tiny_model()), []
+    [reply] = sample(TreeSampler(policy, 100), [(1, 2, 3, 4)], 8, temperature=0)
+    sampler = TreeSampler(policy, 100, Guesser([reply] * 2))
+    [again] = sample(sampler, [reply.context], 8, 0, on_advance=lambda: passes.append(1))
+    assert (again.completion, len(passes)) == (reply.completion, 1)
+
+
+@pytest.mark.parametrize("family", PLAIN_FAMILIES)
+def test_the_fallback_samples_the_models_own_distribution(family):
+    engine = Engine(tiny_model(family), FP32)
+    assert_own_logprobs(engine.policy, sample(engine.sampler, [(1, 2), (1, 2), (3, 4, 5)]))
+
+
+@pytest.mark.parametrize("path", ["auto", "plain"])
+def test_pitfall_6_the_models_generation_defaults_are_ignored(path):
+    model = tiny_model()
+    model.generation_config.update(do_sample=True, top_k=1, repetition_penalty=5.0)
+    engine = Engine(model, FP32.model_copy(update={"path": path}))
+    segments = sample(engine.sampler, [(1, 2)] * 20, 3)
+    assert len({segment.completion[0] for segment in segments}) > 10
+    assert_own_logprobs(engine.policy, segments)
+
+
+def test_pitfall_7_temperature_is_in_the_logprob():
+    drafts = [Draft(Request((0,), 1, 0.5, seed, frozenset())) for seed in range(20)]
+    draw(torch.tensor([0.0, 1.0]), drafts)
+    assert {round(d.logprobs[0], 3) for d in drafts if d.tokens[-1] == 1} == {-0.127}
+
+
+def test_pitfall_7_the_ratio_is_one_before_an_update():
+    engine = Engine(tiny_model(), FP32)
+    segments = sample(engine.sampler, [(1, 2, 3)] * 8, 6, temperature=0.5)
+    for segment, score in zip(segments, engine.learner.score(segments, 0.5), strict=True):
+        assert (score - torch.tensor(segment.logprobs)).exp().tolist() == pytest.approx(
+            [1] * 6, abs=1e-4
+        )
+
+
+def test_pitfall_8_the_cache_does_not_outlive_the_weights():
+    engine = Engine(tiny_model(), FP32)
+    engine.backward([Term((Segment((1, 2, 3), (4,)),), torch.sum)])
+    before = sample(engine.sampler, [(1, 2, 3)])
+    engine.step(0.05, 1.0)
+    after = sample(engine.sampler, [(1, 2, 3)])
+    assert after[0].logprobs != before[0].logprobs
+    assert_own_logprobs(engine.policy, after)

@@ -1,0 +1,155 @@
+"""The tree's log-probabilities and gradients against the plain padded computation."""
+
+from functools import cache
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support.models import PLAIN_FAMILIES, TREE_FAMILIES, tiny_model
+
+from sparring.engine import attention
+from sparring.engine.engine import Engine
+from sparring.engine.learner import Learner
+from sparring.engine.plain_scorer import PlainScorer
+from sparring.engine.policy import Policy
+from sparring.engine.settings import EngineSettings
+from sparring.engine.terms import Term
+from sparring.engine.tree_scorer import TreeScorer
+from sparring.errors import SparringError
+from sparring.types import Segment
+
+FP32 = EngineSettings(device="cpu", precision="fp32")
+TOKENS = st.lists(st.integers(0, 2), min_size=1, max_size=6).map(tuple)  # few, so they overlap
+shared_policy = cache(lambda family: Policy(tiny_model(family)))
+
+
+@st.composite
+def random_terms(draw):
+    trunk = draw(st.just(()) | TOKENS)
+    terms = []
+    for _ in range(draw(st.integers(1, 6))):
+        pairs = draw(st.lists(st.tuples(TOKENS, TOKENS), min_size=1, max_size=2))
+        weight = draw(st.sampled_from([-1.0, 0.5, 2.0]))
+
+        def coupled(*tensors, weight=weight):
+            return weight * torch.sin(sum(tensor.mean() for tensor in tensors))
+
+        segments = tuple(Segment(trunk + context, completion) for context, completion in pairs)
+        terms.append(
+            Term(segments, coupled, draw(st.sampled_from([1.0, 0.6])), draw(st.booleans()))
+        )
+    return terms
+
+
+def loss_and_gradient(policy, scorer, terms):
+    loss = Learner(policy, scorer).backward(terms)
+    return loss, torch.cat([weight.grad.flatten() for weight in policy.model.parameters()])
+
+
+@pytest.mark.parametrize("family", TREE_FAMILIES)
+@given(random_terms(), st.integers(1, 60), st.integers(1, 20), st.integers(1, 20))
+def test_tree_equals_plain_however_it_is_cut(family, terms, capacity, logit_rows, block_size):
+    policy = shared_policy(family)
+    tree, plain = TreeScorer(policy, capacity, logit_rows), PlainScorer(policy, 10**6)
+    segments = [segment for term in terms for segment in term.segments]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(attention, "_BLOCK_SIZE", block_size)
+        found, expected = (Learner(policy, s).score(segments, 0.7) for s in (tree, plain))
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+        found, expected = (loss_and_gradient(policy, s, terms) for s in (tree, plain))
+        torch.testing.assert_close(found, expected, atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("capacity", [1000, 56])
+def test_a_shared_prefix_is_computed_once_even_when_the_tree_is_cut(capacity):
+    policy = shared_policy("llama")
+    scorer = TreeScorer(policy, capacity)
+    terms = [Term((Segment((*range(50), n), (n,) * 6),), torch.sum) for n in range(8)] * 2
+    Learner(policy, scorer).backward(terms)
+    assert scorer.tokens_computed == 50 + 8 * 6
+
+
+def test_the_budget_bounds_each_pass():
+    policy = Policy(tiny_model())
+    sizes = []
+    policy.model.get_input_embeddings().register_forward_hook(
+        lambda _, i, o: sizes.append(i[0].numel())
+    )
+    terms = [Term((Segment((n,), (n,) * 10),), torch.sum) for n in range(9)]
+    Learner(policy, TreeScorer(policy, 30)).backward(terms)
+    assert sizes == [30, 30, 30]
+
+
+def test_pitfall_11_chunks_bound_the_logits_in_both_passes():
+    policy = Policy(tiny_model())
+    vocabulary, made, kept = policy.config.vocab_size, [], []
+    policy.model.lm_head.register_forward_hook(lambda _, i, logits: made.append(len(logits)))
+
+    def remember(tensor):
+        kept.append(
+            len(tensor)
+            if tensor.shape[-1:] == (vocabulary,) and tensor.grad_fn and tensor.is_contiguous()
+            else 0
+        )
+        return tensor
+
+    terms = [Term((Segment((1,), tuple(range(100))),), torch.sum)]
+    with torch.autograd.graph.saved_tensors_hooks(remember, lambda tensor: tensor):
+        found = loss_and_gradient(policy, TreeScorer(policy, 1000, logit_rows=8), terms)
+    assert max(made) == 8
+    assert 0 < sum(kept) <= 8
+    expected = loss_and_gradient(policy, PlainScorer(policy, 1000), terms)
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-4)
+
+
+def test_pitfall_4_masks_come_from_lengths_not_ids():
+    policy = Policy(tiny_model(pad_token_id=0, eos_token_id=0))
+    segments = [Segment((5, 0, 6), (7, 0)), Segment((5, 0, 6), (7, 8, 9, 0))]
+    alone = policy.model(torch.tensor([[5, 0, 6, 7]])).logits[0].log_softmax(-1)
+    for scorer in (TreeScorer(policy, 100), PlainScorer(policy, 100)):
+        short, long = Learner(policy, scorer).score(segments)
+        torch.testing.assert_close(short, torch.stack([alone[2, 7], alone[3, 0]]))
+        assert len(long) == 4
+
+
+def test_pitfall_12_small_updates_accumulate_under_bf16():
+    engine = Engine(tiny_model(), EngineSettings(device="cpu", precision="bf16"))
+    weight = engine.policy.model.model.norm.weight
+    for _ in range(1000):
+        weight.grad = torch.ones_like(weight)
+        engine.step(1e-5, max_grad_norm=1e9)
+    assert weight[0].item() == pytest.approx(0.99, abs=1e-4)
+
+
+def test_bf16_gradients_point_the_same_way_as_fp32():
+    terms = [Term((Segment((1, 2, 3, n), (4, 5, 6)),), torch.sum) for n in range(4)]
+    policies = [Policy(tiny_model(), dtype) for dtype in (torch.bfloat16, torch.float32)]
+    low, high = (loss_and_gradient(p, TreeScorer(p, 8), terms)[1] for p in policies)
+    assert not torch.equal(low, high)
+    assert torch.cosine_similarity(low, high, dim=0) > 0.99
+
+
+def test_a_non_finite_gradient_never_reaches_the_weights():
+    engine = Engine(tiny_model(), FP32)
+    engine.backward([Term((Segment((1,), (2,)),), lambda logprobs: logprobs.sum() * torch.nan)])
+    with pytest.raises(SparringError, match="not finite"):
+        engine.step(1e-3, 1.0)
+    assert all(weight.isfinite().all() for weight in engine.policy.model.parameters())
+
+
+@pytest.mark.parametrize("family", TREE_FAMILIES)
+def test_attention_models_take_the_tree(family):
+    assert Engine(tiny_model(family), FP32).plain_reason is None
+
+
+@pytest.mark.parametrize(
+    ("family", "reason"), list(zip(PLAIN_FAMILIES, ["soft-capping", "conv", "differ"], strict=True))
+)
+def test_other_models_take_the_plain_path_and_say_why(family, reason):
+    engine = Engine(tiny_model(family), FP32)
+    assert reason in engine.plain_reason
+    terms = [Term((Segment((1, 2), (3, 4)),), lambda logprobs: -logprobs.sum())]
+    before = engine.backward(terms)
+    engine.step(1e-3, 1.0)
+    assert engine.backward(terms) < before
