@@ -55,6 +55,7 @@ def test_tree_equals_plain_however_it_is_cut(family, terms, capacity, logit_rows
     segments = [segment for term in terms for segment in term.segments]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(attention, "_BLOCK_SIZE", block_size)
+        patch.setattr(attention, "_SPARE_KEYS", block_size // 2)
         found, expected = (Learner(policy, s).score(segments, 0.7) for s in (tree, plain))
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
         found, expected = (loss_and_gradient(policy, s, terms) for s in (tree, plain))

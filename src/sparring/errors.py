@@ -15,8 +15,9 @@ class InputError(SparringError):
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence offering the choice nearest to a misspelt word, or else all of them."""
     known = sorted(choices)
-    if nearest := difflib.get_close_matches(word.lower(), known, n=1):
-        return f"Did you mean '{nearest[0]}'?"
+    spellings = {choice.lower(): choice for choice in known}
+    if nearest := difflib.get_close_matches(word.lower(), spellings, n=1):
+        return f"Did you mean '{spellings[nearest[0]]}'?"
     return f"Choose from: {', '.join(known)}." if known else "Remove it."
 
 

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
@@ -16,6 +17,7 @@ from sparring.engine.tree import Branch, batch_branches
 
 TREE_ATTENTION = "sparring_tree"
 _BLOCK_SIZE = 128
+_SPARE_KEYS = 768
 
 
 class UnsupportedAttention(Exception):
@@ -34,8 +36,9 @@ class KeyValueStore(Protocol):
 class _Block:
     """Neighbouring queries, with only the keys that one of them can see."""
 
-    def __init__(self, branches: Sequence[Branch], device: torch.device) -> None:
-        nodes_K = np.unique(np.concatenate([branch.path for branch in branches]))
+    def __init__(
+        self, branches: Sequence[Branch], nodes_K: NDArray[np.int64], device: torch.device
+    ) -> None:
         self.size = sum(len(branch.tokens) for branch in branches)
         self.nodes_K = torch.from_numpy(nodes_K).to(device)
         # How many steps up from the query each key lies; negative if it is no ancestor.
@@ -59,6 +62,15 @@ class _Block:
         return self._masks[window]
 
 
+def _blocks(branches: Sequence[Branch], device: torch.device) -> list[_Block]:
+    """One block, or several where the branches share so little that most keys would be masked."""
+    nodes_K = np.unique(np.concatenate([branch.path for branch in branches]))
+    if len(nodes_K) <= max(len(branch.path) for branch in branches) + _SPARE_KEYS:
+        return [_Block(branches, nodes_K, device)]
+    middle = len(branches) // 2
+    return _blocks(branches[:middle], device) + _blocks(branches[middle:], device)
+
+
 class TreePass:
     """One forward pass over new nodes: the model's inputs, and what its attention needs."""
 
@@ -71,7 +83,8 @@ class TreePass:
         self.depths_N = joined([np.arange(branch.start, len(branch.path)) for branch in branches])
         self.nodes_N = joined([branch.path[branch.start :] for branch in branches])
         self.store = store
-        self.blocks = [_Block(batch, device) for batch in batch_branches(branches, _BLOCK_SIZE)]
+        batches = batch_branches(branches, _BLOCK_SIZE)
+        self.blocks = [block for batch in batches for block in _blocks(batch, device)]
         self.windows: list[int | None] = []  # one entry for each attention layer that has run
 
 

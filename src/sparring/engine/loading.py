@@ -35,9 +35,14 @@ def load_stop_ids(source: str) -> list[int]:
 def load_model(source: str) -> Any:
     """The model in fp32, because bf16 weights would round small updates away."""
     with _reading(source):
-        return transformers.AutoModelForCausalLM.from_pretrained(
+        model = transformers.AutoModelForCausalLM.from_pretrained(
             source, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
         )
+    # Weights left mapped from a checkpoint would pin its file, and their alignment changes how
+    # the multiplies round.
+    for weight in model.parameters():
+        weight.data = weight.data.clone()
+    return model
 
 
 @contextmanager

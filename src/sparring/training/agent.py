@@ -48,4 +48,6 @@ class LoadedAgent:
 
     def evaluate(self, tasks: Sequence[ReadyTask]) -> list[Episode]:
         """Play the tasks as `[eval]` says."""
-        return play_tasks(self.player, tasks, self._setup.config.eval, self._setup.config.seed)
+        episodes = play_tasks(self.player, tasks, self._setup.config.eval, self._setup.config.seed)
+        self.engine.sampler.forget()  # a run resumed here would start with an empty cache too
+        return episodes

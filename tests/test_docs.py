@@ -1,0 +1,39 @@
+"""The manual against the product."""
+
+import json
+import re
+from pathlib import Path
+
+import sparring
+from sparring.training.config import Config
+from sparring.training.config_files import flatten
+
+ROOT = Path(__file__).parents[1]
+
+
+def code_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_settings_page_has_every_key_and_default():
+    page = (ROOT / "docs/settings.md").read_text()
+    documented = dict(re.findall(r"^\| `([\w.]+)` \| (?:`(.*?)` )?\|", page, re.MULTILINE))
+    defaults = flatten(Config(env={"tasks": "-"}, sft={}).model_dump(mode="json"))
+    defaults |= {"env.tasks": None, "env.extra_eval_tasks": {}}
+    assert documented == {k: "" if v is None else json.dumps(v) for k, v in defaults.items()}
+
+
+def test_the_examples_train(tmp_path, model_folder):
+    [toolbox], [config] = code_blocks("README.md", "python"), code_blocks("README.md", "toml")
+    (tmp_path / "shop.py").write_text(toolbox + code_blocks("docs/tasks.md", "python")[0])
+    (tmp_path / "shop.toml").write_text(config)
+    (tmp_path / "train.jsonl").write_text(code_blocks("README.md", "json")[0])
+    (tmp_path / "test.jsonl").write_text(code_blocks("docs/tasks.md", "json")[0])
+    overrides = {
+        "model": str(model_folder),
+        "train.steps": 1,
+        "reward.kind": f"{tmp_path}/shop.py:brief",
+    }
+    summary = sparring.train(tmp_path / "shop.toml", out=tmp_path / "run", overrides=overrides)
+    assert summary["eval"]["final"]["tasks"] == 2
+    assert summary["eval"]["final"]["reward_parts"]["length"] < 0
