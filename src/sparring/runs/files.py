@@ -68,9 +68,10 @@ def flush(path: Path) -> None:
 @contextmanager
 def writing(path: Path, *more_errors: type[Exception]) -> Iterator[None]:
     """Explain a failed write."""
+    errors: tuple[type[Exception], ...] = (OSError, *more_errors)
     try:
         yield
-    except (OSError, *more_errors) as error:
+    except errors as error:
         raise SparringError(
             f"cannot write {path} ({error}). Earlier checkpoints are intact: "
             "make room, then continue with --resume."
