@@ -1,6 +1,7 @@
 """Which tasks come next."""
 
 import random
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -40,14 +41,25 @@ def varied_examples(tasks: Sequence[ReadyTask], count: int, seed: int) -> list[R
     chosen: list[ReadyTask] = []
     shown: Counter[object] = Counter()
     while remaining and len(chosen) < count:
-        novelty = [sum(_REPEAT_WORTH ** shown[t] for t in traits) for _, traits in remaining]
+        novelty = [
+            sum(weight * _REPEAT_WORTH ** shown[trait] for trait, weight in traits.items())
+            for _, traits in remaining
+        ]
         ready, traits = remaining.pop(novelty.index(max(novelty)))
         chosen.append(ready)
-        shown.update(traits)
+        shown.update(list(traits))
     return chosen
 
 
-def _traits(ready: ReadyTask) -> list[object]:
-    """The tools that a task calls, and how many calls each of its turns takes."""
+def _traits(ready: ReadyTask) -> dict[object, float]:
+    """A task's tools, its calls per turn, and the words that ask for them, each with a weight."""
     turns = [turn.calls or [] for turn in ready.task.turns]
-    return [*sorted({call.name for calls in turns for call in calls}), tuple(map(len, turns))]
+    calls = [call for calls in turns for call in calls]
+    values = _words(" ".join(str(value) for call in calls for value in call.arguments.values()))
+    wording = sorted(_words(ready.task.turns[0].user) - values)
+    traits: dict[object, float] = {("word", word): 1 / len(wording) for word in wording}
+    return traits | {call.name: 1.0 for call in calls} | {tuple(map(len, turns)): 1.0}
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.casefold()))
