@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sparring.engine.allocator import reused_memory
 from sparring.envs.toolbox import ToolSource
 from sparring.errors import InputError, suggest
 from sparring.evaluation.scores import summarize
@@ -68,7 +69,8 @@ def train(
             agent = LoadedAgent(setup, str(last) if last else weights_of(settings.model))
             record_inputs(run, setup)
             agent.introduce(observer)
-            return Trainer(setup, agent, run, observer, started).train()
+            with reused_memory():
+                return Trainer(setup, agent, run, observer, started).train()
 
 
 def check(

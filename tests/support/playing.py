@@ -75,7 +75,7 @@ def sample(sampler, contexts, max_tokens=4, temperature=1.0, stop_ids=(), on_adv
         Draft(Request(tuple(context), max_tokens, temperature, seed, frozenset(stop_ids)))
         for seed, context in enumerate(contexts)
     ]
-    with torch.no_grad():
+    with torch.inference_mode():
         while active := [draft for draft in drafts if not draft.finished]:
             sampler.advance(active)
             if on_advance:

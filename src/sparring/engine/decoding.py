@@ -1,5 +1,6 @@
 """Linear layers arranged for the few rows of a decoding step."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from sparring.engine.policy import Policy
 
-_FEW_ROWS = 256
+_FEW_ROWS = 128
 
 
 @contextmanager
@@ -31,6 +32,8 @@ def _linear(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
     rows = inputs.reshape(-1, inputs.shape[-1])
     if len(rows) > _FEW_ROWS or not weight.is_cpu or weight.dtype != torch.float32:
         return nn.functional.linear(inputs, weight, bias)
-    # With few rows, CPU BLAS is up to twice as fast when the weight is the left operand.
-    outputs = torch.mm(weight, rows.T).T.contiguous().view(*inputs.shape[:-1], -1)
+    # CPU BLAS shares a few rows badly among threads, so each thread gets a slice of the weight.
+    threads = math.gcd(torch.get_num_threads(), len(weight))
+    slices = torch.bmm(rows.expand(threads, -1, -1), weight.unflatten(0, (threads, -1)).mT)
+    outputs = slices.transpose(0, 1).reshape(*inputs.shape[:-1], -1)
     return outputs if bias is None else outputs.add_(bias)

@@ -115,7 +115,7 @@ class LocalSampler(ABC):
             if not drafts:
                 continue
             drafts.sort(key=lambda draft: draft.request.rank)
-            with torch.no_grad():
+            with torch.inference_mode():
                 self.advance(drafts)
             for draft in drafts:
                 if draft.finished and draft.future.set_running_or_notify_cancel():
