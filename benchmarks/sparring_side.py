@@ -1,18 +1,17 @@
-"""Sparring's side of the step benchmark, and the warm start that both sides share."""
+"""Sparring's side of the step benchmark, and the warm start that all sides share."""
 
-import inspect
 import sys
-import time
 from pathlib import Path
+from statistics import fmean
 
-import trl
-from transformers.utils import get_json_schema
-from workloads import MODEL, Desk, one_turn_tasks, solved
+from limit import clock, multiply_rate, necessary_flops
+from workloads import LEARNING_RATE, MODEL, REPLIES
 
-import sparring
 from sparring.chat.template import ChatTemplate
+from sparring.engine.allocator import reused_memory
 from sparring.engine.engine import Engine
 from sparring.engine.loading import load_model, load_tokenizer
+from sparring.envs.kinds import env_factory
 from sparring.envs.replay import prepare_task
 from sparring.objectives.grpo import grpo_terms
 from sparring.rewards.scoring import Grader
@@ -24,109 +23,104 @@ from sparring.training.config import Config
 from sparring.training.step import roll_out, warm_start_terms
 
 WARM_ENOUGH = 0.4
+WORTH_SAMPLING = 0.05  # above this loss the policy still rambles, which is slow to sample
 MOST_WARM_STEPS = 40
 
 
-class DeskEnv(sparring.Env):
-    """`Desk` with the schemas that TRL derives, so that the prompts are the same tokens."""
-
-    replayable = True
-
-    async def start(self):
-        self.desk = Desk()
-        self.desk.reset(self.task.model_dump_json())
-        methods = inspect.getmembers(self.desk, inspect.ismethod)
-        tools = [method for name, method in methods if name[0] != "_" and name != "reset"]
-        return [sparring.Tool(**get_json_schema(tool)["function"]) for tool in tools]
-
-    async def call(self, call):
-        try:
-            return sparring.Result(getattr(self.desk, call.name)(**call.arguments))
-        except TypeError as error:
-            return sparring.Result.error(sparring.Fault.BAD_ARGUMENTS, str(error))
-
-    async def state(self):
-        return {number: dict(ticket) for number, ticket in self.desk._desk.tickets.items()}
-
-
-def reward(episode):
-    return solved(episode.task, episode.turns[0].state, episode.stop == sparring.Stop.DONE)
-
-
 class Side:
-    def __init__(self, workload, weights, tokenizer, loop):
+    """A job's model, tasks and player."""
+
+    def __init__(self, job, weights, tokenizer, loop, path="auto"):
+        workload = job.workload
         self.config = config = Config(
             env={"tasks": "unused"},
-            engine={"device": "cpu", "precision": workload.precision},
-            train={
-                "tasks_per_step": workload.task_count,
-                "group_size": workload.group_size,
-                "temperature": 1.0,
-                # TRL has none of these savings, so they are off.
-                "shuffle_tools": False,
-                "cut_short": False,
-                "redraws": 0,
-            },
+            engine={"device": job.device, "precision": job.precision, "path": path},
+            train={"tasks_per_step": job.task_count, "group_size": job.group_size} | workload.train,
         )
         self.template = template = ChatTemplate(tokenizer, config.chat)
+        factory = env_factory(config.env, workload.tools)
         self.tasks, self.examples = (
-            [loop.submit(prepare_task(DeskEnv, task, task.id, 30)).result() for task in tasks]
-            for tasks in (workload.tasks, one_turn_tasks("train"))
+            [loop.submit(prepare_task(factory, task, task.id, 30)).result() for task in tasks]
+            for tasks in (job.tasks, workload.tasks("train"))
         )
         self.prompts = [demonstrate(template, ready).segments[0].context for ready in self.tasks]
-        limits = {
-            "max_replies_per_turn": workload.replies,
-            "max_reply_tokens": workload.completion_tokens,
-            "max_context_tokens": max(map(len, self.prompts)) + workload.completion_tokens,
-        }
-        arena = Arena(template, DeskEnv, config.rollout.model_copy(update=limits), 30)
+        limits = {"max_context_tokens": 8192}
+        if workload.json_calls:
+            limits["max_replies_per_turn"] = REPLIES
+        if tokens := workload.completion_tokens:
+            limits["max_reply_tokens"] = tokens
+            limits["max_context_tokens"] = max(map(len, self.prompts)) + tokens
+        arena = Arena(template, factory, config.rollout.model_copy(update=limits), 30)
         typical = [s for ready in self.examples for s in demonstrate(template, ready).segments]
-        self.engine = Engine(load_model(str(weights)), config.engine, typical)
-        self.player = Player(arena, self.engine.sampler, Grader(config.reward, reward), loop)
+        self.engine = Engine(load_model(str(weights)), config.engine, typical, print)
+        grader = Grader(config.reward, workload.reward)
+        self.player = Player(arena, self.engine.sampler, grader, loop)
+
+    def roll_out(self, step):
+        return roll_out(self.player, self.tasks, self.config, step, 0)
 
 
-def warm(workload):
-    """Teach the model JSON calls until it succeeds about half the time, and save it."""
-    tokenizer = load_tokenizer(MODEL)
-    template_file = Path(trl.__file__).parent / "chat_templates" / "qwen2_5.jinja"
-    tokenizer.chat_template = template_file.read_text(encoding="utf-8")
-    with BackgroundLoop() as loop:
-        side = Side(workload, MODEL, tokenizer, loop)
+def warm(job):
+    """Teach the model until it earns about half the reward, and save it."""
+    start = str(job.folder / job.workload.warmed_from) if job.workload.warmed_from else MODEL
+    tokenizer = load_tokenizer(start)
+    if job.workload.json_calls:
+        import trl
+
+        template_file = Path(trl.__file__).parent / "chat_templates" / "qwen2_5.jinja"
+        tokenizer.chat_template = template_file.read_text(encoding="utf-8")
+    with BackgroundLoop() as loop, reused_memory():
+        side = Side(job, start, tokenizer, loop)
         for step in range(1, MOST_WARM_STEPS + 1):
             terms = warm_start_terms(side.template, side.examples, 4, side.config, step)
             loss = side.engine.backward(terms)
-            side.engine.step(5e-5, 1.0)
-            # Sampling is slow while the policy rambles, and a high loss already says that it does.
-            success = 0.0
-            if loss < 0.04:
-                success = roll_out(side.player, side.tasks, side.config, -step, 0).metrics()[
-                    "reward"
-                ]
-            print(f"warm start {step}: loss {loss:.3f}, success {success:.2f}", file=sys.stderr)
-            if success >= WARM_ENOUGH:
-                side.engine.policy.model.save_pretrained(workload.weights)
-                tokenizer.save_pretrained(workload.weights)
-                return {"steps": step, "success": success}
-    raise RuntimeError(f"the warm start did not reach a success rate of {WARM_ENOUGH}")
+            side.engine.step(5e-5 if start == MODEL else 2e-5, 1.0)
+            reward = side.roll_out(-step).metrics()["reward"] if loss < WORTH_SAMPLING else 0
+            print(f"warm start {step}: loss {loss:.3f}, reward {reward:.2f}", file=sys.stderr)
+            if reward >= WARM_ENOUGH:
+                side.engine.policy.model.save_pretrained(job.weights)
+                tokenizer.save_pretrained(job.weights)
+                return {}
+    raise RuntimeError(f"the warm start did not reach a reward of {WARM_ENOUGH}")
 
 
-def step(workload):
-    with BackgroundLoop() as loop:
-        side = Side(workload, workload.weights, load_tokenizer(str(workload.weights)), loop)
-        config, engine = side.config, side.engine
-        started = time.perf_counter()
-        batch = roll_out(side.player, side.tasks, config, 1, 0)
-        sampled = time.perf_counter()
-        engine.backward(grpo_terms(batch.trained, config.grpo, config.train.temperature))
-        engine.step(workload.learning_rate, 1.0)
-        finished = time.perf_counter()
+def step(job, path="auto"):
+    with BackgroundLoop() as loop, reused_memory():
+        side = Side(job, job.weights, load_tokenizer(str(job.weights)), loop, path)
+        config, engine, policy = side.config, side.engine, side.engine.policy
+        rates = [multiply_rate(policy)]
+        started = clock(policy.device)
+        batch = side.roll_out(1)
+        sampled = clock(policy.device)
+        terms = grpo_terms(batch.trained, config.grpo, config.train.temperature)
+        engine.backward(terms)
+        trained = clock(policy.device)
+        engine.step(LEARNING_RATE, 1.0)
+        finished = clock(policy.device)
+        rates.append(multiply_rate(policy))
+    flops = necessary_flops(
+        policy,
+        [segment for episode in batch.episodes for segment in episode.segments],
+        [segment for term in terms for segment in term.segments],
+    )
+    sampling_limit, training_limit = (count / fmean(rates) for count in flops)
     metrics = batch.metrics()
     return {
         "seconds": finished - started,
         "sampling_seconds": sampled - started,
+        "training_seconds": trained - sampled,
+        "optimizer_seconds": finished - trained,
+        "gflops_per_second": fmean(rates) / 1e9,
+        "share_of_limit": (sampling_limit + training_limit) / (finished - started),
+        "training_share_of_limit": training_limit / (trained - sampled),
         "tokens": metrics["tokens_flat"],
         "tokens_computed": engine.tokens_computed,
+        "prompt_tokens": max(map(len, side.prompts)),
         "informative_groups": metrics["informative_groups"],
         "rewards": [episode.reward for episode in batch.episodes],
         "prompts": sorted(set(side.prompts)),
     }
+
+
+def plain_step(job):
+    return step(job, "plain")

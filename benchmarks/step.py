@@ -1,4 +1,4 @@
-"""Times one optimiser step of Sparring and of TRL on the same work, one after the other."""
+"""Times one optimiser step of Sparring and of its baselines on the same work, one at a time."""
 
 import argparse
 import importlib
@@ -9,20 +9,24 @@ import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean, variance
 
-from workloads import Workload
+from workloads import WORKLOADS, Job
 
+from sparring.engine import hardware
+from sparring.engine.settings import EngineSettings
 from sparring.runs import machine
 
-SIZES = {"full": (8, 8), "small": (2, 4)}
+SIZES = {"small": (2, 4), "medium": (4, 4), "full": (8, 8), "tenfold": (80, 8)}
+BASELINES = {"trl": ("trl_side", "step"), "plain": ("sparring_side", "plain_step")}
 
 
-def measure(module, function, workload):
+def measure(module, function, job):
     with redirect_stdout(sys.stderr):
-        result = getattr(importlib.import_module(module), function)(workload)
+        result = getattr(importlib.import_module(module), function)(job)
     return result | {"peak_memory_mb": machine.peak_memory_mb()}
 
 
@@ -32,62 +36,70 @@ def in_own_process(*arguments):
         return pool.submit(measure, *arguments).result()
 
 
-def native_precision():
-    import torch
-
-    from sparring.engine.hardware import choose_dtype
-    from sparring.engine.settings import EngineSettings
-
-    return "bf16" if choose_dtype(EngineSettings(), torch.device("cpu")).itemsize == 2 else "fp32"
+def ensure_warm(job):
+    if not (job.weights / "tokenizer_config.json").exists():
+        if job.workload.warmed_from:
+            ensure_warm(replace(job, name=job.workload.warmed_from))
+        in_own_process("sparring_side", "warm", replace(job, task_count=8, group_size=4))
 
 
-def compare(workload):
-    if not (workload.weights / "tokenizer_config.json").exists():
-        in_own_process(
-            "sparring_side", "warm", Workload(workload.weights, 8, 4, workload.precision)
-        )
-    ours = in_own_process("sparring_side", "step", workload)
-    theirs = in_own_process("trl_side", "step", workload)
-    same_prompts = ours.pop("prompts") == theirs.pop("prompts")
-    rewards = [side.pop("rewards") for side in (ours, theirs)]
-    ours["reward"], theirs["reward"] = map(fmean, rewards)
-    standard_error = math.sqrt(sum(variance(side) / len(side) for side in rewards))
-    return {
-        "tasks": workload.task_count,
-        "group_size": workload.group_size,
-        "precision": workload.precision,
-        "sparring": ours,
-        "trl": theirs,
-        "same_prompts": same_prompts,
-        "rewards_agree": abs(ours["reward"] - theirs["reward"]) <= 2 * standard_error,
-        "speedup_over_trl": theirs["seconds"] / ours["seconds"],
-        "versions": machine.versions() | {"trl": version("trl")},
-        "hardware": machine.hardware(),
+def same_work(ours, theirs):
+    """The same prompt tokens, and mean rewards within two standard errors."""
+    first, second = ours["rewards"], theirs["rewards"]
+    error = math.sqrt(variance(first) / len(first) + variance(second) / len(second))
+    return ours["prompts"] == theirs["prompts"] and abs(fmean(first) - fmean(second)) <= 2 * error
+
+
+def compare(job, baselines):
+    ensure_warm(job)
+    sides = {"sparring": in_own_process("sparring_side", "step", job)}
+    sides |= {name: in_own_process(*BASELINES[name], job) for name in baselines}
+    ours = sides["sparring"]
+    result = {
+        "workload": job.name,
+        "tasks": job.task_count,
+        "group_size": job.group_size,
+        "precision": job.precision,
+        "same_work": all(same_work(ours, sides[name]) for name in baselines),
     }
+    result |= {f"speedup_over_{n}": sides[n]["seconds"] / ours["seconds"] for n in baselines}
+    for side in sides.values():
+        del side["prompts"]
+        side["reward"] = fmean(side.pop("rewards"))
+    versions = machine.versions() | ({"trl": version("trl")} if "trl" in baselines else {})
+    return result | sides | {"versions": versions, "hardware": machine.hardware()}
+
+
+def read_options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    sizes = ", ".join(f"{name} {tasks} x {group}" for name, (tasks, group) in SIZES.items())
+    parser.add_argument("--workload", choices=WORKLOADS, default="tools")
+    parser.add_argument("--size", choices=SIZES, default="full", help=f"tasks x rollouts: {sizes}")
+    parser.add_argument(
+        "--against", choices=BASELINES, nargs="*", help="baselines; by default the workload's first"
+    )
+    parser.add_argument("--weights", type=Path, help="a folder that keeps the warmed models")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    possible = WORKLOADS[options.workload].baselines
+    if options.against is None:
+        options.against = possible[:1]
+    if not set(options.against) <= set(possible):
+        parser.error(f"'{options.workload}' can be timed only against: {', '.join(possible)}")
+    return options
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workload", choices=["tools"], default="tools")
-    parser.add_argument("--size", choices=SIZES, default="full", help="8 x 8 or 2 x 4 rollouts")
-    parser.add_argument("--weights", type=Path, help="a folder that keeps the warmed model")
-    parser.add_argument("--json", action="store_true")
-    options = parser.parse_args()
+    options = read_options()
+    device = hardware.choose_device(EngineSettings())
+    precision = "bf16" if hardware.choose_dtype(EngineSettings(), device).itemsize == 2 else "fp32"
     with tempfile.TemporaryDirectory() as scratch:
-        workload = Workload(
-            options.weights or Path(scratch), *SIZES[options.size], native_precision()
-        )
-        result = {"workload": options.workload} | compare(workload)
-    if options.json:
-        print(json.dumps(result))
-    else:
-        for name in ("sparring", "trl"):
-            print(
-                f"{name:9}" + "  ".join(f"{key} {value:.5g}" for key, value in result[name].items())
-            )
-        print(f"speedup_over_trl {result['speedup_over_trl']:.1f}")
-    if not (result["same_prompts"] and result["rewards_agree"]):
-        sys.exit("The two sides did different work, so their times cannot be compared.")
+        folder = options.weights or Path(scratch)
+        job = Job(options.workload, folder, *SIZES[options.size], device.type, precision)
+        result = compare(job, options.against)
+    print(json.dumps(result, indent=None if options.json else 2))
+    if not result["same_work"]:
+        sys.exit("The sides did different work, so their times cannot be compared.")
 
 
 if __name__ == "__main__":

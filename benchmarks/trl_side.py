@@ -5,9 +5,10 @@ import time
 
 import torch
 from datasets import Dataset
+from desks import solved
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
-from workloads import Desk, solved
+from workloads import LEARNING_RATE, REPLIES
 
 MICRO_BATCH = 4
 
@@ -33,7 +34,7 @@ class RecordingTrainer(GRPOTrainer):
         return batch
 
 
-def step(workload):
+def step(job):
     rewards = []
 
     def reward(completions, environments, **_):
@@ -47,27 +48,27 @@ def step(workload):
             "prompt": [{"role": "user", "content": task.turns[0].user}],
             "task": task.model_dump_json(),
         }
-        for task in workload.tasks
+        for task in job.tasks
     ]
-    model = AutoModelForCausalLM.from_pretrained(workload.weights, dtype=torch.float32)
+    model = AutoModelForCausalLM.from_pretrained(job.weights, dtype=torch.float32)
     model.get_input_embeddings().requires_grad_(False)  # as on our side
     stopwatch = Stopwatch()
     with tempfile.TemporaryDirectory() as folder:
         settings = GRPOConfig(
             output_dir=folder,
-            use_cpu=True,
-            bf16=workload.precision == "bf16",
+            use_cpu=job.device == "cpu",
+            bf16=job.precision == "bf16",
             gradient_checkpointing=False,
             max_steps=1,
-            learning_rate=workload.learning_rate,
+            learning_rate=LEARNING_RATE,
             loss_type="grpo",
             beta=0.0,
             temperature=1.0,
-            num_generations=workload.group_size,
+            num_generations=job.group_size,
             per_device_train_batch_size=MICRO_BATCH,
-            gradient_accumulation_steps=workload.task_count * workload.group_size // MICRO_BATCH,
-            max_completion_length=workload.completion_tokens,
-            max_tool_calling_iterations=workload.replies - 1,
+            gradient_accumulation_steps=job.task_count * job.group_size // MICRO_BATCH,
+            max_completion_length=job.workload.completion_tokens,
+            max_tool_calling_iterations=REPLIES - 1,
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,
@@ -75,10 +76,10 @@ def step(workload):
         trainer = RecordingTrainer(
             model=model,
             args=settings,
-            processing_class=AutoTokenizer.from_pretrained(workload.weights),
+            processing_class=AutoTokenizer.from_pretrained(job.weights),
             train_dataset=Dataset.from_list(rows),
             reward_funcs=reward,
-            environment_factory=Desk,
+            environment_factory=job.workload.tools.desk_class,
             callbacks=[stopwatch],
         )
         trainer.train()

@@ -1,8 +1,10 @@
-"""The work that both trainers are timed on."""
+"""The work that is timed."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+
+from desks import ArchiveEnv, CrowdedEnv, DeskEnv, solved
 
 import sparring
 from sparring.envs.tasks import read_tasks
@@ -10,89 +12,91 @@ from sparring.recipes import recipe_files
 from sparring.recipes.helpdesk import HelpDesk
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LEARNING_RATE = 1e-5
+REPLIES = 3
+# TRL has none of these savings, so they are off.
+AS_TRL = {"temperature": 1.0, "shuffle_tools": False, "cut_short": False}
 
 
-class Desk:
-    """The demo's help desk as TRL needs it: a `reset`, and every argument described."""
-
-    def reset(self, task, **_):
-        self._task = sparring.Task.model_validate_json(task)
-        self._desk = HelpDesk(**self._task.model_copy(deep=True).state)
-
-    def assign_ticket(self, ticket_id: int, agent: str):
-        """Give a ticket to an agent.
-
-        Args:
-            ticket_id: The ticket.
-            agent: The agent's name.
-        """
-        return self._call("assign_ticket", ticket_id=ticket_id, agent=agent)
-
-    def close_ticket(self, ticket_id: int):
-        """Close a ticket.
-
-        Args:
-            ticket_id: The ticket.
-        """
-        return self._call("close_ticket", ticket_id=ticket_id)
-
-    def find_ticket(self, customer: str):
-        """Get a customer's ticket id.
-
-        Args:
-            customer: The customer's name.
-        """
-        return self._call("find_ticket", customer=customer)
-
-    def refund_ticket(self, ticket_id: int):
-        """Refund the purchase.
-
-        Args:
-            ticket_id: The ticket.
-        """
-        return self._call("refund_ticket", ticket_id=ticket_id)
-
-    def set_priority(self, ticket_id: int, priority: Literal["low", "high"]):
-        """Change a ticket's priority.
-
-        Args:
-            ticket_id: The ticket.
-            priority: The new priority.
-        """
-        return self._call("set_priority", ticket_id=ticket_id, priority=priority)
-
-    def _call(self, name, **arguments):
-        try:
-            return str(getattr(self._desk, name)(**arguments))
-        except LookupError as error:
-            return f"Error: {error}"
+def demo_tasks(split):
+    return list(read_tasks(recipe_files()["demo"].parent / "demo" / f"{split}.jsonl").values())
 
 
-def solved(task, tickets, answered):
-    """The reward on both sides: the reference's final state, and a closing reply."""
-    desk = HelpDesk(**task.model_copy(deep=True).state)
-    for call in task.turns[0].calls:
-        getattr(desk, call.name)(**call.arguments)
-    return float(answered and tickets == desk.tickets)
+def one_turn_tasks(split):
+    """TRL plays one user turn only."""
+    return [task for task in demo_tasks(split) if len(task.turns) == 1]
+
+
+def four_turn_tasks(split):
+    """A request, and then the three other actions on the same ticket."""
+    requests = {
+        "close_ticket": ("Close it.", {}),
+        "refund_ticket": ("Refund it.", {}),
+        "assign_ticket": ("Assign it to Max.", {"agent": "Max"}),
+        "set_priority": ("Make it high priority.", {"priority": "high"}),
+    }
+    tasks = []
+    for task in one_turn_tasks(split):
+        done = task.turns[0].calls[-1]
+        ticket = {"ticket_id": done.arguments["ticket_id"]}
+        later = [
+            {"user": user, "calls": [{"name": name, "arguments": ticket | arguments}]}
+            for name, (user, arguments) in requests.items()
+            if name != done.name
+        ]
+        tasks.append(sparring.Task(id=task.id, state=task.state, turns=[*task.turns, *later]))
+    return tasks
+
+
+def outcome(episode):
+    return solved(episode.task, episode.turns[0].state, episode.stop == sparring.Stop.DONE)
 
 
 @dataclass(frozen=True)
 class Workload:
-    """One optimiser step. TRL plays one user turn only, so the tasks have one."""
+    """What the episodes of a step are like. Without a reward, it is the Progress Reward."""
 
-    weights: Path
+    tools: type
+    tasks: Callable
+    baselines: tuple[str, ...]
+    reward: Callable | None = None
+    train: dict = field(default_factory=dict)
+    json_calls: bool = True
+    completion_tokens: int | None = None  # TRL's limit, on replies and tool results together
+    warmed_from: str | None = None
+
+
+WORKLOADS = {
+    "tools": Workload(DeskEnv, one_turn_tasks, ("trl", "plain"), outcome, AS_TRL, True, 192),
+    "retrieval": Workload(
+        ArchiveEnv, one_turn_tasks, ("trl", "plain"), outcome, AS_TRL, True, 576, "tools"
+    ),
+    "compact": Workload(HelpDesk, demo_tasks, ("plain",), json_calls=False),
+    "long": Workload(CrowdedEnv, four_turn_tasks, ("plain",), train=AS_TRL, warmed_from="tools"),
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    """One optimiser step of a workload."""
+
+    name: str
+    folder: Path  # holds the warmed weights of each workload
     task_count: int
     group_size: int
+    device: str
     precision: str
-    replies: int = 3
-    completion_tokens: int = 192  # replies and tool results together
-    learning_rate: float = 1e-5
+
+    @property
+    def workload(self):
+        return WORKLOADS[self.name]
+
+    @property
+    def weights(self):
+        return self.folder / self.name
 
     @property
     def tasks(self):
-        return one_turn_tasks("validation")[: self.task_count]
-
-
-def one_turn_tasks(split):
-    path = recipe_files()["demo"].parent / "demo" / f"{split}.jsonl"
-    return [task for task in read_tasks(path).values() if len(task.turns) == 1]
+        """Tasks that the warm start has not seen."""
+        tasks = self.workload.tasks("validation") + self.workload.tasks("test")
+        return tasks[: self.task_count]

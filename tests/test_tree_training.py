@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support.models import PLAIN_FAMILIES, TREE_FAMILIES, tiny_model
+from support.playing import sample
 
 from sparring.engine import attention
 from sparring.engine.engine import Engine
@@ -64,11 +65,53 @@ def test_tree_equals_plain_however_it_is_cut(family, terms, capacity, logit_rows
 
 @pytest.mark.parametrize("capacity", [1000, 56])
 def test_a_shared_prefix_is_computed_once_even_when_the_tree_is_cut(capacity):
-    policy = shared_policy("llama")
-    scorer = TreeScorer(policy, capacity)
     terms = [Term((Segment((*range(50), n), (n,) * 6),), torch.sum) for n in range(8)] * 2
-    Learner(policy, scorer).backward(terms)
-    assert scorer.tokens_computed == 50 + 8 * 6
+    engine = Engine(tiny_model(), FP32)
+    engine.learner.scorer.capacity = capacity
+    sample(engine.sampler, [range(51)], 1)
+    engine.backward(terms)
+    assert engine.learner.scorer.tokens_computed == 50 + 8 * 6
+
+
+@pytest.mark.parametrize("family", TREE_FAMILIES)
+def test_the_samplers_keys_and_values_give_the_same_gradient(family):
+    engine = Engine(tiny_model(family), FP32)
+    engine.learner.scorer.capacity = 12
+    segments = sample(engine.sampler, [(*range(30), n) for n in range(4)])
+    terms = [Term((segment,), torch.sum) for segment in segments]
+    engine.backward(terms)
+    found = {name: weight.grad for name, weight in engine.learner.weights.items()}
+    Learner(engine.policy, PlainScorer(engine.policy, 1000)).backward(terms)
+    expected = {name: weight.grad for name, weight in engine.learner.weights.items()}
+    torch.testing.assert_close(found, expected, atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("scorer", [TreeScorer, PlainScorer])
+def test_a_term_over_the_budget_keeps_few_activations_and_the_same_gradient(scorer):
+    policy = Policy(tiny_model(num_hidden_layers=6, vocab_size=8))
+    terms = [Term((Segment((1,), (2, 3, 4) * 30),), torch.mean)]
+
+    def measure(capacity):
+        kept = []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda tensor: kept.append(tensor.numel()) or tensor, lambda tensor: tensor
+        ):
+            return loss_and_gradient(policy, scorer(policy, capacity), terms), sum(kept)
+
+    (found, few), (expected, many) = measure(30), measure(100)
+    torch.testing.assert_close(found, expected)
+    assert few < many / 10
+
+
+def test_the_plain_path_scores_an_episode_in_one_row_as_the_model_would_alone():
+    policy = shared_policy("llama")
+    segments = [Segment((1, 2), (3, 4)), Segment((1, 2, 3, 4, 5), (6, 7)), Segment((1, 9), (3,))]
+    scorer = PlainScorer(policy, 100)
+    for segment, found in zip(segments, Learner(policy, scorer).score(segments), strict=True):
+        logits = policy.model(torch.tensor([segment.context + segment.completion])).logits[0]
+        rows = logits[len(segment.context) - 1 : -1].log_softmax(-1)
+        torch.testing.assert_close(found, rows[range(len(rows)), list(segment.completion)])
+    assert scorer.tokens_computed == 2 * 6
 
 
 def test_the_budget_bounds_each_pass():
@@ -80,6 +123,17 @@ def test_the_budget_bounds_each_pass():
     terms = [Term((Segment((n,), (n,) * 10),), torch.sum) for n in range(9)]
     Learner(policy, TreeScorer(policy, 30)).backward(terms)
     assert sizes == [30, 30, 30]
+
+
+def test_the_budget_bounds_the_passes_over_a_long_trunk_too():
+    policy = Policy(tiny_model())
+    sizes = []
+    policy.model.get_input_embeddings().register_forward_hook(
+        lambda _, i, o: sizes.append(i[0].numel())
+    )
+    terms = [Term((Segment((*range(200), n), (n,) * 10),), torch.sum) for n in range(9)]
+    Learner(policy, TreeScorer(policy, 30)).backward(terms)
+    assert max(sizes) <= 30
 
 
 def test_pitfall_11_chunks_bound_the_logits_in_both_passes():

@@ -66,7 +66,8 @@ def train(
 
         with run.locked(resume=resume):
             last = run.checkpoints.last()  # another process may have added one before the lock
-            agent = LoadedAgent(setup, str(last) if last else weights_of(settings.model))
+            weights = str(last) if last else weights_of(settings.model)
+            agent = LoadedAgent(setup, weights, observer, resuming=last is not None)
             record_inputs(run, setup)
             agent.introduce(observer)
             with reused_memory():
@@ -110,7 +111,7 @@ def evaluate(
 
         from sparring.training.agent import LoadedAgent
 
-        agent = LoadedAgent(setup, weights)
+        agent = LoadedAgent(setup, weights, observer)
         agent.introduce(observer)
         observer.begin("Evaluating")
         episodes = agent.evaluate(setup.eval_tasks)

@@ -25,7 +25,8 @@ def sampled(run):
 def tensors(run):
     """The last checkpoint's weights and optimiser state."""
     last = max(run.glob("checkpoints/step-*"))
-    files = [load_file(last / f"{name}.safetensors") for name in ("model", "optimizer")]
+    files = [load_file(path) for path in last.glob("*.safetensors")]
+    assert len(files) == 2
     return {name: tensor.tolist() for file in files for name, tensor in file.items()}
 
 

@@ -5,6 +5,7 @@ Axes: N new nodes, S stored nodes, H key-value heads, D head size, E hidden size
 
 from torch import Tensor
 
+KeysValues = list[tuple[Tensor, Tensor]]  # of the same nodes, layer by layer
 _FIRST_ROWS = 1024
 
 
@@ -28,6 +29,12 @@ class NodeCache:
         keys_SHD = self._write(("keys", layer), nodes_N, keys_NHD)
         return keys_SHD, self._write(("values", layer), nodes_N, values_NHD)
 
+    def keys_values(self, nodes: list[int]) -> KeysValues:
+        """A copy of what is stored for some nodes."""
+        tables = self._tables
+        layers = range(sum(kind == "keys" for kind, _ in tables))
+        return [(tables["keys", n][nodes], tables["values", n][nodes]) for n in layers]
+
     def write_hidden(self, nodes_N: Tensor, hidden_NE: Tensor) -> None:
         """Keep hidden states, so that a rollout that reaches a node late needs no forward pass."""
         self._write(("hidden", 0), nodes_N, hidden_NE)
@@ -39,7 +46,8 @@ class NodeCache:
     def _write(self, name: tuple[str, int], nodes_N: Tensor, new: Tensor) -> Tensor:
         table = self._tables.get(name, new[:0])
         if len(table) < self._rows:
-            grown = new.new_empty((self._rows, *new.shape[1:]))
+            # Zeros, since a masked NaN left in an unused row would still spread.
+            grown = new.new_zeros((self._rows, *new.shape[1:]))
             grown[: len(table)] = table
             table = self._tables[name] = grown
         return table.index_copy_(0, nodes_N, new)

@@ -1,15 +1,19 @@
 """A model with the sampler and the learner that suit it and the hardware."""
 
-from collections.abc import Iterable, Sequence
+import gc
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import torch
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 
-from sparring.engine import hardware, support
+from sparring.engine import hardware, selftest, support, tuning
 from sparring.engine.guesser import Guesser
 from sparring.engine.learner import Learner
-from sparring.engine.loading import load_model, without_progress_bars
+from sparring.engine.loading import without_progress_bars
 from sparring.engine.plain_sampler import PlainSampler
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
@@ -18,64 +22,155 @@ from sparring.engine.settings import EngineSettings
 from sparring.engine.terms import Term
 from sparring.engine.tree_sampler import TreeSampler
 from sparring.engine.tree_scorer import TreeScorer
+from sparring.engine.trunk import common_context
+from sparring.errors import SparringError
 from sparring.types import Segment
 
 OPTIMIZER_FILE = "optimizer.safetensors"
+_SMALLEST_BUDGET = 16 * 2**20
+_NO_MEMORY = (
+    "there is not enough memory for this model. Set 'engine.tuning' to 'lora', lower "
+    "'rollout.max_context_tokens' or choose a smaller model."
+)
+T = TypeVar("T")
 
 
 class Engine:
-    """Samples and learns with one copy of the weights. `typical` replies speed sampling up."""
+    """Samples and learns with one copy of the weights.
+
+    `typical` replies speed sampling up, and `note` is told of anything that users should know.
+    """
 
     def __init__(
-        self, model: Any, settings: EngineSettings, typical: Iterable[Segment] = ()
+        self,
+        model: Any,
+        settings: EngineSettings,
+        typical: Iterable[Segment] = (),
+        note: Callable[[str], None] = lambda _: None,
     ) -> None:
         device = hardware.choose_device(settings)
-        self.policy = policy = Policy(model.to(device), hardware.choose_dtype(settings, device))
-        model.get_input_embeddings().requires_grad_(settings.train_embeddings)
-        budget = hardware.choose_budget(settings, device, sum(w.nbytes for w in model.parameters()))
-        cached_tokens = max(1, budget // support.cache_bytes_per_token(policy))
-        activations = support.activation_bytes_per_token(policy)
-        logits = 3 * 4 * policy.config.vocab_size  # logits, their softmax and its gradient
+        self.tuning = tuning.tuning_of(model)
+        self._model = model.to(device)
+        self._note = note
+        inner = model if self.tuning == "full" else model.get_base_model()
+        self.policy = policy = Policy(inner, hardware.choose_dtype(settings, device))
+        inner.get_input_embeddings().requires_grad_(settings.train_embeddings)
 
         forced = "the settings ask for it" if settings.path == "plain" else None
-        self.plain_reason = forced or support.why_not_tree(policy)
-        self.sampler: LocalSampler
-        if self.plain_reason is None:
-            self.sampler = TreeSampler(policy, cached_tokens, Guesser(typical))
-            logit_rows = max(1, budget // 8 // logits)
-            scorer = TreeScorer(policy, budget * 7 // 8 // activations, logit_rows)
-            self.learner = Learner(policy, scorer)
-        else:
-            self.sampler = PlainSampler(policy, cached_tokens)
-            self.learner = Learner(policy, PlainScorer(policy, budget // (activations + logits)))
+        self.plain_reason = forced or support.why_not_tree(policy) or self._test_accelerator()
+        plain = self.plain_reason is not None
+        self.sampler: LocalSampler = (
+            PlainSampler(policy, 1) if plain else TreeSampler(policy, 1, Guesser(typical))
+        )
+        self.learner = Learner(policy, PlainScorer(policy, 1) if plain else TreeScorer(policy, 1))
+        self._set_budget(hardware.choose_budget(settings, device, model))
 
     @property
     def tokens_computed(self) -> int:
         """Forward passes of one token so far, in sampling and training together."""
         return self.sampler.tokens_computed + self.learner.scorer.tokens_computed
 
+    def within_memory(self, work: Callable[[], T]) -> T:
+        """Do work that changes no weight, again with half the budget if memory runs out."""
+        while True:
+            try:
+                return work()
+            except (MemoryError, RuntimeError) as error:
+                if not hardware.is_out_of_memory(error):
+                    raise
+            # Only outside the handler does the traceback let go of its tensors.
+            self.sampler.forget()
+            self.policy.model.zero_grad()
+            gc.collect()
+            if self.budget <= _SMALLEST_BUDGET:
+                raise SparringError(_NO_MEMORY)
+            self._set_budget(self.budget // 2)
+            self._note(f"Out of memory. Trying again with a budget of {self.budget >> 20} MB.")
+
     def backward(self, terms: Sequence[Term]) -> float:
         """Compute the terms' gradient and return their loss."""
-        self.sampler.forget()  # the activations take the cache's place in the budget
-        return self.learner.backward(terms)
+
+        def attempt() -> float:
+            trunk = self.sampler.keys_values(common_context(terms))
+            self.sampler.forget()  # the activations take the cache's place in the budget
+            return self.learner.backward(terms, trunk)
+
+        return self.within_memory(attempt)
 
     def step(self, learning_rate: float, max_grad_norm: float) -> float:
         """Update the weights and return the gradient's norm."""
         self.sampler.forget()
-        return self.learner.step(learning_rate, max_grad_norm)
+        try:
+            return self.learner.step(learning_rate, max_grad_norm)
+        except (MemoryError, RuntimeError) as error:
+            if hardware.is_out_of_memory(error):  # Adam's state, which no budget shrinks
+                raise SparringError(_NO_MEMORY) from error
+            raise
+
+    def frozen(self, folder: Path) -> Callable[[Sequence[Segment], float], list[Tensor]]:
+        """Scores under a checkpoint's weights. Only the trained ones are held a second time."""
+        with self._using([torch.empty_like(w) for w in self.learner.weights.values()]) as weights:
+            tuning.load_trained_weights(self._model, folder)
+
+        def score(segments: Sequence[Segment], temperature: float) -> list[Tensor]:
+            with self._using(weights):
+                return self.within_memory(lambda: self.learner.score(segments, temperature))
+
+        return score
 
     def save(self, folder: Path) -> None:
-        """Write a standard transformers folder, with the optimiser's state beside it."""
+        """Write a standard transformers or peft folder, with the optimiser's state beside it."""
+        # Left to decide, peft would ask the hub whether the vocabulary has changed.
+        options = {} if self.tuning == "full" else {"save_embedding_layers": False}
         with without_progress_bars():
-            self.policy.model.save_pretrained(folder)
+            self._model.save_pretrained(folder, **options)
         save_file(self.learner.optimizer_state(), folder / OPTIMIZER_FILE)
 
     def load_weights(self, folder: Path) -> None:
         """Go back to the weights in a folder that `save` wrote, with a fresh optimiser."""
         self.sampler.forget()
         self.learner.reset_optimizer()
-        self.policy.model.load_state_dict(load_model(str(folder)).state_dict())
+        tuning.load_trained_weights(self._model, folder)
 
     def load_optimizer(self, folder: Path) -> None:
         """Restore the optimiser from a folder that `save` wrote."""
         self.learner.load_optimizer_state(load_file(folder / OPTIMIZER_FILE))
+
+    def _test_accelerator(self) -> str | None:
+        """Settle on the fastest attention that is right here, or say why none is."""
+        policy = self.policy
+        if not hardware.is_accelerator(policy.device):
+            return None
+        if policy.device.type == "cuda":
+            policy.flex = True
+            if (fault := selftest.disagreement(policy)) is None:
+                return None
+            self._note(f"FlexAttention {fault}, so the portable attention is used.")
+            policy.flex = False
+        fault = selftest.disagreement(policy)
+        return fault and f"the token tree {fault} on {policy.device.type}"
+
+    def _set_budget(self, budget: int) -> None:
+        self.budget = budget
+        policy, scorer = self.policy, self.learner.scorer
+        activations = support.activation_bytes_per_token(policy)
+        logits = 3 * 4 * policy.config.vocab_size  # logits, their softmax and its gradient
+        self.sampler.capacity = max(1, budget // support.cache_bytes_per_token(policy))
+        self.sampler.forget()
+        if isinstance(scorer, TreeScorer):
+            scorer.capacity = max(1, budget * 7 // 8 // activations)
+            scorer.logit_rows = max(1, budget // 8 // logits)
+        else:
+            scorer.capacity = budget // (activations + logits)
+
+    @contextmanager
+    def _using(self, replacements: list[Tensor]) -> Iterator[list[Tensor]]:
+        weights = list(self.learner.weights.values())
+        own = [weight.data for weight in weights]
+        try:
+            for weight, replacement in zip(weights, replacements, strict=True):
+                weight.data = replacement
+            yield replacements
+        finally:
+            for weight, data in zip(weights, own, strict=True):
+                weight.data = data

@@ -1,5 +1,8 @@
 """Choices that follow from the machine: device, precision and memory budget."""
 
+from contextlib import suppress
+from pathlib import Path
+
 import psutil
 import torch
 
@@ -7,13 +10,25 @@ from sparring.engine.settings import EngineSettings
 from sparring.errors import InputError
 
 _MB = 2**20
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_ALLOCATION_FAILURES = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
 
 
 def choose_device(settings: EngineSettings) -> torch.device:
-    """CUDA where there is one, unless the settings say otherwise."""
-    if settings.device == "cuda" and not torch.cuda.is_available():
-        raise InputError("'engine.device' is 'cuda', but PyTorch finds no GPU. Set it to 'cpu'.")
-    return torch.device("cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu")
+    """An accelerator where there is one, unless the settings say otherwise."""
+    found = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
+    if settings.device == "auto":
+        return torch.device(next(name for name in found if found[name]))
+    if not found[settings.device]:
+        raise InputError(
+            f"'engine.device' is '{settings.device}', but PyTorch finds none. Set it to 'cpu'."
+        )
+    return torch.device(settings.device)
+
+
+def is_accelerator(device: torch.device) -> bool:
+    """Whether the device's kernels need a self-test."""
+    return device.type != "cpu"
 
 
 def choose_dtype(settings: EngineSettings, device: torch.device) -> torch.dtype:
@@ -23,18 +38,39 @@ def choose_dtype(settings: EngineSettings, device: torch.device) -> torch.dtype:
     elif device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = torch.cpu._is_avx512_bf16_supported()
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
 
 
-def choose_budget(settings: EngineSettings, device: torch.device, weight_bytes: int) -> int:
+def total_memory(device: torch.device) -> int:
+    """The bytes that the device has, or that a container may use of them."""
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory()
+    total = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # absent, or "max"
+        return min(total, int(_CONTAINER_LIMIT.read_text()))
+    return total
+
+
+def choose_budget(settings: EngineSettings, device: torch.device, model: torch.nn.Module) -> int:
     """Bytes for the KV cache while sampling, and for activations while training.
 
     It follows total memory, not free memory, so that a resumed run cuts its trees the same way.
     """
     if settings.memory_mb is not None:
         return settings.memory_mb * _MB
-    if device.type == "cuda":
-        spare = torch.cuda.get_device_properties(device).total_memory - 4 * weight_bytes
-        return int(max(spare // 2, 512 * _MB))
-    return int(min(psutil.virtual_memory().total // 4, max(1536 * _MB, 3 * weight_bytes)))
+    total, weights = total_memory(device), list(model.parameters())
+    spare = total - sum(weight.nbytes * (4 if weight.requires_grad else 1) for weight in weights)
+    if device.type != "cpu":
+        return max(spare // 2, 512 * _MB)
+    # On a CPU, passes of more than about a thousand tokens are no faster.
+    enough = max(1536 * _MB, 2 * sum(weight.nbytes for weight in weights))
+    return max(min(enough, total // 4, spare // 2), 256 * _MB)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an allocation failed. Only CUDA has an exception class for it."""
+    by_class = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return by_class or any(phrase in str(error) for phrase in _ALLOCATION_FAILURES)

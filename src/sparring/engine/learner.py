@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from sparring.engine.cache import KeysValues
 from sparring.engine.policy import Policy
 from sparring.engine.terms import Scorer, Term
 from sparring.errors import SparringError
@@ -19,7 +20,7 @@ class Learner:
 
     def __init__(self, policy: Policy, scorer: Scorer) -> None:
         self.scorer = scorer
-        self._weights = {n: w for n, w in policy.model.named_parameters() if w.requires_grad}
+        self.weights = {n: w for n, w in policy.model.named_parameters() if w.requires_grad}
         self.reset_optimizer()
 
     def score(
@@ -31,11 +32,11 @@ class Learner:
             scores = {id(t): tensors[0] for p in self.scorer.pieces(terms) for t, tensors in p}
         return [scores[id(term)] for term in terms]
 
-    def backward(self, terms: Sequence[Term]) -> float:
+    def backward(self, terms: Sequence[Term], known: KeysValues | None = None) -> float:
         """Set the gradients to those of the terms' summed loss, and return that loss."""
         self._optimizer.zero_grad()
         total = 0.0
-        for piece in self.scorer.pieces(terms):
+        for piece in self.scorer.pieces(terms, known):
             loss = torch.stack([term.loss(*tensors) for term, tensors in piece]).sum()
             torch.autograd.backward(loss)
             total += loss.item()
@@ -43,7 +44,7 @@ class Learner:
 
     def step(self, learning_rate: float, max_grad_norm: float) -> float:
         """Apply the gradients, and return their norm before clipping."""
-        norm = float(torch.nn.utils.clip_grad_norm_(self._weights.values(), max_grad_norm))
+        norm = float(torch.nn.utils.clip_grad_norm_(self.weights.values(), max_grad_norm))
         if not norm < torch.inf:
             raise SparringError("the gradient is not finite. Lower the learning rate.")
         self._optimizer.param_groups[0]["lr"] = learning_rate
@@ -53,14 +54,14 @@ class Learner:
 
     def reset_optimizer(self) -> None:
         """Forget Adam's moments, which say nothing about a new objective."""
-        self._optimizer = torch.optim.Adam(self._weights.values(), betas=_BETAS, fused=True)
+        self._optimizer = torch.optim.Adam(self.weights.values(), betas=_BETAS, fused=True)
 
     def optimizer_state(self) -> dict[str, Tensor]:
         """Adam's state, keyed by "weight name/field"."""
         state = self._optimizer.state
         return {
             f"{name}/{field}": tensor
-            for name, weight in self._weights.items()
+            for name, weight in self.weights.items()
             for field, tensor in state.get(weight, {}).items()
         }
 
@@ -69,5 +70,5 @@ class Learner:
         self.reset_optimizer()
         for key, tensor in tensors.items():
             name, _, field = key.rpartition("/")
-            weight = self._weights[name]
+            weight = self.weights[name]
             self._optimizer.state[weight][field] = tensor.to(weight.device, copy=True)

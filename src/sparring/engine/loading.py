@@ -1,14 +1,20 @@
 """Reads models and tokenizers from a hub id or a folder, with clear errors."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import try_to_load_from_cache
 from safetensors import SafetensorError
 
 from sparring.errors import InputError
+
+_ADAPTER_CONFIG = "adapter_config.json"
 
 
 def load_tokenizer(source: str) -> Any:
@@ -19,30 +25,82 @@ def load_tokenizer(source: str) -> Any:
 
 def load_context_limit(source: str) -> int | None:
     """The longest sequence that the model supports, if it says."""
-    with _reading(source):
-        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
-    return getattr(config.get_text_config(), "max_position_embeddings", None)
+    return getattr(_load_config(source).get_text_config(), "max_position_embeddings", None)
+
+
+def count_parameters(source: str) -> int:
+    """The model's size, without reading its weights."""
+    with _reading(source), torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(_load_config(source))
+    return int(model.num_parameters())
 
 
 def load_stop_ids(source: str) -> list[int]:
     """The tokens that the model's publisher says end a reply."""
+    base, revision = _base_of(source)
     with suppress(OSError):  # the file is optional
-        ids = transformers.GenerationConfig.from_pretrained(source).eos_token_id
+        ids = transformers.GenerationConfig.from_pretrained(base, revision=revision).eos_token_id
         return [ids] if isinstance(ids, int) else list(ids or [])
     return []
 
 
-def load_model(source: str) -> Any:
-    """The model in fp32, because bf16 weights would round small updates away."""
-    with _reading(source):
+def load_model(source: str, dtype: torch.dtype = torch.float32, *, four_bit: bool = False) -> Any:
+    """The model, or an adapter's base. fp32 by default, since bf16 rounds small updates away."""
+    base, revision = _base_of(source)
+    with _reading(base):
         model = transformers.AutoModelForCausalLM.from_pretrained(
-            source, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
+            base,
+            revision=revision,
+            dtype=dtype,
+            use_safetensors=True,
+            trust_remote_code=False,
+            **(_four_bit_options(dtype) if four_bit else {}),
         )
     # Weights left mapped from a checkpoint would pin its file, and their alignment changes how
     # the multiplies round.
     for weight in model.parameters():
-        weight.data = weight.data.clone()
+        if weight.is_cpu:
+            weight.data = weight.data.clone()
     return model
+
+
+def has_adapter(source: str) -> bool:
+    """Whether the source is a folder with a LoRA adapter, which names its base model."""
+    return Path(source, _ADAPTER_CONFIG).is_file()
+
+
+def revision_of(source: str) -> str | None:
+    """The hub commit that a loaded model came from. A folder has none."""
+    found = None if Path(source).is_dir() else try_to_load_from_cache(source, "config.json")
+    return Path(found).parent.name if isinstance(found, str) else None
+
+
+def _base_of(source: str) -> tuple[str, str]:
+    if not has_adapter(source):
+        return source, "main"
+    with _reading(source):
+        adapter = json.loads(Path(source, _ADAPTER_CONFIG).read_bytes())
+    return str(adapter.get("base_model_name_or_path")), adapter.get("revision") or "main"
+
+
+def _load_config(source: str) -> Any:
+    base, revision = _base_of(source)
+    with _reading(base):
+        return transformers.AutoConfig.from_pretrained(
+            base, revision=revision, trust_remote_code=False
+        )
+
+
+def _four_bit_options(dtype: torch.dtype) -> dict[str, Any]:
+    if find_spec("bitsandbytes") is None:
+        raise InputError("'engine.tuning' is 'qlora', which needs the 'qlora' extra. Install it.")
+    quantization = transformers.BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=dtype,
+    )
+    return {"quantization_config": quantization, "device_map": {"": torch.cuda.current_device()}}
 
 
 @contextmanager

@@ -15,9 +15,8 @@ class PlainSampler(LocalSampler):
     """Batches contexts of one length only, since padding would disturb recurrent layers."""
 
     def __init__(self, policy: Policy, capacity: int) -> None:
-        super().__init__()
+        super().__init__(capacity)
         self._policy = policy
-        self._capacity = capacity
 
     def forget(self) -> None:
         """Nothing outlives a batch."""
@@ -26,7 +25,7 @@ class PlainSampler(LocalSampler):
         length = len(drafts[0].tokens)
         batch = [draft for draft in drafts if len(draft.tokens) == length]
         longest = max(draft.request.max_tokens for draft in batch)
-        batch = batch[: max(1, self._capacity // (length + longest))]
+        batch = batch[: max(1, self.capacity // (length + longest))]
 
         def force_our_draws(_: Tensor, logits_BV: Tensor) -> Tensor:
             for draft, logits_V in zip(batch, logits_BV.float().cpu(), strict=True):

@@ -4,47 +4,62 @@ Axes: B sequences, T positions, V vocabulary.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import torch
-from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from sparring.engine.cache import KeysValues
 from sparring.engine.policy import Policy
-from sparring.engine.terms import Term, model_input
+from sparring.engine.terms import Piece, Term, model_input
 
 
 class PlainScorer:
-    """Holds at most `capacity` padded tokens at once, or one term if that is more."""
+    """Holds at most `capacity` padded tokens, or else one row with its layers recomputed."""
 
     def __init__(self, policy: Policy, capacity: int) -> None:
         self.tokens_computed = 0
         self._policy = policy
-        self._capacity = capacity
+        self.capacity = capacity
 
-    def pieces(self, terms: Sequence[Term]) -> Iterator[list[tuple[Term, list[Tensor]]]]:
+    def pieces(self, terms: Sequence[Term], known: KeysValues | None = None) -> Iterator[Piece]:
         batch: list[Term] = []
         for term in terms:
-            lengths = [len(model_input(s)) for t in [*batch, term] for s in t.segments]
-            if batch and len(lengths) * max(lengths) > self._capacity:
+            rows = _rows([*batch, term])
+            if batch and len(rows) > 1 and len(rows) * max(map(len, rows)) > self.capacity:
                 yield self._score(batch)
                 batch = []
             batch.append(term)
         if batch:
             yield self._score(batch)
 
-    def _score(self, terms: list[Term]) -> list[tuple[Term, list[Tensor]]]:
+    def _score(self, terms: list[Term]) -> Piece:
         device = self._policy.device
-        inputs = [torch.tensor(model_input(s), device=device) for t in terms for s in t.segments]
+        rows = _rows(terms)
+        inputs = [torch.tensor(row, device=device) for row in rows]
         attended_BT = pad_sequence([torch.ones_like(row) for row in inputs], batch_first=True)
-        rows = iter(self._policy.plain_logits(pad_sequence(inputs, batch_first=True), attended_BT))
+        tokens_BT = pad_sequence(inputs, batch_first=True)
+        recompute = tokens_BT.numel() > self.capacity
+        logits = self._policy.plain_logits(tokens_BT, attended_BT, recompute=recompute).unbind()
         self.tokens_computed += attended_BT.numel()
         scored = []
         for term in terms:
             tensors = []
             for segment in term.segments:
-                logits_TV = next(rows)[len(segment.context) - 1 :][: len(segment.completion)]
+                row = next(i for i, row in enumerate(rows) if _begins(row, model_input(segment)))
+                logits_TV = logits[row][len(segment.context) - 1 :][: len(segment.completion)]
                 logprobs_TV = torch.log_softmax(logits_TV.float() / term.temperature, dim=-1)
                 chosen_T = logprobs_TV[range(len(logits_TV)), list(segment.completion)]
                 tensors.append(logprobs_TV if term.distributions else chosen_T)
             scored.append((term, tensors))
         return scored
+
+
+def _rows(terms: Sequence[Term]) -> list[tuple[int, ...]]:
+    """The batch's sequences. An episode's earlier segments ride in the row of its last."""
+    inputs = sorted(model_input(segment) for term in terms for segment in term.segments)
+    return [row for row, after in pairwise([*inputs, ()]) if not _begins(after, row)]
+
+
+def _begins(sequence: tuple[int, ...], prefix: tuple[int, ...]) -> bool:
+    return sequence[: len(prefix)] == prefix

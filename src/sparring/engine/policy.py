@@ -3,22 +3,26 @@
 Axes: N nodes, B sequences, T positions, E hidden size, V vocabulary.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from sparring.engine.attention import TREE_ATTENTION, TreePass
 
 
 class Policy:
-    """The weights stay fp32; `dtype` is the precision of the matrix multiplies."""
+    """Trained weights stay fp32; `dtype` is the precision of the matrix multiplies."""
 
     def __init__(self, model: Any, dtype: torch.dtype = torch.float32) -> None:
         self.model = model.eval()  # dropout would make sampler and learner disagree
         self.dtype = dtype
+        self.flex = False  # whether large tree passes use FlexAttention
         self.device: torch.device = model.device
         self.config = model.config.get_text_config()
         if getattr(self.config, "attn_logit_softcapping", None):
@@ -28,9 +32,10 @@ class Policy:
         """A context in which the model computes in `dtype`."""
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
 
-    def tree_hidden(self, tree_pass: TreePass) -> Tensor:
+    def tree_hidden(self, tree_pass: TreePass, *, recompute: bool = False) -> Tensor:
         """The last hidden state of each new node, [N, E]."""
-        with self._tree_attention(), self.precision():
+        tree_pass.flex = self.flex
+        with self._attention(TREE_ATTENTION), self._recomputing(recompute), self.precision():
             output = self.model.base_model(
                 input_ids=tree_pass.tokens_N[None],
                 position_ids=tree_pass.depths_N[None],
@@ -48,18 +53,38 @@ class Policy:
             logits_NV = torch.tanh(logits_NV / cap) * cap
         return logits_NV
 
-    def plain_logits(self, tokens_BT: Tensor, attended_BT: Tensor) -> Tensor:
+    def plain_logits(self, tokens_BT: Tensor, attended_BT: Tensor, *, recompute: bool) -> Tensor:
         """The model's own forward pass over a padded batch, [B, T, V]."""
-        with self.precision():
+        with self._recomputing(recompute), self.precision():
             output = self.model(input_ids=tokens_BT, attention_mask=attended_BT, use_cache=False)
         logits_BTV: Tensor = output.logits
         return logits_BTV
 
     @contextmanager
-    def _tree_attention(self) -> Iterator[None]:
+    def _attention(self, name: str) -> Iterator[None]:
         own = self.config._attn_implementation
-        self.config._attn_implementation = TREE_ATTENTION
+        self.config._attn_implementation = name
         try:
             yield
         finally:
             self.config._attn_implementation = own
+
+    @contextmanager
+    def _recomputing(self, wanted: bool) -> Iterator[None]:
+        """Activation checkpointing. transformers' own needs training mode, and so dropout."""
+        attention = self.config._attn_implementation
+
+        def run(forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+            with self._attention(attention):  # the backward pass comes later, outside it
+                return forward(*arguments, **options)
+
+        modules = self.model.modules() if wanted and torch.is_grad_enabled() else ()
+        layers = [layer for layer in modules if isinstance(layer, GradientCheckpointingLayer)]
+        try:
+            for layer in layers:
+                forward = partial(run, layer.forward)
+                vars(layer)["forward"] = partial(checkpoint, forward, use_reentrant=False)
+            yield
+        finally:
+            for layer in layers:
+                vars(layer).pop("forward", None)

@@ -12,6 +12,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from sparring.engine.cache import KeysValues
 from sparring.types import Segment
 
 _PATIENCE_SECONDS = 0.05
@@ -87,7 +88,8 @@ def draw(logits_V: Tensor, drafts: Sequence[Draft]) -> None:
 class LocalSampler(ABC):
     """Collects requests from an event loop's thread and answers them in batches on another."""
 
-    def __init__(self) -> None:
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity  # in tokens
         self.tokens_computed = 0
         self._arrivals: list[Draft] = []
         self._arrived = threading.Condition()
@@ -99,6 +101,10 @@ class LocalSampler(ABC):
     @abstractmethod
     def forget(self) -> None:
         """Drop whatever was computed with the present weights."""
+
+    def keys_values(self, tokens: Sequence[int]) -> KeysValues | None:
+        """The keys and values of a sequence, if the sampler still has them all."""
+        return None
 
     async def sample(self, request: Request) -> Segment:
         draft = Draft(request)

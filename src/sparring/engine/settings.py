@@ -10,8 +10,12 @@ from sparring.validation import Checked
 class EngineSettings(Checked):
     """Where and how the model runs. `memory_mb` bounds the KV cache and the activations."""
 
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     path: Literal["auto", "plain"] = "auto"
     memory_mb: int | None = Field(default=None, ge=1)
+    tuning: Literal["auto", "full", "lora", "qlora"] = "auto"
+    lora_rank: int = Field(default=16, ge=1)
+    # Far above the usual, so that the learning rates of full training suit an adapter too.
+    lora_alpha: int = Field(default=256, ge=1)
     train_embeddings: bool = False

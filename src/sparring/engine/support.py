@@ -13,7 +13,7 @@ from sparring.errors import describe
 from sparring.types import Segment
 
 _PROBES = (Segment((3, 4, 5), (6, 7, 8)), Segment((3, 4, 9), (10, 11)), Segment((12,), (3, 5)))
-_TOLERANCE = 0.01
+_TOLERANCE = {torch.float32: 0.01, torch.bfloat16: 0.5}
 
 
 def why_not_tree(policy: Policy) -> str | None:
@@ -24,7 +24,8 @@ def why_not_tree(policy: Policy) -> str | None:
         return f"it has {', '.join(sorted(other))} layers"
     if (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("dynamic", "longrope"):
         return "its position encoding changes with the length of the batch"
-    exact = Policy(policy.model)
+    stored = policy.model.get_input_embeddings().weight.dtype  # bf16 only in a frozen base
+    exact = Policy(policy.model, stored)
     try:
         windows = _probe_pass(exact, NodeCache(1)).windows
         with torch.no_grad():
@@ -36,9 +37,9 @@ def why_not_tree(policy: Policy) -> str | None:
     if len(windows) != config.num_hidden_layers:
         return "not all of its layers are attention layers"
     slides = "sliding_attention" in layer_types if layer_types else _window(policy) is not None
-    if slides and not any(windows):
+    if slides and not any(windows.values()):
         return "it does not tell its attention about the sliding window"
-    if not difference.max() < _TOLERANCE:
+    if not difference.max() < _TOLERANCE[stored]:
         return "its probabilities on a token tree differ from its own"
     return None
 

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from torch import Tensor
 
+from sparring.engine.cache import KeysValues
 from sparring.types import Segment
 
 
@@ -24,13 +25,20 @@ class Term:
     distributions: bool = False
 
 
+Piece = list[tuple[Term, list[Tensor]]]
+
+
 class Scorer(Protocol):
     """Computes what terms ask for, a memory budget's worth at a time."""
 
+    capacity: int  # in tokens
     tokens_computed: int
 
-    def pieces(self, terms: Sequence[Term]) -> Iterator[list[tuple[Term, list[Tensor]]]]:
-        """Yield terms with their tensors. Backpropagate each piece before taking the next."""
+    def pieces(self, terms: Sequence[Term], known: KeysValues | None = None) -> Iterator[Piece]:
+        """Yield terms with their tensors. Backpropagate each piece before taking the next.
+
+        `known` holds the keys and values of the terms' common context, where they are at hand.
+        """
 
 
 def model_input(segment: Segment) -> tuple[int, ...]:

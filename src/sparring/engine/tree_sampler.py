@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from sparring.engine.attention import TreePass
-from sparring.engine.cache import NodeCache
+from sparring.engine.cache import KeysValues, NodeCache
 from sparring.engine.decoding import decoding_layers
 from sparring.engine.guesser import Guesser
 from sparring.engine.policy import Policy
@@ -21,18 +21,22 @@ class TreeSampler(LocalSampler):
     """Keeps at most `capacity` nodes, or one whole sequence if that is longer."""
 
     def __init__(self, policy: Policy, capacity: int, guesser: Guesser | None = None) -> None:
-        super().__init__()
+        super().__init__(capacity)
         self._guesser = guesser or Guesser()
         self._policy = policy
-        self._capacity = capacity
         self.forget()
 
     def forget(self) -> None:
         self.tree = TokenTree()
-        self._cache = NodeCache(self._capacity)
+        self._cache = NodeCache(self.capacity)
         self._clock = 0
         self._last_used = np.zeros(0, dtype=np.int64)  # by node id; 0 marks a free id
         self._depth = np.zeros(0, dtype=np.int64)
+
+    def keys_values(self, tokens: Sequence[int]) -> KeysValues | None:
+        path: list[int] = []
+        self.tree.follow(tokens, path)
+        return self._cache.keys_values(path) if 0 < len(tokens) == len(path) else None
 
     def serve(self, players: Callable[[], int]) -> None:
         try:
@@ -88,11 +92,11 @@ class TreeSampler(LocalSampler):
                 needed = min(needed, len(tokens) - shared_length(hoped[count - 1], tokens))
             with_draft = in_use.copy()
             with_draft[draft.path] = True
-            if count and np.count_nonzero(with_draft) + new_nodes + needed > self._capacity:
+            if count and np.count_nonzero(with_draft) + new_nodes + needed > self.capacity:
                 break
             in_use, new_nodes, count = with_draft, new_nodes + needed, count + 1
         self._last_used[in_use] = self._clock
-        if (excess := len(self.tree) + new_nodes - self._capacity) > 0:
+        if (excess := len(self.tree) + new_nodes - self.capacity) > 0:
             self._evict(excess)
         for draft in drafts[count:]:
             draft.path.clear()  # its nodes may be evicted before its turn comes

@@ -1,82 +1,59 @@
 """Scores segments on their token tree, cut into subtrees that fit the memory budget.
 
-Axes: N nodes, H key-value heads, D head size, E hidden size.
+Axes: N nodes, P (node, token) pairs, E hidden size.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
 from sparring.engine.attention import TreePass
+from sparring.engine.cache import KeysValues
 from sparring.engine.head import distributions, token_logprobs
 from sparring.engine.policy import Policy
-from sparring.engine.terms import Term, model_input
+from sparring.engine.terms import Piece, Term, model_input
 from sparring.engine.tree import Branch, TokenTree, shared_length
+from sparring.engine.trunk import Trunk, common_context
 
-
-class _Trunk:
-    """The prefix that all subtrees share, computed once however the tree is cut.
-
-    Subtrees attend to detached copies of its keys and values. The gradients that gather on those
-    copies go back through the trunk once, at the end.
-    """
-
-    def __init__(self, policy: Policy, tokens: tuple[int, ...]) -> None:
-        self.tokens = tokens
-        self._originals: list[Tensor] = []
-        self._copies: list[Tensor] = []
-        if tokens:
-            policy.tree_hidden(TreePass([TokenTree().grow(tokens, [])], self, policy.device))
-            self._copies = [t.detach().requires_grad_(t.requires_grad) for t in self._originals]
-
-    def merge(
-        self, layer: int, nodes_N: Tensor, keys_NHD: Tensor, values_NHD: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        if self._copies:
-            keys, values = self._copies[2 * layer : 2 * layer + 2]
-            return torch.cat([keys, keys_NHD]), torch.cat([values, values_NHD])
-        if self.tokens:
-            self._originals += [keys_NHD, values_NHD]
-        return keys_NHD, values_NHD
-
-    def backward(self) -> None:
-        pairs = zip(self._originals, self._copies, strict=True)
-        if reached := [(tensor, copy.grad) for tensor, copy in pairs if copy.grad is not None]:
-            tensors, gradients = zip(*reached, strict=True)
-            torch.autograd.backward(tensors, gradients)
+# About how many nodes fit in the memory of one whose activations are all kept.
+_TRUNK_NODES_PER_NODE = 8
+_RECOMPUTED_NODES_PER_NODE = 4
 
 
 class TreeScorer:
-    """Holds about `capacity` nodes at once, or the trunk and one term if that is more."""
+    """Keeps the activations of at most `capacity` nodes, and recomputes those of longer terms."""
 
     def __init__(self, policy: Policy, capacity: int, logit_rows: int = 256) -> None:
+        self.capacity = capacity
+        self.logit_rows = logit_rows
         self.tokens_computed = 0
         self._policy = policy
-        self._capacity = capacity
-        self._logit_rows = logit_rows
 
-    def pieces(self, terms: Sequence[Term]) -> Iterator[list[tuple[Term, list[Tensor]]]]:
+    def pieces(self, terms: Sequence[Term], known: KeysValues | None = None) -> Iterator[Piece]:
         # Sorted sequences walk the tree depth first, so neighbours share the most.
         ordered = sorted(terms, key=lambda term: model_input(term.segments[0]))
-        subtrees = _cut(ordered, self._capacity)
-        trunk_tokens = _common_context(ordered) if len(subtrees) > 1 else ()
-        if trunk_tokens:
-            # A trunk that nearly fills the budget must not leave room for only slivers.
-            subtrees = _cut(ordered, max(self._capacity, len(trunk_tokens) + self._capacity // 4))
-        trunk = _Trunk(self._policy, trunk_tokens)
-        self.tokens_computed += len(trunk_tokens)
-        for subtree in subtrees:
-            yield self._score(subtree, trunk)
+        shared = common_context(terms) if _tree_size(ordered) > self.capacity else ()
+        room = max(1, self.capacity // 2, self.capacity - len(shared) // _TRUNK_NODES_PER_NODE)
+        trunk = Trunk(self._policy, shared, room, known)
+        # Alone in a subtree, a long term would share nothing with its neighbours.
+        limit = room
+        if any(_tree_size([term]) > len(shared) + room for term in terms):
+            limit *= _RECOMPUTED_NODES_PER_NODE
+        for subtree in _cut(ordered, len(shared) + limit):
+            yield self._score(subtree, trunk, room)
         trunk.backward()
+        self.tokens_computed += trunk.tokens_computed
 
-    def _score(self, terms: list[Term], trunk: _Trunk) -> list[tuple[Term, list[Tensor]]]:
+    def _score(self, terms: list[Term], trunk: Trunk, room: int) -> Piece:
         policy = self._policy
         tree = TokenTree()
         tree.grow(trunk.tokens, [])
         wanted = [(term, segment) for term in terms for segment in term.segments]
         branches: list[Branch] = [tree.grow(model_input(segment), []) for _, segment in wanted]
-        hidden_NE = policy.tree_hidden(TreePass(branches, trunk, policy.device))
+        tree_pass = TreePass(branches, trunk.store(), policy.device)
+        hidden_NE = policy.tree_hidden(tree_pass, recompute=len(tree_pass.nodes_N) > room)
         self.tokens_computed += len(hidden_NE)
         rows = [
             torch.from_numpy(branch.path[len(segment.context) - 1 :] - len(trunk.tokens))
@@ -93,7 +70,7 @@ class TreeScorer:
             nodes_P = torch.cat([rows[index] for index in indices]).to(policy.device)
             tokens_P = nodes_P.new_tensor([t for i in indices for t in wanted[i][1].completion])
             logprobs_P = token_logprobs(
-                policy, hidden_NE, nodes_P, tokens_P, temperature, self._logit_rows
+                policy, hidden_NE, nodes_P, tokens_P, temperature, self.logit_rows
             )
             parts = logprobs_P.split([len(rows[index]) for index in indices])
             tensors.update(zip(indices, parts, strict=True))
@@ -118,7 +95,6 @@ def _cut(terms: Sequence[Term], capacity: int) -> list[list[Term]]:
     return subtrees
 
 
-def _common_context(terms: Sequence[Term]) -> tuple[int, ...]:
-    """The longest prefix that every segment shares and none has loss on."""
-    contexts = [segment.context[:-1] for term in terms for segment in term.segments]
-    return contexts[0][: shared_length(min(contexts), max(contexts))]
+def _tree_size(terms: Sequence[Term]) -> int:
+    sequences = sorted(model_input(segment) for term in terms for segment in term.segments)
+    return sum(len(b) - shared_length(a, b) for a, b in pairwise([(), *sequences]))

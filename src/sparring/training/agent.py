@@ -4,26 +4,35 @@ from collections.abc import Sequence
 from itertools import islice
 
 from sparring.engine.engine import Engine
-from sparring.engine.loading import load_model
+from sparring.engine.loading import has_adapter
+from sparring.engine.tuning import open_for_training
 from sparring.envs.replay import ReadyTask
 from sparring.evaluation.playing import play_tasks
 from sparring.rollout.player import Player
 from sparring.rollout.reference import demonstrate, has_solution
+from sparring.seeds import derive_seed
 from sparring.training.observer import Observer
 from sparring.training.setup import Setup
 from sparring.types import Episode
 
 _TYPICAL_TASKS = 256
+_TUNING_NAMES = {"full": "all weights", "lora": "LoRA", "qlora": "QLoRA"}
 
 
 class LoadedAgent:
     """A setup with weights loaded: what training and evaluation both play with."""
 
-    def __init__(self, setup: Setup, weights: str) -> None:
+    def __init__(
+        self, setup: Setup, weights: str, observer: Observer, *, resuming: bool = False
+    ) -> None:
         self._setup = setup
+        settings = setup.config.engine
+        if resuming and settings.tuning == "auto" and not has_adapter(weights):
+            settings = settings.model_copy(update={"tuning": "full"})  # as the run began
+        model = open_for_training(weights, settings, derive_seed(setup.config.seed, "adapter"))
         solved = islice(filter(has_solution, setup.splits["tasks"]), _TYPICAL_TASKS)
         typical = (s for ready in solved for s in demonstrate(setup.arena.template, ready).segments)
-        self.engine = Engine(load_model(weights), setup.config.engine, typical)
+        self.engine = Engine(model, settings, typical, observer.note)
         self.player = Player(setup.arena, self.engine.sampler, setup.grader, setup.loop)
 
     def introduce(self, observer: Observer) -> None:
@@ -33,7 +42,7 @@ class LoadedAgent:
         because = f", because {self.engine.plain_reason}" if self.engine.plain_reason else ""
         observer.note(
             f"{self._setup.config.model}: {facts['device']}, {facts['precision']}, "
-            f"{facts['call_format']} calls, {path}{because}"
+            f"{_TUNING_NAMES[facts['tuning']]}, {facts['call_format']} calls, {path}{because}"
         )
 
     def facts(self) -> dict[str, str]:
@@ -42,12 +51,16 @@ class LoadedAgent:
         return {
             "device": policy.device.type,
             "precision": "bf16" if policy.dtype.itemsize == 2 else "fp32",
+            "tuning": self.engine.tuning,
             "path": "plain" if self.engine.plain_reason else "tree",
             "call_format": self._setup.arena.template.call_format.name,
         }
 
     def evaluate(self, tasks: Sequence[ReadyTask]) -> list[Episode]:
         """Play the tasks as `[eval]` says."""
-        episodes = play_tasks(self.player, tasks, self._setup.config.eval, self._setup.config.seed)
+        config = self._setup.config
+        episodes = self.engine.within_memory(
+            lambda: play_tasks(self.player, tasks, config.eval, config.seed)
+        )
         self.engine.sampler.forget()  # a run resumed here would start with an empty cache too
         return episodes

@@ -3,12 +3,10 @@
 import shlex
 import time
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sparring.engine.engine import Engine
-from sparring.engine.loading import load_model
 from sparring.envs.replay import ReadyTask
 from sparring.evaluation.scores import summarize
 from sparring.objectives.grpo import SegmentScorer, grpo_terms
@@ -100,7 +98,9 @@ class Trainer:
         config, engine, state = self._config, self._agent.engine, self._state
         started, tokens_before = time.monotonic(), engine.tokens_computed
         tasks = self._setup.splits["tasks"]
-        batch = roll_out(self._agent.player, tasks, config, step, state.tasks_drawn)
+        batch = engine.within_memory(
+            lambda: roll_out(self._agent.player, tasks, config, step, state.tasks_drawn)
+        )
         terms = grpo_terms(batch.trained, config.grpo, config.train.temperature, self._reference)
         loss = engine.backward(terms)
         rate, gradient_norm = learning_rate(config.train, step), 0.0
@@ -126,9 +126,8 @@ class Trainer:
         """The frozen policy that RL started from, where a KL penalty needs one."""
         if not self._config.grpo.beta:
             return None
-        weights = self._run.checkpoints.folder / step_name(0)
-        frozen = Engine(load_model(str(weights)), self._config.engine)
-        return partial(frozen.learner.score, temperature=self._config.train.temperature)
+        score = self._agent.engine.frozen(self._run.checkpoints.folder / step_name(0))
+        return lambda segments: score(segments, self._config.train.temperature)
 
     def _validate(self, step: int) -> None:
         tasks = self._setup.splits.get("validation_tasks")

@@ -1,0 +1,71 @@
+"""Which weights are trained: all of them, or a LoRA adapter on a frozen base."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+
+from sparring.engine import hardware, loading
+from sparring.engine.settings import EngineSettings
+from sparring.errors import InputError
+
+_BYTES_TO_TRAIN = 16  # a weight, its gradient and Adam's two moments, all in fp32
+_SHARE_OF_MEMORY = 0.6  # the rest is for the cache, the activations and other programs
+
+
+def choose_tuning(source: str, settings: EngineSettings, device: torch.device) -> str:
+    """Full training where it fits the memory, unless the source has an adapter to go on with."""
+    if settings.tuning != "auto":
+        return settings.tuning
+    if loading.has_adapter(source):
+        return "lora"
+    needed = _BYTES_TO_TRAIN * loading.count_parameters(source)
+    return "full" if needed <= _SHARE_OF_MEMORY * hardware.total_memory(device) else "lora"
+
+
+def open_for_training(source: str, settings: EngineSettings, seed: int = 0) -> Any:
+    """A transformers model, or a peft model around one."""
+    device = hardware.choose_device(settings)
+    tuning = choose_tuning(source, settings, device)
+    if tuning == "full" and not loading.has_adapter(source):
+        return loading.load_model(source)
+    import peft  # takes seconds, which full training need not wait for
+
+    if tuning != "full" and settings.train_embeddings:
+        raise InputError("'engine.train_embeddings' needs 'engine.tuning' to be 'full'. Set that.")
+    if tuning == "qlora" and device.type != "cuda":
+        raise InputError("'engine.tuning' is 'qlora', which needs a CUDA GPU. Set it to 'lora'.")
+    # No update is ever added to a frozen weight, so it can stay in the precision of the multiplies.
+    dtype = torch.float32 if tuning == "full" else hardware.choose_dtype(settings, device)
+    base = loading.load_model(source, dtype, four_bit=tuning == "qlora")
+    if loading.has_adapter(source):
+        model = peft.PeftModel.from_pretrained(base, source, is_trainable=True)
+        return model.merge_and_unload().requires_grad_() if tuning == "full" else model
+    adapter = peft.LoraConfig(
+        task_type="CAUSAL_LM",
+        r=settings.lora_rank,
+        lora_alpha=settings.lora_alpha,
+        target_modules="all-linear",
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        # The revision keeps the adapter with its own base when the hub's copy moves on.
+        return peft.get_peft_model(base, adapter, revision=loading.revision_of(source))
+
+
+def tuning_of(model: Any) -> str:
+    """How an opened model is trained."""
+    if not hasattr(model, "peft_config"):
+        return "full"
+    return "qlora" if getattr(model, "is_loaded_in_4bit", False) else "lora"
+
+
+def load_trained_weights(model: Any, folder: Path) -> None:
+    """Overwrite the weights that training changes with those of a checkpoint."""
+    if tuning_of(model) == "full":
+        model.load_state_dict(loading.load_model(str(folder)).state_dict())
+    else:
+        import peft
+
+        peft.set_peft_model_state_dict(model, load_file(folder / "adapter_model.safetensors"))

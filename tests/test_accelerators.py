@@ -1,0 +1,99 @@
+"""What accelerators run, as far as a CPU can check it."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.models import TREE_FAMILIES, tiny_model
+from support.playing import sample
+from torch.nn.attention.flex_attention import create_mask
+
+from sparring.engine import attention, hardware, selftest
+from sparring.engine.engine import Engine
+from sparring.engine.flex import FlexMask
+from sparring.engine.learner import Learner
+from sparring.engine.plain_scorer import PlainScorer
+from sparring.engine.policy import Policy
+from sparring.engine.settings import EngineSettings
+from sparring.engine.tree import TokenTree
+from sparring.engine.tree_sampler import TreeSampler
+from sparring.engine.tree_scorer import TreeScorer
+
+SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=7), max_size=6)
+uncompiled = pytest.mark.filterwarnings("ignore:flex_attention called without torch.compile")
+
+
+@settings(max_examples=15)
+@given(SEQUENCES, SEQUENCES, st.none() | st.integers(1, 4))
+def test_the_flex_mask_shows_each_node_its_ancestors(stored, new, window):
+    tree = TokenTree()
+    for tokens in stored:
+        tree.grow(tokens, [])
+    branches = [b for tokens in [*new, [0, 9]] if (b := tree.grow(tokens, [])).tokens]
+    expected = [
+        sorted(branch.path[: depth + 1][-(window or 99) :])
+        for branch in branches
+        for depth in range(branch.start, len(branch.path))
+    ]
+    rule = FlexMask(branches, len(tree) + 3, torch.device("cpu")).blocks(window).mask_mod
+    visible = create_mask(rule, 1, 1, len(expected), len(tree) + 3, "cpu")[0, 0]
+    assert [row.nonzero().flatten().tolist() for row in visible] == expected
+
+
+@uncompiled
+@pytest.mark.parametrize("family", ["qwen3", "mixed_windows"])
+def test_flex_attention_gives_the_models_probabilities(family, monkeypatch):
+    monkeypatch.setattr(attention, "_BLOCK_SIZE", 8)
+    monkeypatch.setattr(attention.flex, "attend", spy := Spy(attention.flex.attend))
+    policy = Policy(tiny_model(family))
+    policy.flex = True
+    segments = sample(TreeSampler(policy, 100), [(*range(12), n) for n in range(3)])
+    expected = Learner(policy, PlainScorer(policy, 100)).score(segments)
+    scored = Learner(policy, TreeScorer(policy, 20)).score(segments)
+    for found in (scored, [torch.tensor(segment.logprobs) for segment in segments]):
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    assert spy.calls
+
+
+class Spy:
+    def __init__(self, function):
+        self.function, self.calls = function, 0
+
+    def __call__(self, *arguments):
+        self.calls += 1
+        return self.function(*arguments)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("family", TREE_FAMILIES)
+def test_the_self_test_passes_a_sound_path(family, dtype):
+    assert selftest.disagreement(Policy(tiny_model(family, initializer_range=0.05), dtype)) is None
+
+
+def test_an_accelerator_with_a_wrong_gradient_falls_back_and_says_so(monkeypatch):
+    sound = attention.scaled_dot_product_attention
+    monkeypatch.setattr(hardware, "is_accelerator", lambda _: True)
+    monkeypatch.setattr(
+        attention, "scaled_dot_product_attention", lambda q, k, v, **o: sound(q, k.detach(), v, **o)
+    )
+    engine = Engine(tiny_model(), EngineSettings(device="cpu", precision="fp32"))
+    assert "off in its self-test on cpu" in engine.plain_reason
+    assert isinstance(engine.learner.scorer, PlainScorer)
+
+
+def test_a_kernel_that_raises_fails_the_self_test(monkeypatch):
+    def broken(*_):
+        raise RuntimeError("no compiler")
+
+    monkeypatch.setattr(attention.flex, "attend", broken)
+    policy = Policy(tiny_model())
+    policy.flex = True
+    assert "no compiler" in selftest.disagreement(policy)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_cuda_keeps_flex_attention():
+    notes = []
+    model = tiny_model(head_dim=64, initializer_range=0.05)
+    engine = Engine(model, EngineSettings(device="cuda"), note=notes.append)
+    assert (engine.policy.flex, engine.plain_reason, notes) == (True, None, [])
