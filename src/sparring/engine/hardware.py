@@ -65,8 +65,8 @@ def choose_budget(settings: EngineSettings, device: torch.device, model: torch.n
     spare = total - sum(weight.nbytes * (4 if weight.requires_grad else 1) for weight in weights)
     if device.type != "cpu":
         return max(spare // 2, 512 * _MB)
-    # On a CPU, passes of more than about a thousand tokens are no faster.
-    enough = max(1536 * _MB, 2 * sum(weight.nbytes for weight in weights))
+    # On a CPU, passes of more than several hundred tokens are no faster.
+    enough = max(1024 * _MB, 2 * sum(weight.nbytes for weight in weights))
     return max(min(enough, total // 4, spare // 2), 256 * _MB)
 
 

@@ -9,20 +9,20 @@ class SftSettings(Checked):
     """The warm start on reference calls."""
 
     examples: int = Field(default=8, ge=1)
-    steps: int = Field(default=8, ge=1)
+    steps: int = Field(default=10, ge=1)
     batch_size: int = Field(default=4, ge=1)
-    learning_rate: float = Field(default=5e-5, gt=0)
+    learning_rate: float = Field(default=7e-5, gt=0)
     decay: bool = True
 
 
 class TrainSettings(Checked):
     """The reinforcement-learning loop."""
 
-    steps: int = Field(default=36, ge=0)
+    steps: int = Field(default=24, ge=0)
     tasks_per_step: int = Field(default=8, ge=1)
     group_size: int = Field(default=8, ge=2)
-    temperature: float = Field(default=1.2, gt=0)
-    learning_rate: float = Field(default=1.5e-5, gt=0)
+    temperature: float = Field(default=0.9, gt=0)
+    learning_rate: float = Field(default=1.7e-5, gt=0)
     decay: bool = True
     max_grad_norm: float = Field(default=1.0, gt=0)
     updates_per_step: int = Field(default=1, ge=1)
