@@ -1,7 +1,8 @@
 """Progress on standard error: a live bar on a terminal, plain lines elsewhere."""
 
 import sys
-import time
+from collections import deque
+from statistics import fmean
 from typing import Any, Self
 
 from rich.console import Console
@@ -26,14 +27,14 @@ class _Lines(Observer):
 
     def begin(self, stage: str, done: int = 0, total: int | None = None) -> None:
         self._stage, self._total = stage, total or 0
-        self._times = [time.monotonic()]
+        self._seconds: deque[float] = deque(maxlen=_RECENT_STEPS)
 
     def step(self, metrics: dict[str, Any]) -> None:
         self.note(f"{self._stage} {self._describe(metrics)}")
 
     def _describe(self, metrics: dict[str, Any]) -> str:
-        self._times = times = [*self._times[-_RECENT_STEPS:], time.monotonic()]
-        left = (times[-1] - times[0]) / (len(times) - 1) * (self._total - metrics["step"])
+        self._seconds.append(metrics["seconds"])
+        left = fmean(self._seconds) * (self._total - metrics["step"])
         shown = ("success", "reward") if "reward" in metrics else ("loss",)
         figures = "  ".join(f"{name} {metrics[name]:.2f}" for name in shown)
         minutes, seconds = divmod(round(left), 60)

@@ -19,4 +19,4 @@ class Observer:
         """A stage starts; `total` is its number of steps, if it has steps."""
 
     def step(self, metrics: dict[str, Any]) -> None:
-        """A step of the present stage has ended."""
+        """A step of the present stage has ended, after `metrics["seconds"]`."""

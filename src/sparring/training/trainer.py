@@ -71,12 +71,13 @@ class Trainer:
         template = self._setup.arena.template
         self._observer.begin("Warm start", state.sft_step, settings.steps)
         for step in range(state.sft_step + 1, settings.steps + 1):
+            started = time.monotonic()
             terms = warm_start_terms(template, examples, settings.batch_size, self._config, step)
             loss = engine.backward(terms)
             with self._interrupts.deferred():
                 engine.step(learning_rate(settings, step), self._config.train.max_grad_norm)
                 state.sft_step = step
-            self._observer.step({"step": step, "loss": loss})
+            self._observer.step({"step": step, "loss": loss, "seconds": time.monotonic() - started})
             if step % self._config.train.checkpoint_every == 0 and step < settings.steps:
                 self._save()
 
