@@ -10,7 +10,7 @@ from workloads import LEARNING_RATE, MODEL, REPLIES
 from sparring.chat.template import ChatTemplate
 from sparring.engine.allocator import reused_memory
 from sparring.engine.engine import Engine
-from sparring.engine.loading import load_model, load_tokenizer
+from sparring.engine.loading import load_model, load_tokenizer, without_progress_bars
 from sparring.envs.kinds import env_factory
 from sparring.envs.replay import prepare_task
 from sparring.objectives.grpo import grpo_terms
@@ -22,8 +22,8 @@ from sparring.rollout.reference import demonstrate
 from sparring.training.config import Config
 from sparring.training.step import roll_out, warm_start_terms
 
-WARM_ENOUGH = 0.4
-WORTH_SAMPLING = 0.05  # above this loss the policy still rambles, which is slow to sample
+WARM_ENOUGH = 0.45
+WORTH_SAMPLING = 0.035  # above this loss the policy still rambles, which is slow to sample
 MOST_WARM_STEPS = 40
 
 
@@ -69,7 +69,7 @@ def warm(job):
 
         template_file = Path(trl.__file__).parent / "chat_templates" / "qwen2_5.jinja"
         tokenizer.chat_template = template_file.read_text(encoding="utf-8")
-    with BackgroundLoop() as loop, reused_memory():
+    with BackgroundLoop() as loop, reused_memory(), without_progress_bars():
         side = Side(job, start, tokenizer, loop)
         for step in range(1, MOST_WARM_STEPS + 1):
             terms = warm_start_terms(side.template, side.examples, 4, side.config, step)

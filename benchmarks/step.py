@@ -40,7 +40,7 @@ def ensure_warm(job):
     if not (job.weights / "tokenizer_config.json").exists():
         if job.workload.warmed_from:
             ensure_warm(replace(job, name=job.workload.warmed_from))
-        in_own_process("sparring_side", "warm", replace(job, task_count=8, group_size=4))
+        in_own_process("sparring_side", "warm", replace(job, task_count=8, group_size=8))
 
 
 def same_work(ours, theirs):

@@ -58,7 +58,7 @@ def step(job):
             output_dir=folder,
             use_cpu=job.device == "cpu",
             bf16=job.precision == "bf16",
-            gradient_checkpointing=False,
+            activation_checkpointing=False,
             max_steps=1,
             learning_rate=LEARNING_RATE,
             loss_type="grpo",
