@@ -74,12 +74,25 @@ def test_the_best_checkpoint_is_kept_beside_the_last_and_is_the_result(project):
         return sum(episode.segments[0].completion)
 
     run = project.parent / "run"
-    summary = sparring.train(project, out=run, reward=reward)
+    summary = sparring.train(
+        project, out=run, reward=reward, overrides={"eval.shuffle_tools": True}
+    )
     assert sorted(path.name for path in run.glob("checkpoints/*")) == ["step-000002", "step-000004"]
     assert summary["final_checkpoint"] == "step-000002"
     [final] = sparring.read_episodes(run / "episodes/eval-step-000002.jsonl.gz")
     [best] = sparring.read_episodes(run / "episodes/eval-validation-step-000002.jsonl.gz")
     assert final.segments == best.segments
+
+
+def test_validation_shuffles_the_tools_and_held_out_scores_do_not(project):
+    task = (project.parent / "test.jsonl").read_text()
+    (project.parent / "test.jsonl").write_text("\n".join([task] * 64))
+    run, _ = train(project, sft=False, train__steps=0)
+    prompts = [
+        {e.segments[0].context for e in sparring.read_episodes(run / f"episodes/{name}.jsonl.gz")}
+        for name in ("eval-validation-step-000000", "eval-base")
+    ]
+    assert [len(distinct) for distinct in prompts] == [2, 1]
 
 
 def test_redraws_replace_uninformative_groups_within_a_bound(project):

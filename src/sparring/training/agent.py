@@ -56,11 +56,14 @@ class LoadedAgent:
             "call_format": self._setup.arena.template.call_format.name,
         }
 
-    def evaluate(self, tasks: Sequence[ReadyTask]) -> list[Episode]:
+    def evaluate(self, tasks: Sequence[ReadyTask], *, validating: bool = False) -> list[Episode]:
         """Play the tasks as `[eval]` says."""
-        config = self._setup.config
+        config, settings = self._setup.config, self._setup.config.eval
+        if validating and config.train.shuffle_tools:
+            # On one order alone, the best checkpoint is often one that leans on that order.
+            settings = settings.model_copy(update={"shuffle_tools": True})
         episodes = self.engine.within_memory(
-            lambda: play_tasks(self.player, tasks, config.eval, config.seed)
+            lambda: play_tasks(self.player, tasks, settings, config.seed)
         )
         self.engine.sampler.forget()  # a run resumed here would start with an empty cache too
         return episodes

@@ -18,7 +18,7 @@ class SftSettings(Checked):
 class TrainSettings(Checked):
     """The reinforcement-learning loop."""
 
-    steps: int = Field(default=24, ge=0)
+    steps: int = Field(default=32, ge=0)
     tasks_per_step: int = Field(default=8, ge=1)
     group_size: int = Field(default=8, ge=2)
     temperature: float = Field(default=0.9, gt=0)
@@ -30,4 +30,4 @@ class TrainSettings(Checked):
     cut_short: bool = True
     spare_calls: int = Field(default=0, ge=0)
     shuffle_tools: bool = True
-    checkpoint_every: int = Field(default=12, ge=1)
+    checkpoint_every: int = Field(default=16, ge=1)

@@ -133,22 +133,23 @@ class Trainer:
     def _validate(self, step: int) -> None:
         tasks = self._setup.splits.get("validation_tasks")
         if tasks and all(score["step"] != step for score in self._state.validation):
-            score = self._evaluate(f"validation-{step_name(step)}", tasks, quiet=True)
+            score = self._evaluate(f"validation-{step_name(step)}", tasks, validating=True)
             self._observer.note(f"Validation at step {step}: success {score['success']:.2f}")
             entry = {"step": step, "success": score["success"], "reward": score["reward"]}
             self._state.validation.append(entry)
 
     def _evaluate(
-        self, name: str, tasks: Sequence[ReadyTask], *, quiet: bool = False
+        self, name: str, tasks: Sequence[ReadyTask], *, validating: bool = False
     ) -> dict[str, Any]:
         """Score the present weights. An evaluation that is already on disk is not played again."""
         path = self._run.episode_file(f"eval-{name}")
         if not path.exists():
-            if not quiet:
+            if not validating:
                 self._observer.begin(f"Evaluating ({name})")
-            write_episodes(path, [[episode] for episode in self._agent.evaluate(tasks)])
+            episodes = self._agent.evaluate(tasks, validating=validating)
+            write_episodes(path, [[episode] for episode in episodes])
         score = summarize(read_episodes(path))
-        if not quiet:
+        if not validating:
             self._observer.note(
                 f"Success ({name}): {score['success']:.2f} on {score['tasks']} tasks"
             )
