@@ -16,6 +16,6 @@ class EngineSettings(Checked):
     memory_mb: int | None = Field(default=None, ge=1)
     tuning: Literal["auto", "full", "lora", "qlora"] = "auto"
     lora_rank: int = Field(default=16, ge=1)
-    # Far above the usual, so that the learning rates of full training suit an adapter too.
+    # Far above the usual, since the default learning rates are those of full training.
     lora_alpha: int = Field(default=256, ge=1)
     train_embeddings: bool = False
