@@ -57,7 +57,7 @@ def attend(
     queries_NHD: Tensor, keys_SHD: Tensor, values_SHD: Tensor, mask: BlockMask, scale: float | None
 ) -> Tensor:
     """Attention's output, [N, H, D]. Off CUDA it runs uncompiled, which serves only tests."""
-    kernel: Callable[..., Any] = _compiled() if queries_NHD.is_cuda else flex_attention
+    kernel: Any = _compiled() if queries_NHD.is_cuda else flex_attention
     inputs = [part.transpose(0, 1)[None] for part in (queries_NHD, keys_SHD, values_SHD)]
     attended: Tensor = kernel(*inputs, block_mask=mask, scale=scale, enable_gqa=True)
     return attended[0].transpose(0, 1)
