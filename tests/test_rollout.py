@@ -21,7 +21,7 @@ class EchoSampler(LocalSampler):
     """Repeats what the user said as its first reply, and then says yes."""
 
     def __init__(self, template):
-        super().__init__()
+        super().__init__(capacity=1)
         self.template = template
 
     def forget(self): ...
