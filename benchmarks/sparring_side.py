@@ -22,7 +22,7 @@ from sparring.rollout.reference import demonstrate
 from sparring.training.config import Config
 from sparring.training.step import roll_out, warm_start_terms
 
-WARM_ENOUGH = 0.45
+WARM_ENOUGH = 0.5
 WORTH_SAMPLING = 0.035  # above this loss the policy still rambles, which is slow to sample
 MOST_WARM_STEPS = 40
 
@@ -75,7 +75,7 @@ def warm(job):
             terms = warm_start_terms(side.template, side.examples, 4, side.config, step)
             loss = side.engine.backward(terms)
             side.engine.step(5e-5 if start == MODEL else 2e-5, 1.0)
-            reward = side.roll_out(-step).metrics()["reward"] if loss < WORTH_SAMPLING else 0
+            reward = side.roll_out(1).metrics()["reward"] if loss < WORTH_SAMPLING else 0
             print(f"warm start {step}: loss {loss:.3f}, reward {reward:.2f}", file=sys.stderr)
             if reward >= WARM_ENOUGH:
                 side.engine.policy.model.save_pretrained(job.weights)
@@ -90,7 +90,7 @@ def step(job, path="auto"):
         config, engine, policy = side.config, side.engine, side.engine.policy
         rates = [multiply_rate(policy)]
         started = clock(policy.device)
-        batch = side.roll_out(1)
+        batch = engine.sample_for_training(lambda: side.roll_out(1))
         sampled = clock(policy.device)
         terms = grpo_terms(batch.trained, config.grpo, config.train.temperature)
         engine.backward(terms)
@@ -115,6 +115,7 @@ def step(job, path="auto"):
         "training_share_of_limit": training_limit / (trained - sampled),
         "tokens": metrics["tokens_flat"],
         "tokens_computed": engine.tokens_computed,
+        "tokens_replayed": engine.tokens_replayed,
         "prompt_tokens": max(map(len, side.prompts)),
         "informative_groups": metrics["informative_groups"],
         "rewards": [episode.reward for episode in batch.episodes],

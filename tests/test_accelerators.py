@@ -8,7 +8,7 @@ from support.models import TREE_FAMILIES, tiny_model
 from support.playing import sample
 from torch.nn.attention.flex_attention import create_mask
 
-from sparring.engine import attention, hardware, selftest
+from sparring.engine import attention, hardware, kernels, selftest
 from sparring.engine.engine import Engine
 from sparring.engine.flex import FlexMask
 from sparring.engine.learner import Learner
@@ -43,7 +43,7 @@ def test_the_flex_mask_shows_each_node_its_ancestors(stored, new, window):
 @uncompiled
 @pytest.mark.parametrize("family", ["qwen3", "mixed_windows"])
 def test_flex_attention_gives_the_models_probabilities(family, monkeypatch):
-    monkeypatch.setattr(attention, "_BLOCK_SIZE", 8)
+    monkeypatch.setattr(attention, "_FLEX_BLOCK", 8)
     monkeypatch.setattr(attention.flex, "attend", spy := Spy(attention.flex.attend))
     policy = Policy(tiny_model(family))
     policy.flex = True
@@ -71,10 +71,10 @@ def test_the_self_test_passes_a_sound_path(family, dtype):
 
 
 def test_an_accelerator_with_a_wrong_gradient_falls_back_and_says_so(monkeypatch):
-    sound = attention.scaled_dot_product_attention
+    sound = kernels.scaled_dot_product_attention
     monkeypatch.setattr(hardware, "is_accelerator", lambda _: True)
     monkeypatch.setattr(
-        attention, "scaled_dot_product_attention", lambda q, k, v, **o: sound(q, k.detach(), v, **o)
+        kernels, "scaled_dot_product_attention", lambda q, k, v, **o: sound(q, k.detach(), v, **o)
     )
     engine = Engine(tiny_model(), EngineSettings(device="cpu", precision="fp32"))
     assert "off in its self-test on cpu" in engine.plain_reason

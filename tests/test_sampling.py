@@ -17,7 +17,7 @@ from sparring.engine.learner import Learner
 from sparring.engine.plain_sampler import PlainSampler
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
-from sparring.engine.sampling import Draft, Request, draw
+from sparring.engine.sampling import Distributions, Draft, Request
 from sparring.engine.settings import EngineSettings
 from sparring.engine.terms import Term
 from sparring.engine.tree_sampler import TreeSampler
@@ -98,7 +98,8 @@ def test_pitfall_6_the_models_generation_defaults_are_ignored(path):
 
 def test_pitfall_7_temperature_is_in_the_logprob():
     drafts = [Draft(Request((0,), 1, 0.5, seed, frozenset())) for seed in range(20)]
-    draw(torch.tensor([0.0, 1.0]), drafts)
+    for draft in drafts:
+        Distributions(torch.tensor([[0.0, 1.0]])).draw(0, draft)
     assert {round(d.logprobs[0], 3) for d in drafts if d.tokens[-1] == 1} == {-0.127}
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.models import PLAIN_FAMILIES, TREE_FAMILIES, tiny_model
 from support.playing import sample
 
-from sparring.engine import attention
+from sparring.engine import hardware, tiles
 from sparring.engine.engine import Engine
 from sparring.engine.learner import Learner
 from sparring.engine.plain_scorer import PlainScorer
@@ -49,14 +49,16 @@ def loss_and_gradient(policy, scorer, terms):
 
 
 @pytest.mark.parametrize("family", TREE_FAMILIES)
-@given(random_terms(), st.integers(1, 60), st.integers(1, 20), st.integers(1, 20))
-def test_tree_equals_plain_however_it_is_cut(family, terms, capacity, logit_rows, block_size):
+@given(random_terms(), st.integers(1, 60), st.integers(1, 20), st.integers(1, 20), st.booleans())
+def test_tree_equals_plain_however_it_is_cut(family, terms, capacity, rows, tile_size, portable):
     policy = shared_policy(family)
-    tree, plain = TreeScorer(policy, capacity, logit_rows), PlainScorer(policy, 10**6)
+    tree, plain = TreeScorer(policy, capacity, rows), PlainScorer(policy, 10**6)
     segments = [segment for term in terms for segment in term.segments]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(attention, "_BLOCK_SIZE", block_size)
-        patch.setattr(attention, "_SPARE_KEYS", block_size // 2)
+        patch.setattr(tiles, "_TILE_SIZES", [tile_size])
+        patch.setattr(tiles, "_KEYS_PER_BATCH", 4 * rows)
+        patch.setattr(tiles, "_PREFIX_WORTH_A_CALL", 1)
+        patch.setattr(hardware, "is_accelerator", lambda _: portable)
         found, expected = (Learner(policy, s).score(segments, 0.7) for s in (tree, plain))
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
         found, expected = (loss_and_gradient(policy, s, terms) for s in (tree, plain))
@@ -74,16 +76,24 @@ def test_a_shared_prefix_is_computed_once_even_when_the_tree_is_cut(capacity):
 
 
 @pytest.mark.parametrize("family", TREE_FAMILIES)
-def test_the_samplers_keys_and_values_give_the_same_gradient(family):
+@pytest.mark.parametrize(
+    ("cached", "taped", "trained", "replayed"),
+    [(99, 99, 99, 46), (99, 99, 12, 46), (99, 99, 2, 46), (99, 37, 12, 37), (36, 99, 12, 36)],
+    ids=["whole", "cut", "recomputed", "tape full", "evicted"],
+)
+def test_what_sampling_leaves_gives_the_same_gradient(family, cached, taped, trained, replayed):
     engine = Engine(tiny_model(family), FP32)
-    engine.learner.scorer.capacity = 12
-    segments = sample(engine.sampler, [(*range(30), n) for n in range(4)])
+    engine.sampler.capacity, engine.sampler.tape_capacity = cached, taped
+    engine.learner.scorer.capacity = trained
+    contexts = [(*range(30), n) for n in range(4)]
+    segments = engine.sample_for_training(lambda: sample(engine.sampler, contexts))
     terms = [Term((segment,), torch.sum) for segment in segments]
     engine.backward(terms)
     found = {name: weight.grad for name, weight in engine.learner.weights.items()}
     Learner(engine.policy, PlainScorer(engine.policy, 1000)).backward(terms)
     expected = {name: weight.grad for name, weight in engine.learner.weights.items()}
     torch.testing.assert_close(found, expected, atol=2e-4, rtol=1e-3)
+    assert engine.tokens_replayed == replayed
 
 
 @pytest.mark.parametrize("scorer", [TreeScorer, PlainScorer])

@@ -1,26 +1,22 @@
 """Attention in which each node of a token tree sees its ancestors.
 
-Axes: N new nodes, Q queries of a block, K its keys, S stored nodes, H heads, D head size.
+Axes: N new nodes, M folded queries, S stored nodes, H heads, D head size.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from sparring.engine import flex
-from sparring.engine.tree import Branch, batch_branches
+from sparring.engine import flex, hardware, kernels
+from sparring.engine.tiles import Layout, lay_out
+from sparring.engine.tree import Branch
 
 TREE_ATTENTION = "sparring_tree"
-_BLOCK_SIZE = 128
-_SPARE_KEYS = 768
-_DENSE_ENOUGH = 0.8  # with this share of a table's first rows in use, masking beats copying
+_FLEX_BLOCK = 128
 
 
 class UnsupportedAttention(Exception):
@@ -34,54 +30,6 @@ class KeyValueStore(Protocol):
         self, layer: int, nodes_N: Tensor, keys_NHD: Tensor, values_NHD: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Add the new nodes, and return all keys and values with a row for each node id."""
-
-
-class _Block:
-    """Neighbouring queries, with only the keys that one of them can see."""
-
-    def __init__(
-        self, branches: Sequence[Branch], nodes_K: NDArray[np.int64], device: torch.device
-    ) -> None:
-        self.size = sum(len(branch.tokens) for branch in branches)
-        self._rows: slice | Tensor
-        if len(nodes_K) >= _DENSE_ENOUGH * (end := int(nodes_K[-1]) + 1):
-            self._rows, nodes_K = slice(end), np.arange(end)
-        else:
-            self._rows = torch.from_numpy(nodes_K).to(device)
-        # How many steps up from the query each key lies; negative if it is no ancestor.
-        self._distance_QK = np.full((self.size, len(nodes_K)), -1, dtype=np.int32)
-        row = 0
-        for branch in branches:
-            depths = np.arange(len(branch.path), dtype=np.int32)
-            rows = slice(row, row := row + len(branch.tokens))
-            columns = np.searchsorted(nodes_K, branch.path)
-            self._distance_QK[rows, columns] = depths[branch.start :, None] - depths
-        self._masks: dict[int | None, Tensor] = {}
-
-    def select(self, table_SHD: Tensor) -> Tensor:
-        """The block's keys or values, as [1, H, K, D]."""
-        rows = self._rows
-        chosen_KHD = table_SHD[rows] if isinstance(rows, slice) else table_SHD.index_select(0, rows)
-        return chosen_KHD.transpose(0, 1)[None]
-
-    def mask(self, window: int | None, repeats: int, like: Tensor) -> Tensor:
-        """The additive mask, with each row repeated for the heads that share its keys."""
-        if window not in self._masks:
-            hidden_QK = self._distance_QK < 0
-            if window is not None:
-                hidden_QK |= self._distance_QK >= window
-            hidden = torch.from_numpy(hidden_QK.repeat(repeats, axis=0)).to(like.device)
-            self._masks[window] = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-        return self._masks[window]
-
-
-def _split(branches: Sequence[Branch], device: torch.device) -> list[_Block]:
-    """One block, or several where the branches share so little that most keys would be masked."""
-    nodes_K = np.unique(np.concatenate([branch.path for branch in branches]))
-    if len(nodes_K) <= max(len(branch.path) for branch in branches) + _SPARE_KEYS:
-        return [_Block(branches, nodes_K, device)]
-    middle = len(branches) // 2
-    return _split(branches[:middle], device) + _split(branches[middle:], device)
 
 
 class TreePass:
@@ -100,6 +48,7 @@ class TreePass:
         self.windows: dict[Any, int | None] = {}  # by attention module, in the order that they ran
         self._branches = branches
         self._flex_mask: flex.FlexMask | None = None
+        self._layouts: dict[tuple[int | None, int], Layout] = {}
 
     def attend(
         self,
@@ -110,32 +59,21 @@ class TreePass:
         scale: float | None,
     ) -> Tensor:
         """Each query's attention to its ancestors, [N, H, D]."""
-        if self.flex and len(queries_NHD) >= _BLOCK_SIZE:
+        if self.flex and len(queries_NHD) >= _FLEX_BLOCK:
             if self._flex_mask is None:
                 self._flex_mask = flex.FlexMask(self._branches, len(keys_SHD), keys_SHD.device)
             mask = self._flex_mask.blocks(window)
             return flex.attend(queries_NHD, keys_SHD, values_SHD, mask, scale)
-        kv_heads = keys_SHD.shape[1]
-        repeats = queries_NHD.shape[1] // kv_heads
-        outputs = []
-        sizes = [block.size for block in self._blocks]
-        for block, queries_QHD in zip(self._blocks, queries_NHD.split(sizes), strict=True):
-            # Heads that share keys become extra rows, so the keys are read once and never copied.
-            folded = queries_QHD.unflatten(1, (kv_heads, repeats)).transpose(0, 1).flatten(1, 2)
-            attended = scaled_dot_product_attention(
-                folded[None],
-                block.select(keys_SHD),
-                block.select(values_SHD),
-                attn_mask=block.mask(window, repeats, folded),
-                scale=scale,
-            ).squeeze(0)
-            outputs.append(attended.unflatten(1, (-1, repeats)).transpose(0, 1).flatten(1, 2))
-        return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
-
-    @cached_property
-    def _blocks(self) -> list[_Block]:
-        batches = batch_branches(self._branches, _BLOCK_SIZE)
-        return [block for batch in batches for block in _split(batch, self.nodes_N.device)]
+        count, heads, size = queries_NHD.shape
+        repeats = heads // keys_SHD.shape[1]
+        on_cpu = not hardware.is_accelerator(keys_SHD.device)
+        if (layout := self._layouts.get((window, repeats))) is None:
+            layout = lay_out(self._branches, window, repeats, keys_SHD, split=on_cpu)
+            self._layouts[window, repeats] = layout
+        queries_MHD = queries_NHD.view(count, -1, repeats, size).transpose(1, 2).flatten(0, 1)
+        kernel = kernels.cpu_attention if on_cpu else kernels.portable_attention
+        attended_MHD = kernel(queries_MHD.contiguous(), keys_SHD, values_SHD, layout, scale)
+        return attended_MHD.view(count, repeats, -1, size).transpose(1, 2).flatten(1, 2)
 
 
 def tree_attention(
@@ -158,7 +96,7 @@ def tree_attention(
     tree_pass.windows[module] = sliding_window
     layer = list(tree_pass.windows).index(module)
     queries_NHD, keys_NHD, values_NHD = (
-        part.squeeze(0).transpose(0, 1).to(value.dtype) for part in (query, key, value)
+        part.squeeze(0).transpose(0, 1).to(value.dtype).contiguous() for part in (query, key, value)
     )
     keys_SHD, values_SHD = tree_pass.store.merge(layer, tree_pass.nodes_N, keys_NHD, values_NHD)
     return tree_pass.attend(queries_NHD, keys_SHD, values_SHD, sliding_window, scaling)[None], None

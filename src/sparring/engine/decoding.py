@@ -1,31 +1,33 @@
 """Linear layers arranged for the few rows of a decoding step."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
+from typing import TypeGuard
 
 import torch
 from torch import Tensor, nn
 
+from sparring.engine.patching import replaced_forward
 from sparring.engine.policy import Policy
 
 _FEW_ROWS = 128
 
 
-@contextmanager
-def decoding_layers(policy: Policy) -> Iterator[None]:
+def decoding_layers(policy: Policy) -> AbstractContextManager[None]:
     """Cast each weight once, not once a token, for as long as the weights stay fixed."""
-    layers = [layer for layer in policy.model.modules() if type(layer) is nn.Linear]
-    layers = [layer for layer in layers if "forward" not in vars(layer)]
-    try:
-        for layer in layers:
-            weight = layer.weight.detach().to(policy.dtype)
-            vars(layer)["forward"] = partial(_linear, weight, layer.bias)
-        yield
-    finally:
-        for layer in layers:
-            vars(layer).pop("forward", None)
+    return replaced_forward(
+        {
+            layer: partial(_linear, layer.weight.detach().to(policy.dtype), layer.bias)
+            for layer in policy.model.modules()
+            if is_plain_linear(layer)
+        }
+    )
+
+
+def is_plain_linear(layer: nn.Module) -> TypeGuard[nn.Linear]:
+    """Whether the layer does nothing but multiply: quantised or offloaded ones do more."""
+    return type(layer) is nn.Linear and "forward" not in vars(layer)
 
 
 def _linear(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:

@@ -58,11 +58,15 @@ class Engine:
 
         forced = "the settings ask for it" if settings.path == "plain" else None
         self.plain_reason = forced or support.why_not_tree(policy) or self._test_accelerator()
-        plain = self.plain_reason is not None
-        self.sampler: LocalSampler = (
-            PlainSampler(policy, 1) if plain else TreeSampler(policy, 1, Guesser(typical))
-        )
-        self.learner = Learner(policy, PlainScorer(policy, 1) if plain else TreeScorer(policy, 1))
+        self.sampler: LocalSampler
+        if self.plain_reason:
+            self.sampler = PlainSampler(policy, 1)
+            self.learner = Learner(policy, PlainScorer(policy, 1))
+        else:
+            self.sampler = TreeSampler(policy, 1, Guesser(typical))
+            self.sampler.taped_layers = support.layers_to_tape(policy)
+            self.learner = Learner(policy, TreeScorer(policy, 1))
+        self.tokens_replayed = 0  # trained on without a second forward multiply
         self._set_budget(hardware.choose_budget(settings, device, model))
 
     @property
@@ -79,21 +83,31 @@ class Engine:
                 if not hardware.is_out_of_memory(error):
                     raise
             # Only outside the handler does the traceback let go of its tensors.
-            self.sampler.forget()
+            self._set_budget(self.budget // 2)
             self.policy.model.zero_grad()
             gc.collect()
-            if self.budget <= _SMALLEST_BUDGET:
+            if self.budget < _SMALLEST_BUDGET:
                 raise SparringError(_NO_MEMORY)
-            self._set_budget(self.budget // 2)
             self._note(f"Out of memory. Trying again with a budget of {self.budget >> 20} MB.")
+
+    def sample_for_training(self, play: Callable[[], T]) -> T:
+        """Play within the memory, and keep what the next `backward` can use."""
+
+        def attempt() -> T:
+            self.sampler.record()
+            return play()
+
+        return self.within_memory(attempt)
 
     def backward(self, terms: Sequence[Term]) -> float:
         """Compute the terms' gradient and return their loss."""
 
         def attempt() -> float:
-            trunk = self.sampler.keys_values(common_context(terms))
-            self.sampler.forget()  # the activations take the cache's place in the budget
-            return self.learner.backward(terms, trunk)
+            # The activations take the cache's place in the budget.
+            known = self.sampler.hand_over(common_context(terms))
+            loss = self.learner.backward(terms, known)
+            self.tokens_replayed += known.tape.tokens_replayed if known.tape else 0
+            return loss
 
         return self.within_memory(attempt)
 
@@ -152,11 +166,15 @@ class Engine:
 
     def _set_budget(self, budget: int) -> None:
         self.budget = budget
-        policy, scorer = self.policy, self.learner.scorer
+        policy, sampler, scorer = self.policy, self.sampler, self.learner.scorer
+        if isinstance(sampler, TreeSampler) and sampler.taped_layers:
+            budget //= 2
+            width = sum(layer.out_features for layer in sampler.taped_layers)
+            sampler.tape_capacity = budget // (width * policy.dtype.itemsize)
         activations = support.activation_bytes_per_token(policy)
         logits = 3 * 4 * policy.config.vocab_size  # logits, their softmax and its gradient
-        self.sampler.capacity = max(1, budget // support.cache_bytes_per_token(policy))
-        self.sampler.forget()
+        sampler.capacity = max(1, budget // support.cache_bytes_per_token(policy))
+        sampler.forget()
         if isinstance(scorer, TreeScorer):
             scorer.capacity = max(1, budget * 7 // 8 // activations)
             scorer.logit_rows = max(1, budget // 8 // logits)

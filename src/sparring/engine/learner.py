@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from sparring.engine.cache import KeysValues
 from sparring.engine.policy import Policy
-from sparring.engine.terms import Scorer, Term
+from sparring.engine.terms import NOTHING_KNOWN, Known, Scorer, Term
 from sparring.errors import SparringError
 from sparring.types import Segment
 
@@ -32,7 +31,7 @@ class Learner:
             scores = {id(t): tensors[0] for p in self.scorer.pieces(terms) for t, tensors in p}
         return [scores[id(term)] for term in terms]
 
-    def backward(self, terms: Sequence[Term], known: KeysValues | None = None) -> float:
+    def backward(self, terms: Sequence[Term], known: Known = NOTHING_KNOWN) -> float:
         """Set the gradients to those of the terms' summed loss, and return that loss."""
         self._optimizer.zero_grad()
         total = 0.0

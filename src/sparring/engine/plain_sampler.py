@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from sparring.engine.policy import Policy
-from sparring.engine.sampling import Draft, LocalSampler, draw
+from sparring.engine.sampling import Distributions, Draft, LocalSampler
 
 
 class PlainSampler(LocalSampler):
@@ -28,9 +28,10 @@ class PlainSampler(LocalSampler):
         batch = batch[: max(1, self.capacity // (length + longest))]
 
         def force_our_draws(_: Tensor, logits_BV: Tensor) -> Tensor:
-            for draft, logits_V in zip(batch, logits_BV.float().cpu(), strict=True):
+            distributions = Distributions(logits_BV.float())
+            for row, draft in enumerate(batch):
                 if not draft.finished:
-                    draw(logits_V, [draft])
+                    distributions.draw(row, draft)
             forced_BV = torch.full_like(logits_BV, -torch.inf)
             forced_BV[range(len(batch)), [draft.tokens[-1] for draft in batch]] = 0
             return forced_BV

@@ -9,9 +9,8 @@ from itertools import pairwise
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from sparring.engine.cache import KeysValues
 from sparring.engine.policy import Policy
-from sparring.engine.terms import Piece, Term, model_input
+from sparring.engine.terms import NOTHING_KNOWN, Known, Piece, Term, model_input
 
 
 class PlainScorer:
@@ -22,7 +21,7 @@ class PlainScorer:
         self._policy = policy
         self.capacity = capacity
 
-    def pieces(self, terms: Sequence[Term], known: KeysValues | None = None) -> Iterator[Piece]:
+    def pieces(self, terms: Sequence[Term], known: Known = NOTHING_KNOWN) -> Iterator[Piece]:
         batch: list[Term] = []
         for term in terms:
             rows = _rows([*batch, term])

@@ -3,17 +3,20 @@
 Axes: N nodes, B sequences, T positions, E hidden size, V vocabulary.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from sparring.engine.attention import TREE_ATTENTION, TreePass
+from sparring.engine.patching import replaced_forward
+
+StandIns = Mapping[nn.Module, Callable[[Tensor], Tensor]]
 
 
 class Policy:
@@ -32,10 +35,18 @@ class Policy:
         """A context in which the model computes in `dtype`."""
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
 
-    def tree_hidden(self, tree_pass: TreePass, *, recompute: bool = False) -> Tensor:
+    def tree_hidden(
+        self, tree_pass: TreePass, stand_ins: StandIns | None = None, *, recompute: bool = False
+    ) -> Tensor:
         """The last hidden state of each new node, [N, E]."""
         tree_pass.flex = self.flex
-        with self._attention(TREE_ATTENTION), self._recomputing(recompute), self.precision():
+
+        @contextmanager
+        def on_the_tree() -> Iterator[None]:
+            with self._attention(TREE_ATTENTION), replaced_forward(stand_ins or {}):
+                yield
+
+        with on_the_tree(), self._recomputing(recompute, on_the_tree), self.precision():
             output = self.model.base_model(
                 input_ids=tree_pass.tokens_N[None],
                 position_ids=tree_pass.depths_N[None],
@@ -55,7 +66,7 @@ class Policy:
 
     def plain_logits(self, tokens_BT: Tensor, attended_BT: Tensor, *, recompute: bool) -> Tensor:
         """The model's own forward pass over a padded batch, [B, T, V]."""
-        with self._recomputing(recompute), self.precision():
+        with self._recomputing(recompute, nullcontext), self.precision():
             output = self.model(input_ids=tokens_BT, attention_mask=attended_BT, use_cache=False)
         logits_BTV: Tensor = output.logits
         return logits_BTV
@@ -69,22 +80,16 @@ class Policy:
         finally:
             self.config._attn_implementation = own
 
-    @contextmanager
-    def _recomputing(self, wanted: bool) -> Iterator[None]:
-        """Activation checkpointing. transformers' own needs training mode, and so dropout."""
-        attention = self.config._attn_implementation
+    def _recomputing(
+        self, wanted: bool, context: Callable[[], AbstractContextManager[None]]
+    ) -> AbstractContextManager[None]:
+        """Activation checkpointing. transformers' own needs training mode, and so dropout.
 
-        def run(forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-            with self._attention(attention):  # the backward pass comes later, outside it
-                return forward(*arguments, **options)
-
+        The second run of a layer comes later, in the backward pass, so it enters `context` anew.
+        """
         modules = self.model.modules() if wanted and torch.is_grad_enabled() else ()
+        recomputed = partial(
+            checkpoint, use_reentrant=False, context_fn=lambda: (nullcontext(), context())
+        )
         layers = [layer for layer in modules if isinstance(layer, GradientCheckpointingLayer)]
-        try:
-            for layer in layers:
-                forward = partial(run, layer.forward)
-                vars(layer)["forward"] = partial(checkpoint, forward, use_reentrant=False)
-            yield
-        finally:
-            for layer in layers:
-                vars(layer).pop("forward", None)
+        return replaced_forward({layer: partial(recomputed, layer.forward) for layer in layers})

@@ -1,22 +1,28 @@
 """The sampler interface, and the request queue that the local samplers share."""
 
 import asyncio
+import math
 import random
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from sparring.engine.cache import KeysValues
+from sparring.engine.terms import NOTHING_KNOWN, Known
 from sparring.types import Segment
 
-_PATIENCE_SECONDS = 0.05
+_PATIENCE_SECONDS = 0.25
 _IDLE_SECONDS = 0.005
+_BLOCK = 128
+_JUST_UNDER_ONE = 1 - 2**-50
+Floats = NDArray[np.floating[Any]]
 
 
 @dataclass(frozen=True)
@@ -69,20 +75,40 @@ class Draft:
         return Segment(context, tuple(self.tokens[len(context) :]), tuple(self.logprobs))
 
 
-def draw(logits_V: Tensor, drafts: Sequence[Draft]) -> None:
-    """Give each draft its next token, by inverting the distribution at its own random number."""
-    for temperature in {draft.request.temperature for draft in drafts}:
-        logprobs_V = torch.log_softmax(logits_V / (temperature or 1.0), dim=0)
-        alike = [draft for draft in drafts if draft.request.temperature == temperature]
+class Distributions:
+    """Next-token distributions, a row each, that drafts draw from with their own random numbers."""
+
+    def __init__(self, logits_RV: Tensor) -> None:
+        self._logits_RV = logits_RV.cpu()
+        self._by_temperature: dict[float, tuple[Floats, Floats]] = {}
+
+    def draw(self, row: int, draft: Draft) -> None:
+        """Give the draft its next token."""
+        temperature = draft.request.temperature
+        if (scale := temperature or 1.0) not in self._by_temperature:
+            self._by_temperature[scale] = self._in_blocks(scale)
+        blocks, ends = (table[row] for table in self._by_temperature[scale])
         if temperature == 0:
-            tokens = [int(logprobs_V.numpy().argmax())] * len(alike)
+            token = int(blocks.argmax())
         else:
-            cumulative_V = logprobs_V.exp().cumsum(0, dtype=torch.float64).numpy()
-            points = [draft.random.random() * cumulative_V[-1] for draft in alike]
-            tokens = cumulative_V.searchsorted(points, side="right").tolist()
-        for draft, token in zip(alike, tokens, strict=True):
-            draft.tokens.append(token)
-            draft.logprobs.append(float(logprobs_V[token]))
+            # The distribution is inverted in two steps, since its whole running sum is slow.
+            point = draft.random.random() * ends[-1]
+            block = int(ends.searchsorted(point, side="right"))
+            start = ends[block - 1] if block else 0.0
+            within = blocks[block].cumsum(dtype=np.float64)
+            share = min((point - start) / (ends[block] - start), _JUST_UNDER_ONE)
+            token = block * _BLOCK + int(within.searchsorted(share * within[-1], side="right"))
+        draft.tokens.append(token)
+        draft.logprobs.append(math.log(blocks.flat[token]))
+
+    def _in_blocks(self, temperature: float) -> tuple[Floats, Floats]:
+        """The probabilities, block by block, and their running sum at the end of each block."""
+        logits_RV = self._logits_RV if temperature == 1 else self._logits_RV / temperature
+        chances_RV = torch.softmax(logits_RV, dim=1)
+        if missing := -chances_RV.shape[1] % _BLOCK:
+            chances_RV = torch.nn.functional.pad(chances_RV, (0, missing))
+        blocks = chances_RV.view(len(chances_RV), -1, _BLOCK)
+        return blocks.numpy(), blocks.sum(2).cumsum(1, dtype=torch.float64).numpy()
 
 
 class LocalSampler(ABC):
@@ -91,6 +117,7 @@ class LocalSampler(ABC):
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity  # in tokens
         self.tokens_computed = 0
+        self.repeatable = True  # false once a slow tool has decided who shared a batch
         self._arrivals: list[Draft] = []
         self._arrived = threading.Condition()
 
@@ -102,9 +129,14 @@ class LocalSampler(ABC):
     def forget(self) -> None:
         """Drop whatever was computed with the present weights."""
 
-    def keys_values(self, tokens: Sequence[int]) -> KeysValues | None:
-        """The keys and values of a sequence, if the sampler still has them all."""
-        return None
+    def record(self) -> None:
+        """Forget, and keep from now on what training could use."""
+        self.forget()
+
+    def hand_over(self, trunk: Sequence[int]) -> Known:
+        """Forget, and return what can serve training on continuations of `trunk`."""
+        self.forget()
+        return NOTHING_KNOWN
 
     async def sample(self, request: Request) -> Segment:
         draft = Draft(request)
@@ -118,6 +150,7 @@ class LocalSampler(ABC):
         patient = True
         while players():
             patient = self._collect(drafts, players, patient)
+            self.repeatable &= patient
             if not drafts:
                 continue
             drafts.sort(key=lambda draft: draft.request.rank)

@@ -1,9 +1,13 @@
 """Finds out whether a model runs correctly on the tree, and what one token costs it."""
 
+from collections import defaultdict
+
 import torch
+from torch import nn
 
 from sparring.engine.attention import TreePass, UnsupportedAttention
 from sparring.engine.cache import NodeCache
+from sparring.engine.decoding import is_plain_linear
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
 from sparring.engine.terms import Term
@@ -27,7 +31,7 @@ def why_not_tree(policy: Policy) -> str | None:
     stored = policy.model.get_input_embeddings().weight.dtype  # bf16 only in a frozen base
     exact = Policy(policy.model, stored)
     try:
-        windows = _probe_pass(exact, NodeCache(1)).windows
+        windows = _probe_pass(exact).windows
         with torch.no_grad():
             difference = (_scores(TreeScorer(exact, 64)) - _scores(PlainScorer(exact, 64))).abs()
     except UnsupportedAttention as error:
@@ -42,6 +46,22 @@ def why_not_tree(policy: Policy) -> str | None:
     if not difference.max() < _TOLERANCE[stored]:
         return "its probabilities on a token tree differ from its own"
     return None
+
+
+def layers_to_tape(policy: Policy) -> list[nn.Linear]:
+    """The linear layers that run once in a pass, on every node. An expert's, say, do not."""
+    shapes: dict[nn.Linear, list[tuple[int, ...]]] = defaultdict(list)
+    hooks = [
+        layer.register_forward_hook(lambda it, _, out: shapes[it].append(tuple(out.shape[:-1])))
+        for name, layer in policy.model.named_modules()
+        if is_plain_linear(layer) and "lora_" not in name  # an adapter is cheap to run again
+    ]
+    try:
+        nodes = len(_probe_pass(policy).nodes_N)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return [layer for layer, seen in shapes.items() if seen == [(1, nodes)]]
 
 
 def cache_bytes_per_token(policy: Policy) -> int:
@@ -64,9 +84,11 @@ def _window(policy: Policy) -> int | None:
     return getattr(policy.config, "sliding_window", None)
 
 
-def _probe_pass(policy: Policy, cache: NodeCache) -> TreePass:
-    cache.reserve(1)
-    tree_pass = TreePass([TokenTree().grow((3,), [])], cache, policy.device)
+def _probe_pass(policy: Policy) -> TreePass:
+    tokens = _PROBES[0].context
+    cache = NodeCache(len(tokens))
+    cache.reserve(len(tokens))
+    tree_pass = TreePass([TokenTree().grow(tokens, [])], cache, policy.device)
     with torch.no_grad():
         policy.tree_hidden(tree_pass)
     return tree_pass

@@ -7,6 +7,7 @@ from typing import Protocol
 from torch import Tensor
 
 from sparring.engine.cache import KeysValues
+from sparring.engine.tape import Tape
 from sparring.types import Segment
 
 
@@ -25,6 +26,15 @@ class Term:
     distributions: bool = False
 
 
+@dataclass(frozen=True)
+class Known:
+    """What sampling computed with the present weights, and training can use."""
+
+    trunk: KeysValues | None = None  # of the terms' common context
+    tape: Tape | None = None
+
+
+NOTHING_KNOWN = Known()
 Piece = list[tuple[Term, list[Tensor]]]
 
 
@@ -34,11 +44,8 @@ class Scorer(Protocol):
     capacity: int  # in tokens
     tokens_computed: int
 
-    def pieces(self, terms: Sequence[Term], known: KeysValues | None = None) -> Iterator[Piece]:
-        """Yield terms with their tensors. Backpropagate each piece before taking the next.
-
-        `known` holds the keys and values of the terms' common context, where they are at hand.
-        """
+    def pieces(self, terms: Sequence[Term], known: Known = NOTHING_KNOWN) -> Iterator[Piece]:
+        """Yield terms with their tensors. Backpropagate each piece before taking the next."""
 
 
 def model_input(segment: Segment) -> tuple[int, ...]:

@@ -1,16 +1,19 @@
 """Samples on a token tree: rollouts that stand on one node share its forward pass."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 import numpy as np
+from torch import nn
 
 from sparring.engine.attention import TreePass
-from sparring.engine.cache import KeysValues, NodeCache
+from sparring.engine.cache import NodeCache
 from sparring.engine.decoding import decoding_layers
 from sparring.engine.guesser import Guesser
 from sparring.engine.policy import Policy
-from sparring.engine.sampling import Draft, LocalSampler, draw
+from sparring.engine.sampling import Distributions, Draft, LocalSampler
+from sparring.engine.tape import Tape
+from sparring.engine.terms import Known
 from sparring.engine.tree import Branch, TokenTree, batch_branches, shared_length
 
 _NODES_PER_PASS = 512
@@ -24,19 +27,31 @@ class TreeSampler(LocalSampler):
         super().__init__(capacity)
         self._guesser = guesser or Guesser()
         self._policy = policy
+        self.taped_layers: list[nn.Linear] = []
+        self.tape_capacity = 0
         self.forget()
 
     def forget(self) -> None:
         self.tree = TokenTree()
         self._cache = NodeCache(self.capacity)
+        self._tape: Tape | None = None
         self._clock = 0
         self._last_used = np.zeros(0, dtype=np.int64)  # by node id; 0 marks a free id
         self._depth = np.zeros(0, dtype=np.int64)
 
-    def keys_values(self, tokens: Sequence[int]) -> KeysValues | None:
+    def record(self) -> None:
+        self.forget()
+        self.repeatable = True
+        self._tape = Tape(self.tree, self.taped_layers, self.tape_capacity)
+
+    def hand_over(self, trunk: Sequence[int]) -> Known:
         path: list[int] = []
-        self.tree.follow(tokens, path)
-        return self._cache.keys_values(path) if 0 < len(tokens) == len(path) else None
+        self.tree.follow(trunk, path)
+        keys_values = self._cache.keys_values(path) if 0 < len(trunk) == len(path) else None
+        # Batches decide the rounding, so their timing would reach the gradient through the tape.
+        known = Known(keys_values, self._tape if self.repeatable else None)
+        self.forget()
+        return known
 
     def serve(self, players: Callable[[], int]) -> None:
         try:
@@ -64,21 +79,14 @@ class TreeSampler(LocalSampler):
 
     def _draw(self, batch: list[tuple[Draft, list[int]]], nodes: list[int]) -> None:
         """Draw for each draft, and go on for as long as its draws agree with its guess."""
-        logits = dict(zip(nodes, self._policy.logits(self._cache.hidden(nodes)).cpu(), strict=True))
-        while batch:
-            standing_on: dict[int, list[Draft]] = defaultdict(list)
-            for draft, _ in batch:
-                standing_on[draft.path[len(draft.tokens) - 1]].append(draft)
-            for node, drafts in standing_on.items():
-                draw(logits[node], drafts)
-            on_course = []
-            for draft, hoped in batch:
-                last = len(draft.tokens) - 1
-                if not draft.finished and hoped[last : last + 1] == draft.tokens[last:]:
-                    on_course.append((draft, hoped))
-                else:
+        distributions = Distributions(self._policy.logits(self._cache.hidden(nodes)))
+        row_of = {node: row for row, node in enumerate(nodes)}
+        for draft, hoped in batch:
+            for last in range(len(draft.tokens), len(hoped) + 1):
+                distributions.draw(row_of[draft.path[last - 1]], draft)
+                if draft.finished or hoped[last : last + 1] != draft.tokens[last:]:
                     del draft.path[last:]
-            batch = on_course
+                    break
 
     def _admit(self, drafts: Sequence[Draft], hoped: list[list[int]]) -> int:
         """How many leading drafts fit together, after making room for their new nodes."""
@@ -116,8 +124,9 @@ class TreeSampler(LocalSampler):
             self._cache.reserve(len(self.tree))
         for batch in batch_branches(branches, _NODES_PER_PASS):
             tree_pass = TreePass(batch, self._cache, self._policy.device)
-            self._cache.write_hidden(tree_pass.nodes_N, self._policy.tree_hidden(tree_pass))
             nodes = tree_pass.nodes_N.tolist()
+            with self._tape.recording(nodes) if self._tape else nullcontext():
+                self._cache.write_hidden(tree_pass.nodes_N, self._policy.tree_hidden(tree_pass))
             self._last_used[nodes] = self._clock
             self._depth[nodes] = tree_pass.depths_N.tolist()
             self.tokens_computed += len(nodes)

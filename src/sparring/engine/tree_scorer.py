@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from sparring.engine.attention import TreePass
-from sparring.engine.cache import KeysValues
 from sparring.engine.head import distributions, token_logprobs
 from sparring.engine.policy import Policy
-from sparring.engine.terms import Piece, Term, model_input
+from sparring.engine.tape import Tape
+from sparring.engine.terms import NOTHING_KNOWN, Known, Piece, Term, model_input
 from sparring.engine.tree import Branch, TokenTree, shared_length
 from sparring.engine.trunk import Trunk, common_context
 
@@ -31,7 +31,7 @@ class TreeScorer:
         self.tokens_computed = 0
         self._policy = policy
 
-    def pieces(self, terms: Sequence[Term], known: KeysValues | None = None) -> Iterator[Piece]:
+    def pieces(self, terms: Sequence[Term], known: Known = NOTHING_KNOWN) -> Iterator[Piece]:
         # Sorted sequences walk the tree depth first, so neighbours share the most.
         ordered = sorted(terms, key=lambda term: model_input(term.segments[0]))
         shared = common_context(terms) if _tree_size(ordered) > self.capacity else ()
@@ -42,18 +42,20 @@ class TreeScorer:
         if any(_tree_size([term]) > len(shared) + room for term in terms):
             limit *= _RECOMPUTED_NODES_PER_NODE
         for subtree in _cut(ordered, len(shared) + limit):
-            yield self._score(subtree, trunk, room)
+            yield self._score(subtree, trunk, known.tape, room)
         trunk.backward()
         self.tokens_computed += trunk.tokens_computed
 
-    def _score(self, terms: list[Term], trunk: Trunk, room: int) -> Piece:
+    def _score(self, terms: list[Term], trunk: Trunk, tape: Tape | None, room: int) -> Piece:
         policy = self._policy
         tree = TokenTree()
         tree.grow(trunk.tokens, [])
         wanted = [(term, segment) for term in terms for segment in term.segments]
         branches: list[Branch] = [tree.grow(model_input(segment), []) for _, segment in wanted]
         tree_pass = TreePass(branches, trunk.store(), policy.device)
-        hidden_NE = policy.tree_hidden(tree_pass, recompute=len(tree_pass.nodes_N) > room)
+        stand_ins = tape and tape.replay([model_input(s) for _, s in wanted], branches)
+        recompute = len(tree_pass.nodes_N) > room
+        hidden_NE = policy.tree_hidden(tree_pass, stand_ins, recompute=recompute)
         self.tokens_computed += len(hidden_NE)
         rows = [
             torch.from_numpy(branch.path[len(segment.context) - 1 :] - len(trunk.tokens))

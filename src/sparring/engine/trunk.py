@@ -12,7 +12,7 @@ from torch import Tensor
 from sparring.engine.attention import TreePass
 from sparring.engine.cache import KeysValues, NodeCache
 from sparring.engine.policy import Policy
-from sparring.engine.terms import Term
+from sparring.engine.terms import Known, Term
 from sparring.engine.tree import Branch, batch_branches, shared_length
 
 
@@ -47,17 +47,16 @@ class Trunk:
     at a time from its end, so that a trunk of any length fits the budget.
     """
 
-    def __init__(
-        self, policy: Policy, tokens: tuple[int, ...], chunk_size: int, known: KeysValues | None
-    ) -> None:
+    def __init__(self, policy: Policy, tokens: tuple[int, ...], chunk_size: int, known: Known):
         self.tokens = tokens
         self.tokens_computed = 0
         self._policy = policy
+        self._tape = known.tape
         whole = Branch(np.arange(len(tokens)), tokens)
         self._chunks = [chunk for [chunk] in batch_branches([whole], chunk_size)]
         self._layers = [
             (keys.float().requires_grad_(), values.float().requires_grad_())
-            for keys, values in ((known or self._compute()) if tokens else [])
+            for keys, values in ((known.trunk or self._compute()) if tokens else [])
         ]
 
     def store(self) -> Continuation:
@@ -89,5 +88,6 @@ class Trunk:
         return cache.keys_values(list(range(len(self.tokens))))
 
     def _run(self, chunk: Branch, store: Continuation | NodeCache) -> None:
-        self._policy.tree_hidden(TreePass([chunk], store, self._policy.device))
+        stand_ins = self._tape and self._tape.replay([self.tokens], [chunk])
+        self._policy.tree_hidden(TreePass([chunk], store, self._policy.device), stand_ins)
         self.tokens_computed += len(chunk.tokens)

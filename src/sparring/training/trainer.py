@@ -99,7 +99,7 @@ class Trainer:
         config, engine, state = self._config, self._agent.engine, self._state
         started, tokens_before = time.monotonic(), engine.tokens_computed
         tasks = self._setup.splits["tasks"]
-        batch = engine.within_memory(
+        batch = engine.sample_for_training(
             lambda: roll_out(self._agent.player, tasks, config, step, state.tasks_drawn)
         )
         terms = grpo_terms(batch.trained, config.grpo, config.train.temperature, self._reference)

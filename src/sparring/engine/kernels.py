@@ -1,0 +1,119 @@
+"""Attention over a `Layout`.
+
+Heads that share keys are folded into extra query rows, so that keys are never repeated.
+Axes: M folded queries, S stored nodes, H key-value heads, D head size, B tiles, Q their queries.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from sparring.engine.tiles import Layout
+
+# Unlike the public function, these give the log of the softmax's sum, which lets two parts merge.
+_flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
+_flash_backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+
+
+def portable_attention(
+    queries_MHD: Tensor, keys_SHD: Tensor, values_SHD: Tensor, layout: Layout, scale: float | None
+) -> Tensor:
+    """On any device, for a layout without a prefix."""
+    parts = [
+        scaled_dot_product_attention(
+            tiles.queries_of(queries_MHD),
+            tiles.keys_of(keys_SHD),
+            tiles.keys_of(values_SHD),
+            attn_mask=tiles.mask_B1QK,
+            scale=scale,
+        )
+        for tiles in layout.batches
+    ]
+    return _joined(parts)
+
+
+def cpu_attention(
+    queries_MHD: Tensor, keys_SHD: Tensor, values_SHD: Tensor, layout: Layout, scale: float | None
+) -> Tensor:
+    """Reads the prefix in place, and keeps no copies of keys for the backward pass."""
+    inputs = (queries_MHD, keys_SHD, values_SHD, layout, scale)
+    attended_MHD: Tensor = (
+        _CpuAttention.apply(*inputs) if torch.is_grad_enabled() else _forward(*inputs)[0]  # type: ignore[no-untyped-call]
+    )
+    return attended_MHD
+
+
+def _forward(
+    queries_MHD: Tensor, keys_SHD: Tensor, values_SHD: Tensor, layout: Layout, scale: float | None
+) -> tuple[Tensor, Tensor]:
+    results = [
+        _flash(
+            tiles.queries_of(queries_MHD),
+            tiles.keys_of(keys_SHD),
+            tiles.keys_of(values_SHD),
+            attn_mask=tiles.mask_B1QK,
+            scale=scale,
+        )
+        for tiles in layout.batches
+    ]
+    attended_MHD, log_sum_MH = (_joined(list(parts)) for parts in zip(*results, strict=True))
+    if (prefix := layout.prefix) is None:
+        return attended_MHD, log_sum_MH
+    inputs = (_dealt(part, 1) for part in (queries_MHD, keys_SHD[prefix], values_SHD[prefix]))
+    prefix_MHD, prefix_log_sum_MH = (_joined([part]) for part in _flash(*inputs, scale=scale))
+    share_MH1 = torch.sigmoid(prefix_log_sum_MH - log_sum_MH)[..., None].to(prefix_MHD.dtype)
+    return attended_MHD.lerp_(prefix_MHD, share_MH1), log_sum_MH.logaddexp(prefix_log_sum_MH)
+
+
+class _CpuAttention(torch.autograd.Function):
+    """Given the merged output and sum, each part's backward pass gives its share of the whole."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        attended_MHD, log_sum_MH = _forward(*inputs)
+        ctx.save_for_backward(*inputs[:3], attended_MHD, log_sum_MH)
+        ctx.layout, ctx.scale = inputs[3:]
+        return attended_MHD
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+        queries_MHD, keys_SHD, values_SHD, attended_MHD, log_sum_MH = ctx.saved_tensors
+        by_query = (gradients[0].contiguous(), queries_MHD, attended_MHD, log_sum_MH)
+        tables = (keys_SHD, values_SHD)
+        to_tables = [table.new_zeros(table.shape, dtype=torch.float32) for table in tables]
+
+        def run(rows: list[Tensor], keys_values: list[Tensor], mask: Tensor | None) -> Any:
+            inputs = (*rows[:2], *keys_values, *rows[2:], 0.0, False)
+            return _flash_backward(*inputs, attn_mask=mask, scale=ctx.scale)
+
+        parts = []
+        for tiles in ctx.layout.batches:
+            rows = [tiles.queries_of(tensor) for tensor in by_query]
+            part, *to_chosen = run(rows, [tiles.keys_of(t) for t in tables], tiles.mask_B1QK)
+            parts.append(part)
+            for total, chosen in zip(to_tables, to_chosen, strict=True):
+                total.index_add_(0, tiles.nodes_BK.flatten(), _joined([chosen]).float())
+        to_queries_MHD = _joined(parts)
+        if (prefix := ctx.layout.prefix) is not None:
+            # This kernel shares out only heads and batches, and small models have few heads.
+            shares = math.gcd(torch.get_num_threads(), len(queries_MHD))
+            repeated = [_dealt(table[prefix], 1).expand(shares, -1, -1, -1) for table in tables]
+            part, *to_prefix = run([_dealt(tensor, shares) for tensor in by_query], repeated, None)
+            to_queries_MHD += _joined([part])
+            for total, by_share in zip(to_tables, to_prefix, strict=True):
+                total[prefix] += by_share.sum(0).transpose(0, 1)
+        return to_queries_MHD, to_tables[0], to_tables[1], None, None
+
+
+def _dealt(rows: Tensor, shares: int) -> Tensor:
+    """[M, H, ...] as [B, H, Q, ...]."""
+    return rows.view(shares, -1, *rows.shape[1:]).transpose(1, 2)
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    """Batches of [B, H, Q, ...] as one [M, H, ...]."""
+    flat = [part.transpose(1, 2).flatten(0, 1) for part in parts]
+    return flat[0] if len(flat) == 1 else torch.cat(flat)

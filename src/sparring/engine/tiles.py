@@ -1,0 +1,132 @@
+"""Arranges a pass's queries so that attention costs about what their ancestors do.
+
+The prefix that every query sees is set apart and needs no mask. For the rest, neighbouring
+queries form tiles of one size, each with only the keys that one of its queries can see.
+
+Axes: B tiles, Q queries of a tile, K its keys.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from sparring.engine.tree import Branch, batch_branches
+
+_TILE_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
+_QUERIES_PER_COPY = 12  # fetching a key for a tile takes as long as scoring it this often
+_KEYS_PER_BATCH = 4096  # about what the processor's cache holds
+_PREFIX_WORTH_A_CALL = 256  # in keys that would otherwise be fetched
+Ids = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Tiles that go through the kernel together."""
+
+    queries: slice  # rows of the folded queries
+    nodes_BK: Tensor
+    mask_B1QK: Tensor  # additive
+
+    def queries_of(self, folded: Tensor) -> Tensor:
+        """These tiles' part of a tensor with a row for each folded query, as [B, H, Q, ...]."""
+        return folded[self.queries].unflatten(0, (len(self.nodes_BK), -1)).transpose(1, 2)
+
+    def keys_of(self, table_SHD: Tensor) -> Tensor:
+        """A copy of these tiles' keys or values, as [B, H, K, D]."""
+        chosen = table_SHD.index_select(0, self.nodes_BK.flatten())
+        return chosen.unflatten(0, self.nodes_BK.shape).transpose(1, 2)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What each query attends to: `prefix`, if any, and what its tile's mask shows."""
+
+    prefix: slice | None
+    batches: list[Tiles]
+
+
+def lay_out(
+    branches: Sequence[Branch], window: int | None, repeats: int, like: Tensor, *, split: bool
+) -> Layout:
+    """The layout for queries that each take `repeats` rows. Without `split` it has no prefix."""
+    windowed = window is not None and window < max(len(branch.path) for branch in branches)
+    shared = _common_run(branches) if split and not windowed else 0
+    size, count = _best_tile_size(branches, shared)
+    if shared * count < _PREFIX_WORTH_A_CALL:
+        shared = 0
+    tiles = [_tile(tile, shared, window) for tile in batch_branches(branches, size)]
+    batches, row = [], 0
+    for batch in _batched(tiles):
+        shape = (len(batch), len(batch[0][1]), max(len(nodes_K) for nodes_K, _ in batch))
+        nodes_BK = np.full(shape[::2], batch[0][0][0])  # any computed node will do as padding
+        mask_BQK = np.full(shape, -np.inf, dtype=np.float32)
+        for index, (nodes_K, visible_QK) in enumerate(batch):
+            nodes_BK[index, : len(nodes_K)] = nodes_K
+            mask_BQK[index, :, : len(nodes_K)][visible_QK] = 0
+        rows = slice(row, row := row + shape[0] * shape[1] * repeats)
+        mask_B1QK = torch.from_numpy(mask_BQK.repeat(repeats, axis=1))[:, None].to(like)
+        batches.append(Tiles(rows, torch.from_numpy(nodes_BK).to(like.device), mask_B1QK))
+    first = int(branches[0].path[0])
+    return Layout(slice(first, first + shared) if shared else None, batches)
+
+
+def _common_run(branches: Sequence[Branch]) -> int:
+    """How many leading nodes precede every query and lie in consecutive rows."""
+    run = branches[0].path[0] + np.arange(min(branch.start for branch in branches))
+    return min(_agreement(run, branch.path) for branch in branches)
+
+
+def _agreement(first: Ids, second: Ids) -> int:
+    length = min(len(first), len(second))
+    return int(np.append(first[:length] != second[:length], True).argmax())
+
+
+def _best_tile_size(branches: Sequence[Branch], shared: int) -> tuple[int, int]:
+    """The size, and the number of tiles: small ones fetch keys often, large ones mask most."""
+    seen = np.concatenate([np.arange(b.start, len(b.path)) + 1 - shared for b in branches])
+    unseen_by_last = np.ones_like(seen)
+    starts = np.cumsum([len(branch.tokens) for branch in branches])
+    for start, (last, branch) in zip(starts, pairwise(branches), strict=False):
+        unseen_by_last[start] = max(0, branch.start + 1 - _agreement(last.path, branch.path))
+    costs = []
+    for size in _TILE_SIZES:
+        firsts = np.arange(0, len(seen), size)
+        keys = np.add.reduceat(unseen_by_last, firsts) - unseen_by_last[firsts] + seen[firsts]
+        cost = keys.sum() * (min(size, len(seen)) + _QUERIES_PER_COPY)
+        costs.append((cost, size, len(firsts)))
+    return min(costs)[1:]
+
+
+def _tile(branches: list[Branch], shared: int, window: int | None) -> tuple[Ids, NDArray[np.bool_]]:
+    """The tile's keys, and which of them each query sees."""
+    nodes_K = np.unique(np.concatenate([branch.path[shared:] for branch in branches]))
+    visible_QK = np.zeros((sum(len(branch.tokens) for branch in branches), len(nodes_K)), bool)
+    row = 0
+    for branch in branches:
+        depths = np.arange(shared, len(branch.path))
+        distance = depths[branch.start - shared :, None] - depths
+        rows = slice(row, row := row + len(branch.tokens))
+        columns = np.searchsorted(nodes_K, branch.path[shared:])
+        visible_QK[rows, columns] = (distance >= 0) & (distance < (window or len(branch.path)))
+    return nodes_K, visible_QK
+
+
+def _batched(
+    tiles: list[tuple[Ids, NDArray[np.bool_]]],
+) -> Iterator[list[tuple[Ids, NDArray[np.bool_]]]]:
+    """Runs of tiles with equally many queries."""
+    batch, widest = tiles[:1], len(tiles[0][0])
+    for nodes_K, visible_QK in tiles[1:]:
+        widest = max(widest, len(nodes_K))
+        # An even number, so that two threads get equal shares.
+        full = len(batch) % 2 == 0 and widest * (len(batch) + 1) > _KEYS_PER_BATCH
+        if full or len(visible_QK) != len(batch[0][1]):
+            yield batch
+            batch, widest = [], len(nodes_K)
+        batch.append((nodes_K, visible_QK))
+    yield batch
