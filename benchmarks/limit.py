@@ -39,6 +39,12 @@ def necessary_flops(policy, sampled, trained):
     return body + head, 3 * trained_body + 2 * trained_head
 
 
+def linear_flops(policy):
+    """Of one token's forward pass, without attention and the output layer."""
+    layers = [m for m in policy.model.base_model.modules() if isinstance(m, torch.nn.Linear)]
+    return 2 * sum(layer.weight.numel() for layer in layers)
+
+
 def _forward_flops(policy, segments):
     tree, predicting, ancestors = TokenTree(), set(), 0
     for segment in segments:
@@ -46,7 +52,6 @@ def _forward_flops(policy, segments):
         predicting.update(branch.path[len(segment.context) - 1 :].tolist())
         ancestors += sum(range(branch.start + 1, len(branch.path) + 1))
     config = policy.config
-    layers = [m for m in policy.model.base_model.modules() if isinstance(m, torch.nn.Linear)]
-    linear = 2 * len(tree) * sum(layer.weight.numel() for layer in layers)
+    linear = len(tree) * linear_flops(policy)
     attention = 4 * ancestors * config.num_hidden_layers * config.hidden_size
     return linear + attention, 2 * len(predicting) * config.hidden_size * config.vocab_size

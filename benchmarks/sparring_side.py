@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 from statistics import fmean
 
-from limit import clock, multiply_rate, necessary_flops
-from workloads import LEARNING_RATE, MODEL, REPLIES
+from limit import clock, linear_flops, multiply_rate, necessary_flops
+from workloads import MODEL, REPLIES
 
 from sparring.chat.template import ChatTemplate
 from sparring.engine.allocator import reused_memory
@@ -19,12 +19,14 @@ from sparring.rollout.episode import Arena
 from sparring.rollout.loop import BackgroundLoop
 from sparring.rollout.player import Player
 from sparring.rollout.reference import demonstrate
+from sparring.runs import machine
 from sparring.training.config import Config
 from sparring.training.step import roll_out, warm_start_terms
 
 WARM_ENOUGH = 0.5
 WORTH_SAMPLING = 0.035  # above this loss the policy still rambles, which is slow to sample
 MOST_WARM_STEPS = 40
+SAMPLES = ("rewards", "prompts")
 
 
 class Side:
@@ -51,8 +53,8 @@ class Side:
             limits["max_reply_tokens"] = tokens
             limits["max_context_tokens"] = max(map(len, self.prompts)) + tokens
         arena = Arena(template, factory, config.rollout.model_copy(update=limits), 30)
-        typical = [s for ready in self.examples for s in demonstrate(template, ready).segments]
-        self.engine = Engine(load_model(str(weights)), config.engine, typical, print)
+        self.engine = Engine(load_model(str(weights)), config.engine, print)
+        self.engine.expect(s for ready in self.tasks for s in demonstrate(template, ready).segments)
         grader = Grader(config.reward, workload.reward)
         self.player = Player(arena, self.engine.sampler, grader, loop)
 
@@ -85,19 +87,30 @@ def warm(job):
 
 
 def step(job, path="auto"):
+    """A process's first step, which the baselines are compared with, and a later one."""
     with BackgroundLoop() as loop, reused_memory():
         side = Side(job, job.weights, load_tokenizer(str(job.weights)), loop, path)
-        config, engine, policy = side.config, side.engine, side.engine.policy
-        rates = [multiply_rate(policy)]
-        started = clock(policy.device)
-        batch = engine.sample_for_training(lambda: side.roll_out(1))
-        sampled = clock(policy.device)
-        terms = grpo_terms(batch.trained, config.grpo, config.train.temperature)
-        engine.backward(terms)
-        trained = clock(policy.device)
-        engine.step(LEARNING_RATE, 1.0)
-        finished = clock(policy.device)
-        rates.append(multiply_rate(policy))
+        first = timed_step(side)
+        if path == "plain":
+            return first
+        later = timed_step(side)
+    return first | {"later_step": {key: later[key] for key in later if key not in SAMPLES}}
+
+
+def timed_step(side):
+    config, engine, policy = side.config, side.engine, side.engine.policy
+    computed, replayed = engine.tokens_computed, engine.tokens_replayed
+    rates = [multiply_rate(policy)]
+    started = clock(policy.device)
+    batch = engine.sample_for_training(lambda: side.roll_out(1))
+    sampled = clock(policy.device)
+    terms = grpo_terms(batch.trained, config.grpo, config.train.temperature)
+    engine.backward(terms)
+    trained = clock(policy.device)
+    engine.step(0.0, 1.0)  # all of Adam's work, but the next step gets the same weights
+    finished = clock(policy.device)
+    rates.append(multiply_rate(policy))
+    replayed = engine.tokens_replayed - replayed
     flops = necessary_flops(
         policy,
         [segment for episode in batch.episodes for segment in episode.segments],
@@ -113,11 +126,14 @@ def step(job, path="auto"):
         "gflops_per_second": fmean(rates) / 1e9,
         "share_of_limit": (sampling_limit + training_limit) / (finished - started),
         "training_share_of_limit": training_limit / (trained - sampled),
+        "limit_seconds": sampling_limit + training_limit,
+        "replayed_limit_seconds": replayed * linear_flops(policy) / fmean(rates),
         "tokens": metrics["tokens_flat"],
-        "tokens_computed": engine.tokens_computed,
-        "tokens_replayed": engine.tokens_replayed,
+        "tokens_computed": engine.tokens_computed - computed,
+        "tokens_replayed": replayed,
         "prompt_tokens": max(map(len, side.prompts)),
         "informative_groups": metrics["informative_groups"],
+        "peak_memory_mb": machine.peak_memory_mb(),
         "rewards": [episode.reward for episode in batch.episodes],
         "prompts": sorted(set(side.prompts)),
     }

@@ -27,7 +27,7 @@ BASELINES = {"trl": ("trl_side", "step"), "plain": ("sparring_side", "plain_step
 def measure(module, function, job):
     with redirect_stdout(sys.stderr):
         result = getattr(importlib.import_module(module), function)(job)
-    return result | {"peak_memory_mb": machine.peak_memory_mb()}
+    return {"peak_memory_mb": machine.peak_memory_mb()} | result
 
 
 def in_own_process(*arguments):

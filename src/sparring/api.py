@@ -64,14 +64,13 @@ def train(
         from sparring.training.agent import LoadedAgent
         from sparring.training.trainer import Trainer
 
-        with run.locked(resume=resume):
+        with run.locked(resume=resume), reused_memory():
             last = run.checkpoints.last()  # another process may have added one before the lock
             weights = str(last) if last else weights_of(settings.model)
             agent = LoadedAgent(setup, weights, observer, resuming=last is not None)
             record_inputs(run, setup)
             agent.introduce(observer)
-            with reused_memory():
-                return Trainer(setup, agent, run, observer, started).train()
+            return Trainer(setup, agent, run, observer, started).train()
 
 
 def check(
@@ -111,10 +110,11 @@ def evaluate(
 
         from sparring.training.agent import LoadedAgent
 
-        agent = LoadedAgent(setup, weights, observer)
-        agent.introduce(observer)
-        observer.begin("Evaluating")
-        episodes = agent.evaluate(setup.eval_tasks)
+        with reused_memory():
+            agent = LoadedAgent(setup, weights, observer)
+            agent.introduce(observer)
+            observer.begin("Evaluating")
+            episodes = agent.evaluate(setup.eval_tasks)
     return summarize(episodes) | {"held_out": "eval_tasks" in setup.splits}
 
 

@@ -1,15 +1,19 @@
 """Keeps freed tensors' pages in the process, so that the next step does not fault them in."""
 
 import ctypes
+import mmap
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+import psutil
 
 # From glibc's malloc.h.
 _TRIM_THRESHOLD = -1
 _MMAP_THRESHOLD = -3
 _MMAP_MAX = -4
 _MB = 2**20
+_HUGE_HEAP = 8192 * _MB
 
 
 @contextmanager
@@ -21,6 +25,7 @@ def reused_memory() -> Iterator[None]:
     libc = ctypes.CDLL(None)
     libc.mallopt(_MMAP_MAX, 0)
     libc.mallopt(_TRIM_THRESHOLD, -1)
+    _ask_for_huge_pages(libc, min(_HUGE_HEAP, psutil.virtual_memory().total // 2))
     try:
         yield
     finally:
@@ -29,3 +34,12 @@ def reused_memory() -> Iterator[None]:
         libc.mallopt(_MMAP_THRESHOLD, 32 * _MB)
         libc.mallopt(_TRIM_THRESHOLD, 64 * _MB)
         libc.malloc_trim(0)
+
+
+def _ask_for_huge_pages(libc: ctypes.CDLL, size: int) -> None:
+    """Mark the heap's next addresses, which take no memory until they are used."""
+    libc.malloc.restype = ctypes.c_void_p
+    if block := libc.malloc(ctypes.c_size_t(size)):
+        first_page = ctypes.c_void_p(block - block % mmap.PAGESIZE)
+        libc.madvise(first_page, ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(block))

@@ -36,17 +36,10 @@ T = TypeVar("T")
 
 
 class Engine:
-    """Samples and learns with one copy of the weights.
-
-    `typical` replies speed sampling up, and `note` is told of anything that users should know.
-    """
+    """Samples and learns with one copy of the weights. `note` hears what users should know."""
 
     def __init__(
-        self,
-        model: Any,
-        settings: EngineSettings,
-        typical: Iterable[Segment] = (),
-        note: Callable[[str], None] = lambda _: None,
+        self, model: Any, settings: EngineSettings, note: Callable[[str], None] = lambda _: None
     ) -> None:
         device = hardware.choose_device(settings)
         self.tuning = tuning.tuning_of(model)
@@ -63,7 +56,7 @@ class Engine:
             self.sampler = PlainSampler(policy, 1)
             self.learner = Learner(policy, PlainScorer(policy, 1))
         else:
-            self.sampler = TreeSampler(policy, 1, Guesser(typical))
+            self.sampler = TreeSampler(policy, 1)
             self.sampler.taped_layers = support.layers_to_tape(policy)
             self.learner = Learner(policy, TreeScorer(policy, 1))
         self.tokens_replayed = 0  # trained on without a second forward multiply
@@ -73,6 +66,11 @@ class Engine:
     def tokens_computed(self) -> int:
         """Forward passes of one token so far, in sampling and training together."""
         return self.sampler.tokens_computed + self.learner.scorer.tokens_computed
+
+    def expect(self, typical: Iterable[Segment]) -> None:
+        """Say what replies tend to look like, which makes sampling faster and no different."""
+        if isinstance(self.sampler, TreeSampler):
+            self.sampler.guesser = Guesser(typical)
 
     def within_memory(self, work: Callable[[], T]) -> T:
         """Do work that changes no weight, again with half the budget if memory runs out."""

@@ -9,14 +9,14 @@ from collections.abc import Iterable, Sequence
 
 from sparring.types import Segment
 
-_SUFFIX_LENGTHS = (4, 2, 1)
-_LONGEST_GUESS = 12
-_CONFIDENCE = 0.75  # a wrong guess costs a token's multiplies, so only near-certainties pay
-_LEAST_SIGHTINGS = 2
+_SUFFIX_LENGTHS = (32, 16, 8, 4, 2, 1)  # the longest ones tell a task from the others
+_LONGEST_GUESS = 32
+_DOUBT = 2.0  # unseen contrary sightings, for a suffix of one token; fewer for longer ones
+_NODES_PER_PASS = 15  # a pass saved is worth this many nodes computed in vain
 
 
 class Guesser:
-    """What nearly always follows a few tokens in typical replies."""
+    """What usually follows the last few tokens in typical replies."""
 
     def __init__(self, typical: Iterable[Segment] = ()) -> None:
         followers: dict[tuple[int, ...], Counter[int | None]] = defaultdict(Counter)
@@ -25,22 +25,23 @@ class Guesser:
             for position in range(len(segment.context), len(tokens)):
                 # A reply's last token is never fed to the model, so it is not worth a guess.
                 follower = tokens[position] if position + 1 < len(tokens) else None
-                for length in _SUFFIX_LENGTHS:
-                    followers[tokens[max(0, position - length) : position]][follower] += 1
-        self._next: dict[tuple[int, ...], int | None] = {}
+                for start in {max(0, position - length) for length in _SUFFIX_LENGTHS}:
+                    followers[tokens[start:position]][follower] += 1
+        self._next: dict[tuple[int, ...], tuple[int | None, float]] = {}
         for suffix, counts in followers.items():
             [(token, count)] = counts.most_common(1)
-            if counts.total() >= _LEAST_SIGHTINGS:
-                self._next[suffix] = token if count >= _CONFIDENCE * counts.total() else None
+            self._next[suffix] = token, count / (counts.total() + _DOUBT / len(suffix))
 
-    def guess(self, tokens: Sequence[int], limit: int) -> list[int]:
-        """At most `limit` tokens that probably follow `tokens`."""
+    def guess(self, tokens: Sequence[int], limit: int, branches: int) -> list[int]:
+        """At most `limit` tokens that may follow. Fewer `branches` in a pass make it bolder."""
         recent = tuple(tokens[-max(_SUFFIX_LENGTHS) :])
         guessed: list[int] = []
+        chance_of_all = 1.0
         while len(guessed) < min(limit, _LONGEST_GUESS):
             suffixes = (recent[-length:] for length in _SUFFIX_LENGTHS)
-            token = next((self._next[s] for s in suffixes if s in self._next), None)
-            if token is None:
+            token, chance = next((self._next[s] for s in suffixes if s in self._next), (None, 0.0))
+            chance_of_all *= chance
+            if token is None or chance_of_all < branches / (branches + _NODES_PER_PASS):
                 break
             guessed.append(token)
             recent += (token,)

@@ -25,6 +25,7 @@ class Policy:
     def __init__(self, model: Any, dtype: torch.dtype = torch.float32) -> None:
         self.model = model.eval()  # dropout would make sampler and learner disagree
         self.dtype = dtype
+        self.precision_name = "bf16" if dtype == torch.bfloat16 else "fp32"
         self.flex = False  # whether large tree passes use FlexAttention
         self.device: torch.device = model.device
         self.config = model.config.get_text_config()

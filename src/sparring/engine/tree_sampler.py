@@ -25,7 +25,7 @@ class TreeSampler(LocalSampler):
 
     def __init__(self, policy: Policy, capacity: int, guesser: Guesser | None = None) -> None:
         super().__init__(capacity)
-        self._guesser = guesser or Guesser()
+        self.guesser = guesser or Guesser()
         self._policy = policy
         self.taped_layers: list[nn.Linear] = []
         self.tape_capacity = 0
@@ -62,9 +62,8 @@ class TreeSampler(LocalSampler):
             raise
 
     def advance(self, drafts: Sequence[Draft]) -> None:
-        hoped = [
-            draft.tokens + self._guesser.guess(draft.tokens, draft.room - 1) for draft in drafts
-        ]
+        branches = len({tuple(draft.tokens) for draft in drafts})
+        hoped = [d.tokens + self.guesser.guess(d.tokens, d.room - 1, branches) for d in drafts]
         admitted = list(zip(drafts, hoped, strict=True))[: self._admit(drafts, hoped)]
         self._compute([self.tree.grow(tokens, draft.path) for draft, tokens in admitted])
         batch: list[tuple[Draft, list[int]]] = []

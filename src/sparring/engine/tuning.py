@@ -14,20 +14,22 @@ _BYTES_TO_TRAIN = 16  # a weight, its gradient and Adam's two moments, all in fp
 _SHARE_OF_MEMORY = 0.6  # the rest is for the cache, the activations and other programs
 
 
-def choose_tuning(source: str, settings: EngineSettings, device: torch.device) -> str:
-    """Full training where it fits the memory, unless the source has an adapter to go on with."""
+def choose_tuning(source: str, settings: EngineSettings, device: torch.device, anew: bool) -> str:
+    """Full training where it fits the memory. Unless training starts `anew`, the source decides."""
     if settings.tuning != "auto":
         return settings.tuning
     if loading.has_adapter(source):
         return "lora"
-    needed = _BYTES_TO_TRAIN * loading.count_parameters(source)
+    needed = _BYTES_TO_TRAIN * loading.count_parameters(source) if anew else 0
     return "full" if needed <= _SHARE_OF_MEMORY * hardware.total_memory(device) else "lora"
 
 
-def open_for_training(source: str, settings: EngineSettings, seed: int = 0) -> Any:
+def open_for_training(
+    source: str, settings: EngineSettings, seed: int = 0, *, anew: bool = True
+) -> Any:
     """A transformers model, or a peft model around one."""
     device = hardware.choose_device(settings)
-    tuning = choose_tuning(source, settings, device)
+    tuning = choose_tuning(source, settings, device, anew)
     if tuning == "full" and not loading.has_adapter(source):
         return loading.load_model(source)
     import peft  # takes seconds, which full training need not wait for

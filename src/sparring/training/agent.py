@@ -1,10 +1,9 @@
 """A model, loaded and ready to play."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from sparring.engine.engine import Engine
-from sparring.engine.loading import has_adapter
 from sparring.engine.tuning import open_for_training
 from sparring.envs.replay import ReadyTask
 from sparring.evaluation.playing import play_tasks
@@ -22,18 +21,20 @@ _TUNING_NAMES = {"full": "all weights", "lora": "LoRA", "qlora": "QLoRA"}
 class LoadedAgent:
     """A setup with weights loaded: what training and evaluation both play with."""
 
-    def __init__(
-        self, setup: Setup, weights: str, observer: Observer, *, resuming: bool = False
-    ) -> None:
+    def __init__(self, setup: Setup, weights: str, observer: Observer, *, resuming: bool = False):
         self._setup = setup
-        settings = setup.config.engine
-        if resuming and settings.tuning == "auto" and not has_adapter(weights):
-            settings = settings.model_copy(update={"tuning": "full"})  # as the run began
-        model = open_for_training(weights, settings, derive_seed(setup.config.seed, "adapter"))
-        solved = islice(filter(has_solution, setup.splits["tasks"]), _TYPICAL_TASKS)
-        typical = (s for ready in solved for s in demonstrate(setup.arena.template, ready).segments)
-        self.engine = Engine(model, settings, typical, observer.note)
+        settings, seed = setup.config.engine, derive_seed(setup.config.seed, "adapter")
+        model = open_for_training(weights, settings, seed, anew=not resuming)
+        self.engine = Engine(model, settings, observer.note)
         self.player = Player(setup.arena, self.engine.sampler, setup.grader, setup.loop)
+        solved = list(islice(filter(has_solution, setup.splits["tasks"]), _TYPICAL_TASKS))
+        self._has_references = bool(solved)
+        self._expect(demonstrate(setup.arena.template, ready) for ready in solved)
+
+    def remember(self, episodes: Iterable[Episode]) -> None:
+        """Guess ahead from the last step's episodes, unless references do that better."""
+        if not self._has_references:
+            self._expect(episodes)
 
     def introduce(self, observer: Observer) -> None:
         """Say how the model is being run."""
@@ -50,7 +51,7 @@ class LoadedAgent:
         policy = self.engine.policy
         return {
             "device": policy.device.type,
-            "precision": "bf16" if policy.dtype.itemsize == 2 else "fp32",
+            "precision": policy.precision_name,
             "tuning": self.engine.tuning,
             "path": "plain" if self.engine.plain_reason else "tree",
             "call_format": self._setup.arena.template.call_format.name,
@@ -67,3 +68,6 @@ class LoadedAgent:
         )
         self.engine.sampler.forget()  # a run resumed here would start with an empty cache too
         return episodes
+
+    def _expect(self, episodes: Iterable[Episode]) -> None:
+        self.engine.expect(segment for episode in episodes for segment in episode.segments)

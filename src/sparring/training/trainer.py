@@ -43,6 +43,8 @@ class Trainer:
             observer.note(f"Resuming from {last}")
         run.checkpoints.prune(keep_start=self._config.grpo.beta > 0)
         run.rewind(self._state.step or 0)
+        if (played := run.episode_file(step_name(self._state.step or 0))).exists():
+            agent.remember(read_episodes(played))  # guesses shape the batches, and so the rounding
 
     def train(self) -> dict[str, Any]:
         """Run the stages that remain, and return the summary."""
@@ -118,6 +120,7 @@ class Trainer:
             write_episodes(self._run.episode_file(step_name(step)), groups)
             self._run.append_metrics(metrics)
             state.step, state.tasks_drawn = step, state.tasks_drawn + len(groups)
+        self._agent.remember(batch.episodes)
         self._observer.step(metrics)
         for warning in batch.warnings():
             self._observer.note(warning)
