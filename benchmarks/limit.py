@@ -8,27 +8,59 @@ from sparring.engine.terms import model_input
 from sparring.engine.tree import TokenTree
 
 ROWS = 1024
+SECONDS_BETWEEN_SAMPLES = 0.3
+MULTIPLIES_PER_SAMPLE = 2
 
 
-def clock(device):
-    """The time once the device has caught up."""
-    if device.type != "cpu":
-        torch.accelerator.synchronize()
-    return time.perf_counter()
+class Meter:
+    """Samples the machine's rate between the model's layers, since shared machines drift.
 
+    A sample multiplies by the widest layer's shape, with enough rows. Its time is not the step's.
+    """
 
-def multiply_rate(policy, seconds=1.5):
-    """FLOPs a second on the model's widest layer, with enough rows and no other work."""
-    like = {"dtype": policy.dtype, "device": policy.device}
-    rows = ROWS if policy.device.type == "cpu" else 16 * ROWS
-    inputs = torch.randn(rows, policy.config.hidden_size, **like)
-    weight = torch.randn(policy.config.intermediate_size, policy.config.hidden_size, **like)
-    outputs = inputs @ weight.T
-    started, count = clock(policy.device), 0
-    while (elapsed := clock(policy.device) - started) < seconds:
-        torch.mm(inputs, weight.T, out=outputs)
-        count += 1
-    return 2 * rows * weight.numel() * count / elapsed
+    def __init__(self, policy):
+        self.device, config = policy.device, policy.config
+        like = {"dtype": policy.dtype, "device": policy.device}
+        rows = ROWS if policy.device.type == "cpu" else 16 * ROWS
+        self.inputs = torch.randn(rows, config.hidden_size, **like)
+        self.weight = torch.randn(config.intermediate_size, config.hidden_size, **like)
+        self.outputs = self.inputs @ self.weight.T
+        self.started, self.sampling_seconds, self.samples = self._clock(), 0.0, 0
+        self._sample()
+        for layer in policy.model.base_model.layers:
+            layer.register_forward_hook(self._on_layer)
+
+    def lap(self):
+        """The seconds since the last lap, and the FLOPs a second that the machine had in them."""
+        self._sample()
+        seconds = self._clock() - self.started - self.sampling_seconds
+        flops = 2 * len(self.inputs) * self.weight.numel() * MULTIPLIES_PER_SAMPLE * self.samples
+        rate = flops / self.sampling_seconds
+        self.started, self.sampling_seconds, self.samples = self._clock(), 0.0, 0
+        return seconds, rate
+
+    def _on_layer(self, layer, inputs, hidden):
+        self._sample_if_due()
+        if hidden.requires_grad:
+            hidden.register_hook(self._sample_if_due)
+
+    def _sample_if_due(self, *_):
+        if time.perf_counter() - self.last_sample > max(SECONDS_BETWEEN_SAMPLES, 5 * self.cost):
+            self._sample()
+
+    def _sample(self):
+        started = self._clock()
+        for _ in range(MULTIPLIES_PER_SAMPLE):
+            torch.mm(self.inputs, self.weight.T, out=self.outputs)
+        self.last_sample = self._clock()
+        self.cost = self.last_sample - started
+        self.sampling_seconds += self.cost
+        self.samples += 1
+
+    def _clock(self):
+        if self.device.type != "cpu":
+            torch.accelerator.synchronize()
+        return time.perf_counter()
 
 
 def necessary_flops(policy, sampled, trained):

@@ -2,9 +2,8 @@
 
 import sys
 from pathlib import Path
-from statistics import fmean
 
-from limit import clock, linear_flops, multiply_rate, necessary_flops
+from limit import Meter, linear_flops, necessary_flops
 from workloads import MODEL, REPLIES
 
 from sparring.chat.template import ChatTemplate
@@ -90,44 +89,44 @@ def step(job, path="auto"):
     """A process's first step, which the baselines are compared with, and a later one."""
     with BackgroundLoop() as loop, reused_memory():
         side = Side(job, job.weights, load_tokenizer(str(job.weights)), loop, path)
-        first = timed_step(side)
+        meter = Meter(side.engine.policy)
+        first = timed_step(side, meter)
         if path == "plain":
             return first
-        later = timed_step(side)
+        later = timed_step(side, meter)
     return first | {"later_step": {key: later[key] for key in later if key not in SAMPLES}}
 
 
-def timed_step(side):
+def timed_step(side, meter):
     config, engine, policy = side.config, side.engine, side.engine.policy
     computed, replayed = engine.tokens_computed, engine.tokens_replayed
-    rates = [multiply_rate(policy)]
-    started = clock(policy.device)
+    meter.lap()
     batch = engine.sample_for_training(lambda: side.roll_out(1))
-    sampled = clock(policy.device)
+    sampling_seconds, sampling_rate = meter.lap()
     terms = grpo_terms(batch.trained, config.grpo, config.train.temperature)
     engine.backward(terms)
-    trained = clock(policy.device)
+    training_seconds, training_rate = meter.lap()
     engine.step(0.0, 1.0)  # all of Adam's work, but the next step gets the same weights
-    finished = clock(policy.device)
-    rates.append(multiply_rate(policy))
+    optimizer_seconds, _ = meter.lap()
+    seconds = sampling_seconds + training_seconds + optimizer_seconds
     replayed = engine.tokens_replayed - replayed
     flops = necessary_flops(
         policy,
         [segment for episode in batch.episodes for segment in episode.segments],
         [segment for term in terms for segment in term.segments],
     )
-    sampling_limit, training_limit = (count / fmean(rates) for count in flops)
+    training_limit = flops[1] / training_rate
+    limit = flops[0] / sampling_rate + training_limit
     metrics = batch.metrics()
     return {
-        "seconds": finished - started,
-        "sampling_seconds": sampled - started,
-        "training_seconds": trained - sampled,
-        "optimizer_seconds": finished - trained,
-        "gflops_per_second": fmean(rates) / 1e9,
-        "share_of_limit": (sampling_limit + training_limit) / (finished - started),
-        "training_share_of_limit": training_limit / (trained - sampled),
-        "limit_seconds": sampling_limit + training_limit,
-        "replayed_limit_seconds": replayed * linear_flops(policy) / fmean(rates),
+        "seconds": seconds,
+        "sampling_seconds": sampling_seconds,
+        "training_seconds": training_seconds,
+        "optimizer_seconds": optimizer_seconds,
+        "gflops_per_second": sum(flops) / limit / 1e9,
+        "share_of_limit": limit / seconds,
+        "training_share_of_limit": training_limit / training_seconds,
+        "seconds_spared_by_replay": replayed * linear_flops(policy) / training_rate,
         "tokens": metrics["tokens_flat"],
         "tokens_computed": engine.tokens_computed - computed,
         "tokens_replayed": replayed,

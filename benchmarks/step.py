@@ -40,7 +40,8 @@ def ensure_warm(job):
     if not (job.weights / "tokenizer_config.json").exists():
         if job.workload.warmed_from:
             ensure_warm(replace(job, name=job.workload.warmed_from))
-        in_own_process("sparring_side", "warm", replace(job, task_count=8, group_size=8))
+        trial = replace(job, task_count=8, group_size=2 if job.workload.warmed_from else 8)
+        in_own_process("sparring_side", "warm", trial)
 
 
 def same_work(ours, theirs):

@@ -83,7 +83,7 @@ def test_a_shared_prefix_is_computed_once_even_when_the_tree_is_cut(capacity):
 )
 def test_what_sampling_leaves_gives_the_same_gradient(family, cached, taped, trained, replayed):
     engine = Engine(tiny_model(family), FP32)
-    engine.sampler.capacity, engine.sampler.tape_capacity = cached, taped
+    engine.sampler.capacity, engine.tape_capacity = cached, taped
     engine.learner.scorer.capacity = trained
     contexts = [(*range(30), n) for n in range(4)]
     segments = engine.sample_for_training(lambda: sample(engine.sampler, contexts))

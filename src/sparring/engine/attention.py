@@ -72,7 +72,9 @@ class TreePass:
             self._layouts[window, repeats] = layout
         queries_MHD = queries_NHD.view(count, -1, repeats, size).transpose(1, 2).flatten(0, 1)
         kernel = kernels.cpu_attention if on_cpu else kernels.portable_attention
-        attended_MHD = kernel(queries_MHD.contiguous(), keys_SHD, values_SHD, layout, scale)
+        attended_MHD = kernel(
+            queries_MHD.contiguous(), keys_SHD.contiguous(), values_SHD.contiguous(), layout, scale
+        )
         return attended_MHD.view(count, repeats, -1, size).transpose(1, 2).flatten(1, 2)
 
 
@@ -96,7 +98,7 @@ def tree_attention(
     tree_pass.windows[module] = sliding_window
     layer = list(tree_pass.windows).index(module)
     queries_NHD, keys_NHD, values_NHD = (
-        part.squeeze(0).transpose(0, 1).to(value.dtype).contiguous() for part in (query, key, value)
+        part.squeeze(0).transpose(0, 1).to(value.dtype) for part in (query, key, value)
     )
     keys_SHD, values_SHD = tree_pass.store.merge(layer, tree_pass.nodes_N, keys_NHD, values_NHD)
     return tree_pass.attend(queries_NHD, keys_SHD, values_SHD, sliding_window, scaling)[None], None

@@ -19,6 +19,7 @@ from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
 from sparring.engine.sampling import LocalSampler
 from sparring.engine.settings import EngineSettings
+from sparring.engine.tape import Reel, make_reel
 from sparring.engine.terms import Term
 from sparring.engine.tree_sampler import TreeSampler
 from sparring.engine.tree_scorer import TreeScorer
@@ -28,6 +29,7 @@ from sparring.types import Segment
 
 OPTIMIZER_FILE = "optimizer.safetensors"
 _SMALLEST_BUDGET = 16 * 2**20
+_TAPE_SHARE = 5 / 8  # of the budget; the rest is the cache's, and then the activations'
 _NO_MEMORY = (
     "there is not enough memory for this model. Set 'engine.tuning' to 'lora', lower "
     "'rollout.max_context_tokens' or choose a smaller model."
@@ -57,8 +59,8 @@ class Engine:
             self.learner = Learner(policy, PlainScorer(policy, 1))
         else:
             self.sampler = TreeSampler(policy, 1)
-            self.sampler.taped_layers = support.layers_to_tape(policy)
             self.learner = Learner(policy, TreeScorer(policy, 1))
+        self._taped_layers = [] if self.plain_reason else support.layers_to_tape(policy)
         self.tokens_replayed = 0  # trained on without a second forward multiply
         self._set_budget(hardware.choose_budget(settings, device, model))
 
@@ -92,7 +94,10 @@ class Engine:
         """Play within the memory, and keep what the next `backward` can use."""
 
         def attempt() -> T:
-            self.sampler.record()
+            if isinstance(self.sampler, TreeSampler) and self.tape_capacity:
+                dtype = self.policy.dtype
+                self._reel = self._reel or make_reel(self._taped_layers, self.tape_capacity, dtype)
+                self.sampler.record(self._reel)
             return play()
 
         return self.within_memory(attempt)
@@ -165,10 +170,10 @@ class Engine:
     def _set_budget(self, budget: int) -> None:
         self.budget = budget
         policy, sampler, scorer = self.policy, self.sampler, self.learner.scorer
-        if isinstance(sampler, TreeSampler) and sampler.taped_layers:
-            budget //= 2
-            width = sum(layer.out_features for layer in sampler.taped_layers)
-            sampler.tape_capacity = budget // (width * policy.dtype.itemsize)
+        taped = sum(layer.out_features for layer in self._taped_layers) * policy.dtype.itemsize
+        self.tape_capacity = taped and int(budget * _TAPE_SHARE) // taped
+        self._reel: Reel = {}
+        budget -= self.tape_capacity * taped
         activations = support.activation_bytes_per_token(policy)
         logits = 3 * 4 * policy.config.vocab_size  # logits, their softmax and its gradient
         sampler.capacity = max(1, budget // support.cache_bytes_per_token(policy))

@@ -66,7 +66,7 @@ def choose_budget(settings: EngineSettings, device: torch.device, model: torch.n
     if device.type != "cpu":
         return max(spare // 2, 512 * _MB)
     # On a CPU, passes of more than several hundred tokens are no faster.
-    enough = max(1536 * _MB, 2 * sum(weight.nbytes for weight in weights))
+    enough = max(1664 * _MB, 3 * sum(weight.nbytes for weight in weights))
     return max(min(enough, total // 4, spare // 2), 256 * _MB)
 
 

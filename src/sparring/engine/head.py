@@ -28,12 +28,12 @@ def token_logprobs(
 
     nodes_R, rows_P = nodes_P.unique(return_inverse=True)
     logprobs_P = torch.zeros_like(nodes_P, dtype=torch.float32)
-    chunks = hidden_NE[nodes_R].split(chunk_rows)
-    for index, hidden_RE in enumerate(chunks):
-        here_P = rows_P // chunk_rows == index
-        inputs = (hidden_RE, rows_P[here_P] % chunk_rows, tokens_P[here_P])
-        # The last chunk is the first that the backward pass needs, so it alone is kept.
-        kept = index == len(chunks) - 1
+    # The last chunk is the first that the backward pass needs, so it alone is kept, and is full.
+    for end in range(len(nodes_R) % chunk_rows or chunk_rows, len(nodes_R) + 1, chunk_rows):
+        start = max(0, end - chunk_rows)
+        here_P = (start <= rows_P) & (rows_P < end)
+        inputs = (hidden_NE[nodes_R[start:end]], rows_P[here_P] - start, tokens_P[here_P])
+        kept = end == len(nodes_R)
         logprobs_P[here_P] = (
             pick(*inputs) if kept else checkpoint(pick, *inputs, use_reentrant=False)
         )

@@ -6,9 +6,11 @@ from typing import Any
 
 from torch import nn
 
+StandIns = Mapping[nn.Module, Callable[..., Any]]
+
 
 @contextmanager
-def replaced_forward(replacements: Mapping[nn.Module, Callable[..., Any]]) -> Iterator[None]:
+def replaced_forward(replacements: StandIns) -> Iterator[None]:
     """Run each layer through its replacement."""
     before = {layer: vars(layer).get("forward") for layer in replacements}
     try:

@@ -3,20 +3,19 @@
 Axes: N nodes, B sequences, T positions, E hidden size, V vocabulary.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from sparring.engine.attention import TREE_ATTENTION, TreePass
-from sparring.engine.patching import replaced_forward
-
-StandIns = Mapping[nn.Module, Callable[[Tensor], Tensor]]
+from sparring.engine.norms import quick_norms
+from sparring.engine.patching import StandIns, replaced_forward
 
 
 class Policy:
@@ -29,6 +28,7 @@ class Policy:
         self.flex = False  # whether large tree passes use FlexAttention
         self.device: torch.device = model.device
         self.config = model.config.get_text_config()
+        self._norms = quick_norms(model)
         if getattr(self.config, "attn_logit_softcapping", None):
             model.set_attn_implementation("eager")  # the default kernel ignores the cap
 
@@ -41,10 +41,11 @@ class Policy:
     ) -> Tensor:
         """The last hidden state of each new node, [N, E]."""
         tree_pass.flex = self.flex
+        layers = {**self._norms, **(stand_ins or {})}
 
         @contextmanager
         def on_the_tree() -> Iterator[None]:
-            with self._attention(TREE_ATTENTION), replaced_forward(stand_ins or {}):
+            with self._attention(TREE_ATTENTION), replaced_forward(layers):
                 yield
 
         with on_the_tree(), self._recomputing(recompute, on_the_tree), self.precision():

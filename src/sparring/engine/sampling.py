@@ -129,10 +129,6 @@ class LocalSampler(ABC):
     def forget(self) -> None:
         """Drop whatever was computed with the present weights."""
 
-    def record(self) -> None:
-        """Forget, and keep from now on what training could use."""
-        self.forget()
-
     def hand_over(self, trunk: Sequence[int]) -> Known:
         """Forget, and return what can serve training on continuations of `trunk`."""
         self.forget()

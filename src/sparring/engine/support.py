@@ -77,7 +77,7 @@ def activation_bytes_per_token(policy: Policy) -> int:
     """An estimate of what the backward pass keeps for one token, logits aside."""
     config = policy.config
     inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
-    return int(config.num_hidden_layers * (12 * config.hidden_size + 4 * inner) * 4)
+    return int(config.num_hidden_layers * (8 * config.hidden_size + 4 * inner) * 4)
 
 
 def _window(policy: Policy) -> int | None:

@@ -3,7 +3,7 @@
 Axes: N nodes of a pass, R recorded nodes, I and O a layer's input and output widths.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -12,56 +12,63 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sparring.engine.patching import replaced_forward
+from sparring.engine.patching import StandIns, replaced_forward
 from sparring.engine.tree import Branch, TokenTree
 
+Reel = dict[nn.Linear, Tensor]  # room for each layer's outputs, [R, O]
 _ABSENT = -1
 
 
-class Tape:
-    """Holds the first `capacity` nodes that are computed for a tree."""
+def make_reel(layers: Sequence[nn.Linear], rows: int, dtype: torch.dtype) -> Reel:
+    """One table for all layers, so that the rows which are never used take no memory."""
+    widths = [layer.out_features for layer in layers]
+    table = layers[0].weight.new_empty((rows, sum(widths)), dtype=dtype)
+    return dict(zip(layers, table.split(widths, dim=1), strict=True))
 
-    def __init__(self, tree: TokenTree, layers: Iterable[nn.Linear], capacity: int) -> None:
+
+class Tape:
+    """Holds the first nodes that are computed for a tree, as many as the reel has rows."""
+
+    def __init__(self, tree: TokenTree, reel: Reel) -> None:
+        self.tokens_replayed = 0
         self._tree = tree
-        self._layers = list(layers)
-        self._capacity = capacity
-        self._outputs: dict[nn.Linear, Tensor] = {}
+        self._reel = reel
+        self._first_RO = next(iter(reel.values()))
         self._row_of: dict[int, int] = {}
         self._length = 0
-        self.tokens_replayed = 0
 
     def recording(self, nodes: Sequence[int]) -> AbstractContextManager[None]:
         """A context for the forward pass over these nodes."""
-        start = self._length
-        self._length = min(start + len(nodes), self._capacity)
+        rows = slice(self._length, min(self._length + len(nodes), len(self._first_RO)))
+        self._length = rows.stop
         self._row_of.update(dict.fromkeys(nodes, _ABSENT))  # an evicted node may have had the id
-        self._row_of.update(zip(nodes, range(start, self._length), strict=False))
-        if start == self._length:
+        self._row_of.update(zip(nodes, range(rows.start, rows.stop), strict=False))
+        if rows.start == rows.stop:
             return nullcontext()
-        rows = slice(start, self._length)
+
+        def record(forward: Callable[[Tensor], Tensor], reel_RO: Tensor, inputs: Tensor) -> Tensor:
+            outputs_1NO = forward(inputs)
+            reel_RO[rows] = outputs_1NO[0, : rows.stop - rows.start]
+            return outputs_1NO
+
         return replaced_forward(
-            {layer: partial(self._record, layer, layer.forward, rows) for layer in self._layers}
+            {layer: partial(record, layer.forward, part) for layer, part in self._reel.items()}
         )
 
-    def replay(
-        self, sequences: Sequence[Sequence[int]], branches: Sequence[Branch]
-    ) -> Mapping[nn.Module, Callable[[Tensor], Tensor]]:
+    def replay(self, sequences: Sequence[Sequence[int]], branches: Sequence[Branch]) -> StandIns:
         """Stand-ins for the layers in a pass over the branches that spell these sequences."""
         rows = [row for pair in zip(sequences, branches, strict=True) for row in self._rows(*pair)]
         absent = np.flatnonzero(np.equal(rows, _ABSENT))
-        if len(absent) == len(rows) or not self._outputs:
-            return {}
         self.tokens_replayed += len(rows) - len(absent)
-        device = next(iter(self._outputs.values())).device
-        rows_N = torch.tensor(rows, device=device).clamp_(min=0)
-        absent_rows = torch.from_numpy(absent).to(device)
+        rows_N = torch.tensor(rows, device=self._first_RO.device).clamp_(min=0)
+        absent_rows = torch.from_numpy(absent).to(rows_N.device)
 
         def replayed(layer: nn.Linear, inputs: Tensor) -> Tensor:
-            recorded = (self._outputs[layer], rows_N, absent_rows)
+            recorded = (self._reel[layer], rows_N, absent_rows)
             outputs: Tensor = _Replayed.apply(inputs, layer.weight, layer.bias, recorded)  # type: ignore[no-untyped-call]
             return outputs
 
-        return {layer: partial(replayed, layer) for layer in self._outputs}
+        return {layer: partial(replayed, layer) for layer in self._reel}
 
     def _rows(self, tokens: Sequence[int], branch: Branch) -> list[int]:
         path: list[int] = []
@@ -70,15 +77,6 @@ class Tape:
         found = [self._row_of.get(node, _ABSENT) for node in path[branch.start :]]
         return found + [_ABSENT] * (len(branch.tokens) - len(found))
 
-    def _record(
-        self, layer: nn.Linear, forward: Callable[[Tensor], Tensor], rows: slice, inputs: Tensor
-    ) -> Tensor:
-        outputs_1NO = forward(inputs)
-        if layer not in self._outputs:
-            self._outputs[layer] = outputs_1NO.new_empty((self._capacity, layer.out_features))
-        self._outputs[layer][rows] = outputs_1NO[0, : rows.stop - rows.start]
-        return outputs_1NO
-
 
 class _Replayed(torch.autograd.Function):
     """A linear layer that multiplies only the rows that are not on the tape."""
@@ -86,19 +84,25 @@ class _Replayed(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         inputs_1NI, weight_OI, bias, (recorded_RO, rows_N, absent) = arguments
-        outputs_1NO: Tensor = recorded_RO[None].index_select(1, rows_N)
+        ctx.save_for_backward(inputs_1NI if weight_OI.requires_grad else None)
+        ctx.weight = weight_OI
+        if len(absent) == len(rows_N):
+            return nn.functional.linear(inputs_1NI, weight_OI, bias)
+        outputs_1NO: Tensor = recorded_RO.new_empty((1, len(rows_N), len(weight_OI)))
+        torch.index_select(recorded_RO, 0, rows_N, out=outputs_1NO[0])
         if len(absent):
-            outputs_1NO[:, absent] = nn.functional.linear(inputs_1NI[:, absent], weight_OI, bias)
-        ctx.save_for_backward(inputs_1NI if weight_OI.requires_grad else None, weight_OI)
+            computed = nn.functional.linear(inputs_1NI[0].index_select(0, absent), weight_OI, bias)
+            outputs_1NO[0].index_copy_(0, absent, computed)
         return outputs_1NO
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        inputs_1NI, weight_OI = ctx.saved_tensors
+        [inputs_1NI], weight_OI = ctx.saved_tensors, ctx.weight
         gradient_NO, wanted = gradients[0][0], ctx.needs_input_grad
-        return (
-            (gradient_NO @ weight_OI.to(gradient_NO.dtype))[None] if wanted[0] else None,
-            gradient_NO.T @ inputs_1NI[0].to(gradient_NO.dtype) if wanted[1] else None,
-            gradient_NO.sum(0) if wanted[2] else None,
-            None,
-        )
+        to_weight_OI = None
+        if wanted[1] and weight_OI.grad is not None and weight_OI.dtype == gradient_NO.dtype:
+            weight_OI.grad.addmm_(gradient_NO.T, inputs_1NI[0])  # saves a pass over the weights
+        elif wanted[1]:
+            to_weight_OI = gradient_NO.T @ inputs_1NI[0].to(gradient_NO.dtype)
+        to_inputs = (gradient_NO @ weight_OI.to(gradient_NO.dtype))[None] if wanted[0] else None
+        return to_inputs, to_weight_OI, gradient_NO.sum(0) if wanted[2] else None, None

@@ -18,7 +18,7 @@ from torch import Tensor
 from sparring.engine.tree import Branch, batch_branches
 
 _TILE_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
-_QUERIES_PER_COPY = 12  # fetching a key for a tile takes as long as scoring it this often
+_QUERIES_PER_COPY = 36  # measured: a key costs a tile as much as this many more queries would
 _KEYS_PER_BATCH = 4096  # about what the processor's cache holds
 _PREFIX_WORTH_A_CALL = 256  # in keys that would otherwise be fetched
 Ids = NDArray[np.int64]

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress, count
+from operator import ne
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,5 +80,5 @@ def batch_branches(branches: Iterable[Branch], size: int) -> Iterator[list[Branc
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
     """The length of the longest common prefix."""
-    differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    differences = compress(count(), map(ne, first, second))
     return next(differences, min(len(first), len(second)))

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 import numpy as np
-from torch import nn
 
 from sparring.engine.attention import TreePass
 from sparring.engine.cache import NodeCache
@@ -12,7 +11,7 @@ from sparring.engine.decoding import decoding_layers
 from sparring.engine.guesser import Guesser
 from sparring.engine.policy import Policy
 from sparring.engine.sampling import Distributions, Draft, LocalSampler
-from sparring.engine.tape import Tape
+from sparring.engine.tape import Reel, Tape
 from sparring.engine.terms import Known
 from sparring.engine.tree import Branch, TokenTree, batch_branches, shared_length
 
@@ -27,8 +26,6 @@ class TreeSampler(LocalSampler):
         super().__init__(capacity)
         self.guesser = guesser or Guesser()
         self._policy = policy
-        self.taped_layers: list[nn.Linear] = []
-        self.tape_capacity = 0
         self.forget()
 
     def forget(self) -> None:
@@ -39,10 +36,11 @@ class TreeSampler(LocalSampler):
         self._last_used = np.zeros(0, dtype=np.int64)  # by node id; 0 marks a free id
         self._depth = np.zeros(0, dtype=np.int64)
 
-    def record(self) -> None:
+    def record(self, reel: Reel) -> None:
+        """Forget, and keep from now on what training could use."""
         self.forget()
         self.repeatable = True
-        self._tape = Tape(self.tree, self.taped_layers, self.tape_capacity)
+        self._tape = Tape(self.tree, reel)
 
     def hand_over(self, trunk: Sequence[int]) -> Known:
         path: list[int] = []

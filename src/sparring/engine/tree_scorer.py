@@ -20,6 +20,7 @@ from sparring.engine.trunk import Trunk, common_context
 # About how many nodes fit in the memory of one whose activations are all kept.
 _TRUNK_NODES_PER_NODE = 8
 _RECOMPUTED_NODES_PER_NODE = 4
+_NODES_PER_PASS = 32  # what a pass costs however few its nodes
 
 
 class TreeScorer:
@@ -41,12 +42,12 @@ class TreeScorer:
         limit = room
         if any(_tree_size([term]) > len(shared) + room for term in terms):
             limit *= _RECOMPUTED_NODES_PER_NODE
-        for subtree in _cut(ordered, len(shared) + limit):
+        for subtree in _cut(ordered, limit, len(shared)):
             yield self._score(subtree, trunk, known.tape, room)
         trunk.backward()
         self.tokens_computed += trunk.tokens_computed
 
-    def _score(self, terms: list[Term], trunk: Trunk, tape: Tape | None, room: int) -> Piece:
+    def _score(self, terms: Sequence[Term], trunk: Trunk, tape: Tape | None, room: int) -> Piece:
         policy = self._policy
         tree = TokenTree()
         tree.grow(trunk.tokens, [])
@@ -80,21 +81,29 @@ class TreeScorer:
         return [(term, [next(in_order) for _ in term.segments]) for term in terms]
 
 
-def _cut(terms: Sequence[Term], capacity: int) -> list[list[Term]]:
-    """Split sorted terms into runs whose trees have at most `capacity` nodes."""
-    subtrees: list[list[Term]] = []
-    tree = TokenTree()
-    for term in terms:
-        size_before = len(tree)
-        for segment in term.segments:
-            tree.grow(model_input(segment), [])
-        if not subtrees or len(tree) > max(capacity, size_before):
-            subtrees.append([])
-            tree = TokenTree()
-            for segment in term.segments:
-                tree.grow(model_input(segment), [])
-        subtrees[-1].append(term)
-    return subtrees
+def _cut(terms: Sequence[Term], capacity: int, trunk: int) -> list[Sequence[Term]]:
+    """Split sorted terms into runs of at most `capacity` nodes beyond the trunk, or of one term.
+
+    What neighbours share is computed twice if a cut parts them, so the cheapest cuts are sought.
+    """
+    sizes = [_tree_size([term]) for term in terms]
+    added = [0, *(_tree_size(pair) - n for pair, n in zip(pairwise(terms), sizes, strict=False))]
+    best = [(0, 0)]  # for each number of leading terms: their cost, and where their last run starts
+    for end in range(1, len(terms) + 1):
+        options: list[tuple[int, int]] = []
+        later = 0
+        for start in reversed(range(end)):
+            nodes = sizes[start] - trunk + later
+            if options and nodes > capacity and later:
+                break
+            options.append((best[start][0] + nodes + _NODES_PER_PASS, start))
+            later += added[start]
+        best.append(min(options))
+    runs, end = [], len(terms)
+    while end:
+        runs.append(terms[best[end][1] : end])
+        end = best[end][1]
+    return runs[::-1]
 
 
 def _tree_size(terms: Sequence[Term]) -> int:

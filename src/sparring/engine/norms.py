@@ -1,0 +1,64 @@
+"""RMS normalisation in a few passes over memory, where autograd's takes about twenty.
+
+Axes: N rows, E their width.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def quick_norms(model: nn.Module) -> dict[nn.Module, Callable[[Tensor], Tensor]]:
+    """Stand-ins for the layers that prove to be plain RMS norms in fp32. Gemma's, say, are not."""
+    found: dict[nn.Module, Callable[[Tensor], Tensor]] = {}
+    for layer in model.modules():
+        weight, epsilon = getattr(layer, "weight", None), getattr(layer, "variance_epsilon", None)
+        if epsilon is None or weight is None or len(list(layer.parameters())) > 1:
+            continue
+        if weight.is_cpu and weight.dtype == torch.float32 and weight.ndim == 1:
+            stand_in = partial(_normalize, weight, epsilon, layer.forward)
+            probe_NE = torch.linspace(-1, 3, 2 * len(weight)).view(2, -1)
+            with torch.no_grad():
+                if torch.allclose(stand_in(probe_NE), layer(probe_NE), rtol=1e-4):
+                    found[layer] = stand_in
+    return found
+
+
+def _normalize(
+    weight_E: Tensor, epsilon: float, own: Callable[[Tensor], Tensor], inputs: Tensor
+) -> Tensor:
+    if inputs.dtype != weight_E.dtype:
+        return own(inputs)
+    if not torch.is_grad_enabled():
+        return (inputs * _inverse_rms(inputs, epsilon)).mul_(weight_E)
+    outputs: Tensor = _RmsNorm.apply(inputs, weight_E, epsilon)  # type: ignore[no-untyped-call]
+    return outputs
+
+
+def _inverse_rms(inputs: Tensor, epsilon: float) -> Tensor:
+    length: Tensor = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True)
+    return length.square_().div_(inputs.shape[-1]).add_(epsilon).rsqrt_()
+
+
+class _RmsNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        inputs_NE, weight_E, epsilon = arguments
+        scale_N1 = _inverse_rms(inputs_NE, epsilon)
+        ctx.save_for_backward(inputs_NE, weight_E, scale_N1)
+        outputs_NE: Tensor = (inputs_NE * scale_N1).mul_(weight_E)
+        return outputs_NE
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        inputs_NE, weight_E, scale_N1 = ctx.saved_tensors
+        # Layer norm has a fused kernel. With a mean of zero, it differs by one term a row.
+        mean_N1, wanted = torch.zeros_like(scale_N1), [True, ctx.needs_input_grad[1], False]
+        to_inputs_NE, to_weight_E, _ = torch.ops.aten.native_layer_norm_backward(
+            gradients[0], inputs_NE, weight_E.shape, mean_N1, scale_N1, weight_E, None, wanted
+        )
+        through_mean_N1 = (gradients[0] @ weight_E)[..., None] * scale_N1 / len(weight_E)
+        return to_inputs_NE.add_(through_mean_N1), to_weight_E, None
