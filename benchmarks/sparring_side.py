@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from limit import Meter, linear_flops, necessary_flops
-from workloads import MODEL, REPLIES
+from workloads import REPLIES
 
 from sparring.chat.template import ChatTemplate
 from sparring.engine.allocator import reused_memory
@@ -63,7 +63,8 @@ class Side:
 
 def warm(job):
     """Teach the model until it earns about half the reward, and save it."""
-    start = str(job.folder / job.workload.warmed_from) if job.workload.warmed_from else MODEL
+    earlier = job.workload.warmed_from
+    start = str(job.weights.with_name(earlier)) if earlier else job.model
     tokenizer = load_tokenizer(start)
     if job.workload.json_calls:
         import trl
@@ -75,7 +76,7 @@ def warm(job):
         for step in range(1, MOST_WARM_STEPS + 1):
             terms = warm_start_terms(side.template, side.examples, 4, side.config, step)
             loss = side.engine.backward(terms)
-            side.engine.step(5e-5 if start == MODEL else 2e-5, 1.0)
+            side.engine.step(2e-5 if earlier else 5e-5, 1.0)
             reward = side.roll_out(1).metrics()["reward"] if loss < WORTH_SAMPLING else 0
             print(f"warm start {step}: loss {loss:.3f}, reward {reward:.2f}", file=sys.stderr)
             if reward >= WARM_ENOUGH:
@@ -91,7 +92,7 @@ def step(job, path="auto"):
         side = Side(job, job.weights, load_tokenizer(str(job.weights)), loop, path)
         meter = Meter(side.engine.policy)
         first = timed_step(side, meter)
-        if path == "plain":
+        if path == "plain" or job.once:
             return first
         later = timed_step(side, meter)
     return first | {"later_step": {key: later[key] for key in later if key not in SAMPLES}}

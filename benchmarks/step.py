@@ -14,7 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean, variance
 
-from workloads import WORKLOADS, Job
+from workloads import MODEL, WORKLOADS, Job
 
 from sparring.engine import hardware
 from sparring.engine.settings import EngineSettings
@@ -58,6 +58,7 @@ def compare(job, baselines):
     ours = sides["sparring"]
     result = {
         "workload": job.name,
+        "model": job.model,
         "tasks": job.task_count,
         "group_size": job.group_size,
         "precision": job.precision,
@@ -80,6 +81,8 @@ def read_options():
         "--against", choices=BASELINES, nargs="*", help="baselines; by default the workload's first"
     )
     parser.add_argument("--weights", type=Path, help="a folder that keeps the warmed models")
+    parser.add_argument("--model", default=MODEL, help="a hub id or a folder")
+    parser.add_argument("--once", action="store_true", help="time no second step")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     possible = WORKLOADS[options.workload].baselines
@@ -93,10 +96,11 @@ def read_options():
 def main():
     options = read_options()
     device = hardware.choose_device(EngineSettings())
-    precision = "bf16" if hardware.choose_dtype(EngineSettings(), device).itemsize == 2 else "fp32"
+    precision = hardware.PRECISION_NAMES[hardware.choose_dtype(EngineSettings(), device)]
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.weights or Path(scratch)
-        job = Job(options.workload, folder, *SIZES[options.size], device.type, precision)
+        choices = (device.type, precision, options.model, options.once)
+        job = Job(options.workload, folder, *SIZES[options.size], *choices)
         result = compare(job, options.against)
     print(json.dumps(result, indent=None if options.json else 2))
     if not result["same_work"]:

@@ -86,6 +86,8 @@ class Job:
     group_size: int
     device: str
     precision: str
+    model: str = MODEL
+    once: bool = False  # whether to leave out Sparring's second step
 
     @property
     def workload(self):
@@ -93,7 +95,7 @@ class Job:
 
     @property
     def weights(self):
-        return self.folder / self.name
+        return self.folder / Path(self.model).name / self.name
 
     @property
     def tasks(self):

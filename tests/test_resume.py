@@ -123,3 +123,18 @@ def test_a_run_from_a_later_release_is_refused(project):
     state.write_text(state.read_text().replace('"format_version": 1', '"format_version": 2'))
     with pytest.raises(sparring.InputError, match="Upgrade Sparring"):
         sparring.evaluate(project.parent / "unbroken")
+
+
+def test_without_references_guesses_come_from_the_last_step_also_after_a_resume(
+    project, monkeypatch
+):
+    (project.parent / "train.jsonl").write_text((project.parent / "test.jsonl").read_text())
+    overrides, expected = {"sft": False, "train.decay": False}, []
+    monkeypatch.setattr(Engine, "expect", lambda _, typical: expected.append(list(typical)))
+    run = project.parent / "run"
+    sparring.train(project, out=run, overrides=overrides | {"train.steps": 2})
+    after_second_step = expected[-1]
+    expected.clear()
+    sparring.train(run, resume=True, overrides={"train.steps": 3})
+    assert len(after_second_step) >= 4
+    assert expected[:2] == [[], after_second_step]

@@ -4,9 +4,14 @@ import asyncio
 import threading
 
 import pytest
+import torch
+from support.models import tiny_model
 from support.playing import REFUND_TASK, REFUND_TURN, SOLUTION, make_arena, one_turn, play, ready
 
-from sparring.engine.sampling import LocalSampler
+from sparring.engine.engine import Engine
+from sparring.engine.sampling import LocalSampler, Request
+from sparring.engine.settings import EngineSettings
+from sparring.engine.terms import Term
 from sparring.errors import SparringError
 from sparring.objectives.sft import sft_terms
 from sparring.rewards.scoring import Grader
@@ -128,6 +133,23 @@ def test_a_slow_tool_does_not_hold_up_sampling_for_others(loop):
     arena = make_arena([wait, long_result])
     slow, _ = play_together(loop, arena, ["[wait()]", "[long_result()]"], reward)
     assert slow.turns[0].actions[0].result.text == "true"
+
+
+@pytest.mark.parametrize(("seconds", "taped"), [(0, True), (0.6, False)])
+def test_batches_that_a_slow_tool_shaped_never_reach_a_gradient(loop, seconds, taped):
+    engine = Engine(tiny_model(), EngineSettings(device="cpu", precision="fp32"))
+
+    async def ask(delay):
+        await asyncio.sleep(delay)
+        return await engine.sampler.sample(Request((1, 2, 3), 2, 1.0, 0, frozenset()))
+
+    def play():
+        asking = [loop.submit(ask(delay)) for delay in (0, seconds)]
+        engine.sampler.serve(lambda: sum(not request.done() for request in asking))
+        return asking[0].result()
+
+    engine.backward([Term((engine.sample_for_training(play),), torch.sum)])
+    assert bool(engine.tokens_replayed) == taped
 
 
 def test_pitfall_14_persistent_failure_stops_the_run(loop):

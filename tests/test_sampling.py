@@ -1,5 +1,6 @@
 """The samplers against the model's own distribution."""
 
+import random
 from collections import Counter
 from functools import cache
 
@@ -50,18 +51,38 @@ def test_samples_do_not_depend_on_eviction_or_guesses(family, contexts, capacity
     assert max(sizes) <= max(capacity, max(map(len, contexts)) + 4)
 
 
-@pytest.mark.parametrize("guesses", [(), [Segment((1, 2), (0, 1, 2))] * 2])
-def test_frequencies_match_the_model(guesses):
-    policy, draws = small_vocabulary("llama"), 4000
-    segments = sample(TreeSampler(policy, 100, Guesser(guesses)), [(1, 2)] * draws, 2)
-    counts = Counter(segment.completion for segment in segments)
+def test_guessing_leaves_the_frequencies_those_of_plain_sampling_and_of_the_model():
+    policy, contexts = small_vocabulary("llama"), [(1, 2)] * 4000
+    guessing = TreeSampler(policy, 100, Guesser([Segment((1, 2), (0, 1, 2))] * 9))
+    assert guessing.guesser.guess((1, 2), 1, 1) == [0]
     pairs = [Segment((1, 2), (a, b)) for a in range(4) for b in range(4)]
     scores = Learner(policy, PlainScorer(policy, 1000)).score(pairs)
-    expected = [draws * score.sum().exp().item() for score in scores]
+    expected = [len(contexts) * score.sum().exp().item() for score in scores]
+    samplers = (guessing, TreeSampler(policy, 100), PlainSampler(policy, 10**5))
+    counts = [Counter(s.completion for s in sample(each, contexts, 2)) for each in samplers]
+    assert counts[0] == counts[1] == counts[2]
     chi_square = sum(
-        (counts[p.completion] - e) ** 2 / e for p, e in zip(pairs, expected, strict=True)
+        (counts[0][p.completion] - e) ** 2 / e for p, e in zip(pairs, expected, strict=True)
     )
     assert chi_square < 37.7  # the 99.9th percentile at 15 degrees of freedom
+
+
+@pytest.mark.parametrize("vocabulary", [5, 128, 1000])
+def test_a_draw_inverts_the_whole_distribution(vocabulary):
+    logits = 3 * torch.randn(2, vocabulary, generator=torch.Generator().manual_seed(0))
+    logits[:, : vocabulary // 3] = -torch.inf
+    distributions, ends = Distributions(logits), (logits[1] / 0.7).double().softmax(0).cumsum(0)
+    for seed in range(300):
+        distributions.draw(1, draft := Draft(Request((0,), 1, 0.7, seed, frozenset())))
+        assert draft.tokens[-1] == torch.searchsorted(ends, random.Random(seed).random())
+
+
+def test_a_guess_tells_tasks_apart_and_is_bolder_in_a_small_pass():
+    replies = [Segment((task, *range(10, 20)), (1, 2, task, 9)) for task in (3, 3, 3, 4, 5)]
+    guess = Guesser(replies).guess
+    assert guess((4, *range(10, 20)), 9, branches=8) == [1, 2, 4]
+    assert guess((6, *range(10, 20)), 9, branches=1) == [1, 2, 3]
+    assert guess((6, *range(10, 20)), 9, branches=64) == [1, 2]
 
 
 def test_rollouts_on_one_node_share_its_pass_also_across_turns():

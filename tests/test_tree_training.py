@@ -8,14 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.models import PLAIN_FAMILIES, TREE_FAMILIES, tiny_model
 from support.playing import sample
+from torch.utils.flop_counter import FlopCounterMode
+from transformers.models.cohere.modeling_cohere import CohereLayerNorm
 
 from sparring.engine import hardware, tiles
 from sparring.engine.engine import Engine
 from sparring.engine.learner import Learner
+from sparring.engine.norms import quick_norms
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
 from sparring.engine.settings import EngineSettings
 from sparring.engine.terms import Term
+from sparring.engine.tree import TokenTree
 from sparring.engine.tree_scorer import TreeScorer
 from sparring.errors import SparringError
 from sparring.types import Segment
@@ -58,6 +62,7 @@ def test_tree_equals_plain_however_it_is_cut(family, terms, capacity, rows, tile
         patch.setattr(tiles, "_TILE_SIZES", [tile_size])
         patch.setattr(tiles, "_KEYS_PER_BATCH", 4 * rows)
         patch.setattr(tiles, "_PREFIX_WORTH_A_CALL", 1)
+        patch.setattr(torch, "get_num_threads", lambda: 1 + capacity % 4)
         patch.setattr(hardware, "is_accelerator", lambda _: portable)
         found, expected = (Learner(policy, s).score(segments, 0.7) for s in (tree, plain))
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
@@ -78,8 +83,8 @@ def test_a_shared_prefix_is_computed_once_even_when_the_tree_is_cut(capacity):
 @pytest.mark.parametrize("family", TREE_FAMILIES)
 @pytest.mark.parametrize(
     ("cached", "taped", "trained", "replayed"),
-    [(99, 99, 99, 46), (99, 99, 12, 46), (99, 99, 2, 46), (99, 37, 12, 37), (36, 99, 12, 36)],
-    ids=["whole", "cut", "recomputed", "tape full", "evicted"],
+    [(99, 99, 200, 46), (99, 99, 32, 46), (99, 99, 2, 0), (99, 37, 32, 37), (36, 99, 32, 36)],
+    ids=["whole", "cut", "no room", "tape full", "evicted"],
 )
 def test_what_sampling_leaves_gives_the_same_gradient(family, cached, taped, trained, replayed):
     engine = Engine(tiny_model(family), FP32)
@@ -135,6 +140,40 @@ def test_the_budget_bounds_each_pass():
     assert sizes == [30, 30, 30]
 
 
+def test_cuts_fall_between_groups_where_that_saves_nodes():
+    contexts = [(*[group] * 40, rollout) for group in range(4) for rollout in range(3)]
+    scorer = TreeScorer(shared_policy("llama"), 100)
+    Learner(shared_policy("llama"), scorer).score([Segment(c, (1,) * 5) for c in contexts])
+    assert scorer.tokens_computed == 4 * (40 + 3 * 5)
+
+
+def test_attention_costs_what_the_ancestors_do_and_not_the_square_of_the_nodes():
+    tree, prefix = TokenTree(), range(1000)
+    tree.grow(prefix, [])
+    branches = [tree.grow([*prefix, *[n] * 100], []) for n in range(40)]
+    layout = tiles.lay_out(branches, None, 1, torch.zeros(()), split=True)
+    assert layout.prefix == slice(0, 1000)
+    assert sum(batch.mask_B1QK.numel() for batch in layout.batches) < 4000 * 200
+
+
+def test_the_tape_spares_the_forward_multiplies():
+    def multiplies(play):
+        segments = play(lambda: sample(engine.sampler, [range(40)] * 4))
+        with FlopCounterMode(display=False) as counter:
+            engine.backward([Term((segment,), torch.sum) for segment in segments])
+        return counter.get_flop_counts()["Global"][torch.ops.aten.mm]
+
+    engine = Engine(tiny_model(vocab_size=40), FP32)
+    share = multiplies(engine.sample_for_training) / multiplies(engine.within_memory)
+    assert share == pytest.approx(2 / 3, abs=0.02)
+
+
+def test_only_plain_rms_norms_are_replaced():
+    assert len(quick_norms(tiny_model("qwen3"))) == 2 * 4 + 1
+    assert not quick_norms(tiny_model("capped_logits"))
+    assert not quick_norms(CohereLayerNorm(8))
+
+
 def test_the_budget_bounds_the_passes_over_a_long_trunk_too():
     policy = Policy(tiny_model())
     sizes = []
@@ -181,10 +220,29 @@ def test_pitfall_4_masks_come_from_lengths_not_ids():
 def test_pitfall_12_small_updates_accumulate_under_bf16():
     engine = Engine(tiny_model(), EngineSettings(device="cpu", precision="bf16"))
     weight = engine.policy.model.model.norm.weight
+    before = weight[0].item()
     for _ in range(1000):
         weight.grad = torch.ones_like(weight)
         engine.step(1e-5, max_grad_norm=1e9)
-    assert weight[0].item() == pytest.approx(0.99, abs=1e-4)
+    assert weight[0].item() == pytest.approx(before - 0.01, abs=1e-4)
+
+
+@pytest.mark.parametrize("capacity", [999, 32])
+def test_the_tape_serves_bf16_too(capacity):
+    engine = Engine(tiny_model("qwen2"), EngineSettings(device="cpu", precision="bf16"))
+    engine.tape_capacity, engine.learner.scorer.capacity = 295, capacity
+    contexts = [(*[1, 2, 3] * 96, n) for n in range(4)]
+    segments = engine.sample_for_training(lambda: sample(engine.sampler, contexts))
+    terms = [Term((segment,), torch.sum) for segment in segments]
+    gradients = []
+    for learner in (
+        engine,
+        Learner(exact := Policy(engine.policy.model), PlainScorer(exact, 9999)),
+    ):
+        learner.backward(terms)
+        gradients.append(torch.cat([w.grad.flatten() for w in engine.learner.weights.values()]))
+    assert engine.tokens_replayed == 295
+    assert torch.cosine_similarity(*gradients, dim=0) > 0.99
 
 
 def test_bf16_gradients_point_the_same_way_as_fp32():

@@ -29,6 +29,10 @@ TREE_FAMILIES = {
     "qwen3": ("qwen3", {}),
     "sliding": ("mistral", {"sliding_window": 4}),
     "mixed_windows": ("qwen2", {"use_sliding_window": True, **MIXED_WINDOWS}),
+    "experts": (
+        "qwen3_moe",
+        {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
+    ),
     "capped_logits": ("gemma3_text", {"final_logit_softcapping": 2.0, **MIXED_WINDOWS}),
 }
 PLAIN_FAMILIES = {
@@ -42,7 +46,11 @@ def tiny_model(family="llama", **changes):
     kind, settings = (TREE_FAMILIES | PLAIN_FAMILIES)[family]
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, **SHAPE | settings | changes)
-    return transformers.AutoModelForCausalLM.from_config(config).eval()
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    for name, weight in model.named_parameters():
+        if "norm" in name or "bias" in name:  # all ones or all zeros would hide their misuse
+            weight.data += 0.1 * torch.randn_like(weight)
+    return model
 
 
 def tiny_tokenizer(template=CHATML):

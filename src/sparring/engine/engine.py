@@ -19,8 +19,8 @@ from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
 from sparring.engine.sampling import LocalSampler
 from sparring.engine.settings import EngineSettings
-from sparring.engine.tape import Reel, make_reel
-from sparring.engine.terms import Term
+from sparring.engine.tape import TAPE_SHARE, Reel, make_reel
+from sparring.engine.terms import Known, Term
 from sparring.engine.tree_sampler import TreeSampler
 from sparring.engine.tree_scorer import TreeScorer
 from sparring.engine.trunk import common_context
@@ -29,7 +29,6 @@ from sparring.types import Segment
 
 OPTIMIZER_FILE = "optimizer.safetensors"
 _SMALLEST_BUDGET = 16 * 2**20
-_TAPE_SHARE = 5 / 8  # of the budget; the rest is the cache's, and then the activations'
 _NO_MEMORY = (
     "there is not enough memory for this model. Set 'engine.tuning' to 'lora', lower "
     "'rollout.max_context_tokens' or choose a smaller model."
@@ -108,6 +107,11 @@ class Engine:
         def attempt() -> float:
             # The activations take the cache's place in the budget.
             known = self.sampler.hand_over(common_context(terms))
+            scorer = self.learner.scorer
+            if not (
+                known.tape and isinstance(scorer, TreeScorer) and scorer.has_room_for_tape(terms)
+            ):
+                known, self._reel = Known(known.trunk), {}
             loss = self.learner.backward(terms, known)
             self.tokens_replayed += known.tape.tokens_replayed if known.tape else 0
             return loss
@@ -171,16 +175,16 @@ class Engine:
         self.budget = budget
         policy, sampler, scorer = self.policy, self.sampler, self.learner.scorer
         taped = sum(layer.out_features for layer in self._taped_layers) * policy.dtype.itemsize
-        self.tape_capacity = taped and int(budget * _TAPE_SHARE) // taped
+        self.tape_capacity = taped and int(budget * TAPE_SHARE) // taped
         self._reel: Reel = {}
-        budget -= self.tape_capacity * taped
+        beside_tape = budget - self.tape_capacity * taped
         activations = support.activation_bytes_per_token(policy)
         logits = 3 * 4 * policy.config.vocab_size  # logits, their softmax and its gradient
-        sampler.capacity = max(1, budget // support.cache_bytes_per_token(policy))
+        sampler.capacity = max(1, beside_tape // support.cache_bytes_per_token(policy))
         sampler.forget()
         if isinstance(scorer, TreeScorer):
             scorer.capacity = max(1, budget * 7 // 8 // activations)
-            scorer.logit_rows = max(1, budget // 8 // logits)
+            scorer.logit_rows = max(1, beside_tape // 8 // logits)
         else:
             scorer.capacity = budget // (activations + logits)
 

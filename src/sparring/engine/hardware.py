@@ -9,6 +9,7 @@ import torch
 from sparring.engine.settings import EngineSettings
 from sparring.errors import InputError
 
+PRECISION_NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16"}
 _MB = 2**20
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _ALLOCATION_FAILURES = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
@@ -66,7 +67,7 @@ def choose_budget(settings: EngineSettings, device: torch.device, model: torch.n
     if device.type != "cpu":
         return max(spare // 2, 512 * _MB)
     # On a CPU, passes of more than several hundred tokens are no faster.
-    enough = max(1664 * _MB, 3 * sum(weight.nbytes for weight in weights))
+    enough = max(2048 * _MB, 3 * sum(weight.nbytes for weight in weights))
     return max(min(enough, total // 4, spare // 2), 256 * _MB)
 
 

@@ -99,17 +99,20 @@ class _CpuAttention(torch.autograd.Function):
         to_queries_MHD = _joined(parts)
         if (prefix := ctx.layout.prefix) is not None:
             # This kernel shares out only heads and batches, and small models have few heads.
-            shares = math.gcd(torch.get_num_threads(), len(queries_MHD))
+            threads = torch.get_num_threads()
+            shares = threads // math.gcd(threads, keys_SHD.shape[1])
             repeated = [_dealt(table[prefix], 1).expand(shares, -1, -1, -1) for table in tables]
             part, *to_prefix = run([_dealt(tensor, shares) for tensor in by_query], repeated, None)
-            to_queries_MHD += _joined([part])
+            to_queries_MHD += _joined([part])[: len(queries_MHD)]
             for total, by_share in zip(to_tables, to_prefix, strict=True):
                 total[prefix] += by_share.sum(0).transpose(0, 1)
         return to_queries_MHD, to_tables[0], to_tables[1], None, None
 
 
 def _dealt(rows: Tensor, shares: int) -> Tensor:
-    """[M, H, ...] as [B, H, Q, ...]."""
+    """[M, H, ...] as [B, H, Q, ...]. The rows of zeros that even it out add to no gradient."""
+    if missing := -len(rows) % shares:
+        rows = torch.cat([rows, rows.new_zeros((missing, *rows.shape[1:]))])
     return rows.view(shares, -1, *rows.shape[1:]).transpose(1, 2)
 
 

@@ -5,7 +5,7 @@ Axes: N nodes, B sequences, T positions, E hidden size, V vocabulary.
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -24,11 +24,9 @@ class Policy:
     def __init__(self, model: Any, dtype: torch.dtype = torch.float32) -> None:
         self.model = model.eval()  # dropout would make sampler and learner disagree
         self.dtype = dtype
-        self.precision_name = "bf16" if dtype == torch.bfloat16 else "fp32"
         self.flex = False  # whether large tree passes use FlexAttention
         self.device: torch.device = model.device
         self.config = model.config.get_text_config()
-        self._norms = quick_norms(model)
         if getattr(self.config, "attn_logit_softcapping", None):
             model.set_attn_implementation("eager")  # the default kernel ignores the cap
 
@@ -72,6 +70,10 @@ class Policy:
             output = self.model(input_ids=tokens_BT, attention_mask=attended_BT, use_cache=False)
         logits_BTV: Tensor = output.logits
         return logits_BTV
+
+    @cached_property
+    def _norms(self) -> StandIns:
+        return quick_norms(self.model)
 
     @contextmanager
     def _attention(self, name: str) -> Iterator[None]:

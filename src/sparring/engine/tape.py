@@ -16,6 +16,7 @@ from sparring.engine.patching import StandIns, replaced_forward
 from sparring.engine.tree import Branch, TokenTree
 
 Reel = dict[nn.Linear, Tensor]  # room for each layer's outputs, [R, O]
+TAPE_SHARE = 5 / 8  # of the memory budget
 _ABSENT = -1
 
 

@@ -20,6 +20,7 @@ from sparring.engine.tree import Branch, batch_branches
 _TILE_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
 _QUERIES_PER_COPY = 36  # measured: a key costs a tile as much as this many more queries would
 _KEYS_PER_BATCH = 4096  # about what the processor's cache holds
+_SCORES_PER_BATCH = 24_000  # enough to be worth a call; more would only pad more keys
 _PREFIX_WORTH_A_CALL = 256  # in keys that would otherwise be fetched
 Ids = NDArray[np.int64]
 
@@ -123,9 +124,10 @@ def _batched(
     batch, widest = tiles[:1], len(tiles[0][0])
     for nodes_K, visible_QK in tiles[1:]:
         widest = max(widest, len(nodes_K))
+        keys, queries = widest * (len(batch) + 1), len(batch[0][1])
+        full = keys > _KEYS_PER_BATCH or keys * queries > _SCORES_PER_BATCH
         # An even number, so that two threads get equal shares.
-        full = len(batch) % 2 == 0 and widest * (len(batch) + 1) > _KEYS_PER_BATCH
-        if full or len(visible_QK) != len(batch[0][1]):
+        if (full and len(batch) % 2 == 0) or len(visible_QK) != queries:
             yield batch
             batch, widest = [], len(nodes_K)
         batch.append((nodes_K, visible_QK))

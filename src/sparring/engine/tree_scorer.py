@@ -5,6 +5,7 @@ Axes: N nodes, P (node, token) pairs, E hidden size.
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from torch import Tensor
 from sparring.engine.attention import TreePass
 from sparring.engine.head import distributions, token_logprobs
 from sparring.engine.policy import Policy
-from sparring.engine.tape import Tape
+from sparring.engine.tape import TAPE_SHARE, Tape
 from sparring.engine.terms import NOTHING_KNOWN, Known, Piece, Term, model_input
 from sparring.engine.tree import Branch, TokenTree, shared_length
 from sparring.engine.trunk import Trunk, common_context
@@ -21,6 +22,12 @@ from sparring.engine.trunk import Trunk, common_context
 _TRUNK_NODES_PER_NODE = 8
 _RECOMPUTED_NODES_PER_NODE = 4
 _NODES_PER_PASS = 32  # what a pass costs however few its nodes
+
+
+class _Plan(NamedTuple):
+    trunk: tuple[int, ...]  # empty if the tree needs no cut
+    room: int  # for a subtree, in nodes
+    fits: bool  # whether that is enough for each term
 
 
 class TreeScorer:
@@ -32,20 +39,27 @@ class TreeScorer:
         self.tokens_computed = 0
         self._policy = policy
 
+    def has_room_for_tape(self, terms: Sequence[Term]) -> bool:
+        """Whether every term would still fit. Recomputing costs more than a tape saves."""
+        return self._plan(terms, 1 - TAPE_SHARE).fits
+
     def pieces(self, terms: Sequence[Term], known: Known = NOTHING_KNOWN) -> Iterator[Piece]:
+        plan = self._plan(terms, 1 - TAPE_SHARE if known.tape else 1)
+        trunk = Trunk(self._policy, plan.trunk, plan.room, known)
         # Sorted sequences walk the tree depth first, so neighbours share the most.
         ordered = sorted(terms, key=lambda term: model_input(term.segments[0]))
-        shared = common_context(terms) if _tree_size(ordered) > self.capacity else ()
-        room = max(1, self.capacity // 2, self.capacity - len(shared) // _TRUNK_NODES_PER_NODE)
-        trunk = Trunk(self._policy, shared, room, known)
         # Alone in a subtree, a long term would share nothing with its neighbours.
-        limit = room
-        if any(_tree_size([term]) > len(shared) + room for term in terms):
-            limit *= _RECOMPUTED_NODES_PER_NODE
-        for subtree in _cut(ordered, limit, len(shared)):
-            yield self._score(subtree, trunk, known.tape, room)
+        limit = plan.room if plan.fits else plan.room * _RECOMPUTED_NODES_PER_NODE
+        for subtree in _cut(ordered, limit, len(plan.trunk)):
+            yield self._score(subtree, trunk, known.tape, plan.room)
         trunk.backward()
         self.tokens_computed += trunk.tokens_computed
+
+    def _plan(self, terms: Sequence[Term], share: float) -> _Plan:
+        capacity = int(share * self.capacity)
+        trunk = common_context(terms) if _tree_size(terms) > capacity else ()
+        room = max(1, capacity // 2, capacity - len(trunk) // _TRUNK_NODES_PER_NODE)
+        return _Plan(trunk, room, all(_tree_size([term]) <= len(trunk) + room for term in terms))
 
     def _score(self, terms: Sequence[Term], trunk: Trunk, tape: Tape | None, room: int) -> Piece:
         policy = self._policy

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from sparring.engine.engine import Engine
+from sparring.engine.hardware import PRECISION_NAMES
 from sparring.engine.tuning import open_for_training
 from sparring.envs.replay import ReadyTask
 from sparring.evaluation.playing import play_tasks
@@ -51,7 +52,7 @@ class LoadedAgent:
         policy = self.engine.policy
         return {
             "device": policy.device.type,
-            "precision": policy.precision_name,
+            "precision": PRECISION_NAMES[policy.dtype],
             "tuning": self.engine.tuning,
             "path": "plain" if self.engine.plain_reason else "tree",
             "call_format": self._setup.arena.template.call_format.name,
