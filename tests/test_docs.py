@@ -19,7 +19,7 @@ def test_the_settings_page_has_every_key_and_default():
     page = (ROOT / "docs/settings.md").read_text()
     documented = dict(re.findall(r"^\| `([\w.]+)` \| (?:`(.*?)` )?\|", page, re.MULTILINE))
     defaults = flatten(Config(env={"tasks": "-"}, sft={}).model_dump(mode="json"))
-    defaults |= {"env.tasks": None, "env.extra_eval_tasks": {}}
+    defaults |= {"env.tasks": None}
     assert documented == {k: "" if v is None else json.dumps(v) for k, v in defaults.items()}
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from sparring.engine.patching import replaced_forward
 from sparring.engine.policy import Policy
 
-_FEW_ROWS = 128
+_FEW_ROWS = 384
 
 
 def decoding_layers(policy: Policy) -> AbstractContextManager[None]:

@@ -60,6 +60,7 @@ class Engine:
             self.sampler = TreeSampler(policy, 1)
             self.learner = Learner(policy, TreeScorer(policy, 1))
         self._taped_layers = [] if self.plain_reason else support.layers_to_tape(policy)
+        self._reel: Reel = {}  # kept from step to step, since fresh pages are slow
         self.tokens_replayed = 0  # trained on without a second forward multiply
         self._set_budget(hardware.choose_budget(settings, device, model))
 
@@ -176,7 +177,7 @@ class Engine:
         policy, sampler, scorer = self.policy, self.sampler, self.learner.scorer
         taped = sum(layer.out_features for layer in self._taped_layers) * policy.dtype.itemsize
         self.tape_capacity = taped and int(budget * TAPE_SHARE) // taped
-        self._reel: Reel = {}
+        self._reel = {}
         beside_tape = budget - self.tape_capacity * taped
         activations = support.activation_bytes_per_token(policy)
         logits = 3 * 4 * policy.config.vocab_size  # logits, their softmax and its gradient

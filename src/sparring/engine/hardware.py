@@ -56,7 +56,7 @@ def total_memory(device: torch.device) -> int:
 
 
 def choose_budget(settings: EngineSettings, device: torch.device, model: torch.nn.Module) -> int:
-    """Bytes for the KV cache while sampling, and for activations while training.
+    """Bytes for the tape, and beside it the KV cache in sampling or the activations in training.
 
     It follows total memory, not free memory, so that a resumed run cuts its trees the same way.
     """
@@ -66,7 +66,7 @@ def choose_budget(settings: EngineSettings, device: torch.device, model: torch.n
     spare = total - sum(weight.nbytes * (4 if weight.requires_grad else 1) for weight in weights)
     if device.type != "cpu":
         return max(spare // 2, 512 * _MB)
-    # On a CPU, passes of more than several hundred tokens are no faster.
+    # On a CPU, passes of more than several hundred tokens are no faster; only the tape gains.
     enough = max(2048 * _MB, 3 * sum(weight.nbytes for weight in weights))
     return max(min(enough, total // 4, spare // 2), 256 * _MB)
 

@@ -8,7 +8,7 @@ from sparring.validation import Checked
 
 
 class EngineSettings(Checked):
-    """Where and how the model runs. `memory_mb` bounds the KV cache and the activations."""
+    """Where and how the model runs. `memory_mb` bounds the cache, tape and activations."""
 
     device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"

@@ -35,12 +35,12 @@ class Tiles:
 
     def queries_of(self, folded: Tensor) -> Tensor:
         """These tiles' part of a tensor with a row for each folded query, as [B, H, Q, ...]."""
-        return folded[self.queries].unflatten(0, (len(self.nodes_BK), -1)).transpose(1, 2)
+        return folded[self.queries].view(len(self.nodes_BK), -1, *folded.shape[1:]).transpose(1, 2)
 
     def keys_of(self, table_SHD: Tensor) -> Tensor:
         """A copy of these tiles' keys or values, as [B, H, K, D]."""
         chosen = table_SHD.index_select(0, self.nodes_BK.flatten())
-        return chosen.unflatten(0, self.nodes_BK.shape).transpose(1, 2)
+        return chosen.view(*self.nodes_BK.shape, *chosen.shape[1:]).transpose(1, 2)
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ class TreeScorer:
         wanted = [(term, segment) for term in terms for segment in term.segments]
         branches: list[Branch] = [tree.grow(model_input(segment), []) for _, segment in wanted]
         tree_pass = TreePass(branches, trunk.store(), policy.device)
-        stand_ins = tape and tape.replay([model_input(s) for _, s in wanted], branches)
+        stand_ins = tape.replay([model_input(s) for _, s in wanted], branches) if tape else None
         recompute = len(tree_pass.nodes_N) > room
         hidden_NE = policy.tree_hidden(tree_pass, stand_ins, recompute=recompute)
         self.tokens_computed += len(hidden_NE)

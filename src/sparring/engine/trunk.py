@@ -88,6 +88,6 @@ class Trunk:
         return cache.keys_values(list(range(len(self.tokens))))
 
     def _run(self, chunk: Branch, store: Continuation | NodeCache) -> None:
-        stand_ins = self._tape and self._tape.replay([self.tokens], [chunk])
+        stand_ins = self._tape.replay([self.tokens], [chunk]) if self._tape else None
         self._policy.tree_hidden(TreePass([chunk], store, self._policy.device), stand_ins)
         self.tokens_computed += len(chunk.tokens)

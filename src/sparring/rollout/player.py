@@ -56,6 +56,14 @@ class Player:
             playing.cancel()
         return _unless_mostly_broken([episodes[rank] for rank in range(len(attempts))])
 
+    def score(self, episodes: Sequence[Episode]) -> None:
+        """Score episodes that were written rather than played."""
+
+        async def grade_all() -> None:
+            await asyncio.gather(*map(self.grader.grade, episodes))
+
+        self.loop.submit(grade_all()).result()
+
     async def _play_one(self, rank: int, attempt: Attempt) -> Episode:
         replies = itertools.count()
         stop_ids = self.arena.template.stop_ids

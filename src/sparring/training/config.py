@@ -8,6 +8,7 @@ from sparring.chat.settings import ChatSettings
 from sparring.engine.settings import EngineSettings
 from sparring.envs.settings import EnvSettings
 from sparring.evaluation.settings import EvalSettings
+from sparring.methods.guidance.settings import ExpertSettings
 from sparring.objectives.settings import GrpoSettings
 from sparring.rewards.settings import RewardSettings
 from sparring.rollout.settings import RolloutSettings
@@ -28,10 +29,11 @@ class Config(Checked):
     sft: SftSettings | None = None
     train: TrainSettings = TrainSettings()
     grpo: GrpoSettings = GrpoSettings()
+    experts: ExpertSettings | None = None
     eval: EvalSettings = EvalSettings()
     engine: EngineSettings = EngineSettings()
 
-    @field_validator("sft", mode="before")
+    @field_validator("sft", "experts", mode="before")
     @classmethod
     def _accept_a_switch(cls, table: object) -> object:
         return ({} if table else None) if isinstance(table, bool) else table

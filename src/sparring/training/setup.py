@@ -90,10 +90,11 @@ def set_up(
 
     files = {name: read_tasks(path) for name, path in task_files(config.env).items()}
     splits = {name: loop.submit(prepare(tasks)).result() for name, tasks in files.items()}
-    if config.sft and not any(map(has_solution, splits["tasks"])):
+    table = "sft" if config.sft else "experts" if config.experts else None
+    if table and not any(map(has_solution, splits["tasks"])):
         raise InputError(
-            f"[sft] needs reference calls that can be replayed, and {config.env.tasks} has none. "
-            "Give some tasks 'calls', or set sft=false."
+            f"[{table}] needs reference calls that can be replayed, and {config.env.tasks} has "
+            f"none. Give some tasks 'calls', or set {table}=false."
         )
 
     # Importing transformers takes seconds, so faults in the tasks are reported first.

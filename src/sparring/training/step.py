@@ -8,16 +8,17 @@ from sparring.chat.template import ChatTemplate
 from sparring.engine.terms import Term
 from sparring.envs.replay import ReadyTask
 from sparring.evaluation.scores import summarize
+from sparring.methods.guidance.experts import with_expert
 from sparring.objectives.advantages import is_informative
 from sparring.objectives.sft import sft_terms
 from sparring.rollout.episode import Attempt
 from sparring.rollout.player import Player
-from sparring.rollout.reference import demonstrate
+from sparring.rollout.reference import demonstrate, has_solution
 from sparring.seeds import derive_seed
 from sparring.training.config import Config
 from sparring.training.order import take
 from sparring.training.settings import SftSettings, TrainSettings
-from sparring.types import Episode, Group, Stop
+from sparring.types import Episode, Group, Origin, Stop
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,20 @@ class Batch:
 
     sampled: list[Group]
     trained: list[Group]
+    experts: dict[int, Episode]  # by the index of the sampled group that each joined
 
     @property
     def episodes(self) -> list[Episode]:
         """Every sampled episode, group by group."""
         return [episode for group in self.sampled for episode in group.episodes]
+
+    @property
+    def stored(self) -> list[list[Episode]]:
+        """Each group's rollouts, and after them any expert that joined it."""
+        return [
+            group.episodes + ([self.experts[index]] if index in self.experts else [])
+            for index, group in enumerate(self.sampled)
+        ]
 
     def metrics(self) -> dict[str, Any]:
         """What the rollouts say about the policy."""
@@ -38,6 +48,7 @@ class Batch:
         return summarize(self.episodes) | {
             "rollouts": len(self.episodes),
             "informative_groups": informative / len(self.sampled),
+            "expert_groups": len(self.experts) / len(self.sampled),
             "tokens_generated": sum(episode.generated_tokens for episode in self.episodes),
             "tokens_flat": sum(map(_flat_tokens, self.episodes)),
         }
@@ -49,7 +60,7 @@ class Batch:
             yield f"{len(errors)} episodes were left out. In the first, {errors[0]}."
         if 2 * sum(episode.stop == Stop.REPLY_LENGTH for episode in episodes) > len(episodes):
             yield "Most replies were cut off. Add [sft], or raise 'rollout.max_reply_tokens'."
-        elif not any(episode.reward for episode in episodes):
+        elif not self.experts and not any(episode.reward for episode in episodes):
             yield "No rollout earned any reward, so nothing was learned. [sft] gives RL a start."
 
 
@@ -65,8 +76,10 @@ def roll_out(
     )
     sampled: list[Group] = []
     informative: list[Group] = []
+    experts: dict[int, Episode] = {}
     for _ in range(1 + settings.redraws):
         start, count = tasks_drawn + len(sampled), settings.tasks_per_step - len(informative)
+        drawn = take(tasks, start, count, config.seed)
         attempts = [
             Attempt(
                 ready,
@@ -75,18 +88,25 @@ def roll_out(
                 tool_order,
                 spare_calls,
             )
-            for draw, ready in enumerate(take(tasks, start, count, config.seed), start)
+            for draw, ready in enumerate(drawn, start)
             for index in range(settings.group_size)
         ]
         episodes = player.play(attempts)
         size = settings.group_size
         groups = [Group(episodes[first : first + size]) for first in range(0, len(episodes), size)]
+        guided = _with_experts(player, groups, drawn, tool_order) if config.experts else groups
+        experts |= {
+            index: episode
+            for index, group in enumerate(guided, len(sampled))
+            for episode in group.episodes
+            if episode.origin == Origin.EXPERT
+        }
         sampled += groups
-        trained = informative + groups
+        trained = informative + guided
         informative = [group for group in trained if is_informative(group.rewards)]
         if len(informative) == settings.tasks_per_step:
             break
-    return Batch(sampled, trained)
+    return Batch(sampled, trained, experts)
 
 
 def warm_start_terms(
@@ -103,6 +123,18 @@ def learning_rate(settings: SftSettings | TrainSettings, step: int) -> float:
     """The rate at a step, counted from 1. With `decay` it falls linearly over the second half."""
     remaining = (settings.steps - step + 1) / settings.steps
     return settings.learning_rate * (min(1.0, 2 * remaining) if settings.decay else 1.0)
+
+
+def _with_experts(
+    player: Player, groups: list[Group], tasks: Sequence[ReadyTask], tool_order: int | None
+) -> list[Group]:
+    experts = {
+        index: demonstrate(player.arena.template, ready, tool_order)
+        for index, ready in enumerate(tasks)
+        if has_solution(ready)
+    }
+    player.score(list(experts.values()))
+    return [with_expert(g, experts[i]) if i in experts else g for i, g in enumerate(groups)]
 
 
 def _tool_order(config: Config, stage: str, step: int) -> int | None:

@@ -116,7 +116,7 @@ class Trainer:
             metrics |= {"loss": loss, "gradient_norm": gradient_norm, "learning_rate": rate}
             metrics["tokens_computed"] = engine.tokens_computed - tokens_before
             metrics["seconds"] = round(time.monotonic() - started, 3)
-            groups = [group.episodes for group in batch.sampled]
+            groups = batch.stored
             write_episodes(self._run.episode_file(step_name(step)), groups)
             self._run.append_metrics(metrics)
             state.step, state.tasks_drawn = step, state.tasks_drawn + len(groups)

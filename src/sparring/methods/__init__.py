@@ -1,0 +1,1 @@
+"""Published methods, each of which changes one thing about the loop."""

@@ -1,0 +1,1 @@
+"""DAVID-GRPO: help for groups in which no rollout gets there."""
