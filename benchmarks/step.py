@@ -82,6 +82,7 @@ def read_options():
     )
     parser.add_argument("--weights", type=Path, help="a folder that keeps the warmed models")
     parser.add_argument("--model", default=MODEL, help="a hub id or a folder")
+    parser.add_argument("--precision", choices=["auto", "fp32", "bf16"], default="auto")
     parser.add_argument("--once", action="store_true", help="time no second step")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
@@ -95,8 +96,9 @@ def read_options():
 
 def main():
     options = read_options()
-    device = hardware.choose_device(EngineSettings())
-    precision = hardware.PRECISION_NAMES[hardware.choose_dtype(EngineSettings(), device)]
+    settings = EngineSettings(precision=options.precision)
+    device = hardware.choose_device(settings)
+    precision = hardware.PRECISION_NAMES[hardware.choose_dtype(settings, device)]
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.weights or Path(scratch)
         choices = (device.type, precision, options.model, options.once)

@@ -11,7 +11,7 @@ from support.playing import sample
 from torch.utils.flop_counter import FlopCounterMode
 from transformers.models.cohere.modeling_cohere import CohereLayerNorm
 
-from sparring.engine import hardware, tiles
+from sparring.engine import bf16_attention, hardware, tiles
 from sparring.engine.engine import Engine
 from sparring.engine.learner import Learner
 from sparring.engine.norms import quick_norms
@@ -251,6 +251,30 @@ def test_bf16_gradients_point_the_same_way_as_fp32():
     low, high = (loss_and_gradient(p, TreeScorer(p, 8), terms)[1] for p in policies)
     assert not torch.equal(low, high)
     assert torch.cosine_similarity(low, high, dim=0) > 0.99
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_bf16_attention_gradients_are_as_exact_as_bf16_allows(monkeypatch, masked):
+    monkeypatch.setattr(bf16_attention, "_KEYS_AT_ONCE", 16)
+    torch.manual_seed(0)
+    # Scores in the tens, which bf16 itself would round by several percent of a probability.
+    inputs = [(3 * torch.randn(2, 3, 40, 24)).bfloat16().float().requires_grad_() for _ in "qkv"]
+    mask = torch.full((2, 1, 40, 40), -torch.inf).triu(1) if masked else None
+    scores = inputs[0] @ inputs[1].mT * 0.3 + (mask if masked else 0)
+    attended, gradient = scores.softmax(-1) @ inputs[2], torch.randn(2, 3, 40, 24)
+    halved = [tensor.detach().bfloat16() for tensor in (gradient, *inputs, attended)]
+    found = bf16_attention.attention_gradients(
+        *halved, scores.detach().logsumexp(-1), mask=mask.bfloat16() if masked else None, scale=0.3
+    )
+    for ours, exact in zip(found, torch.autograd.grad(attended, inputs, gradient), strict=True):
+        assert (ours - exact).norm() < 0.015 * exact.norm()
+
+
+def test_a_frozen_output_layer_is_converted_again_when_it_is_loaded_anew():
+    policy = Policy(tiny_model().requires_grad_(False), torch.bfloat16)
+    before = policy.logits(hidden := torch.ones(1, 32))
+    policy.model.load_state_dict({k: 2 * w for k, w in policy.model.state_dict().items()})
+    assert torch.equal(policy.logits(hidden), 2 * before)
 
 
 def test_a_non_finite_gradient_never_reaches_the_weights():

@@ -3,12 +3,11 @@
 import math
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TypeGuard
 
 import torch
 from torch import Tensor, nn
 
-from sparring.engine.patching import replaced_forward
+from sparring.engine.patching import is_plain_linear, replaced_forward
 from sparring.engine.policy import Policy
 
 _FEW_ROWS = 384
@@ -18,16 +17,11 @@ def decoding_layers(policy: Policy) -> AbstractContextManager[None]:
     """Cast each weight once, not once a token, for as long as the weights stay fixed."""
     return replaced_forward(
         {
-            layer: partial(_linear, layer.weight.detach().to(policy.dtype), layer.bias)
+            layer: partial(_linear, policy.cast(layer), layer.bias)
             for layer in policy.model.modules()
             if is_plain_linear(layer)
         }
     )
-
-
-def is_plain_linear(layer: nn.Module) -> TypeGuard[nn.Linear]:
-    """Whether the layer does nothing but multiply: quantised or offloaded ones do more."""
-    return type(layer) is nn.Linear and "forward" not in vars(layer)
 
 
 def _linear(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:

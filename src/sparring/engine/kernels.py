@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from sparring.engine.bf16_attention import attention_gradients
 from sparring.engine.tiles import Layout
 
 # Unlike the public function, these give the log of the softmax's sum, which lets two parts merge.
@@ -86,8 +87,10 @@ class _CpuAttention(torch.autograd.Function):
         to_tables = [table.new_zeros(table.shape, dtype=torch.float32) for table in tables]
 
         def run(rows: list[Tensor], keys_values: list[Tensor], mask: Tensor | None) -> Any:
-            inputs = (*rows[:2], *keys_values, *rows[2:], 0.0, False)
-            return _flash_backward(*inputs, attn_mask=mask, scale=ctx.scale)
+            inputs = (*rows[:2], *keys_values, *rows[2:])
+            if keys_SHD.dtype == torch.bfloat16:
+                return attention_gradients(*inputs, mask=mask, scale=ctx.scale)
+            return _flash_backward(*inputs, 0.0, False, attn_mask=mask, scale=ctx.scale)
 
         parts = []
         for tiles in ctx.layout.batches:

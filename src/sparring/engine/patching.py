@@ -2,11 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeGuard
 
 from torch import nn
 
 StandIns = Mapping[nn.Module, Callable[..., Any]]
+
+
+def is_plain_linear(layer: nn.Module) -> TypeGuard[nn.Linear]:
+    """Whether the layer does nothing but multiply: quantised or offloaded ones do more."""
+    return type(layer) is nn.Linear and "forward" not in vars(layer)
 
 
 @contextmanager

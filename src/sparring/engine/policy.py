@@ -9,13 +9,13 @@ from functools import cached_property, partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from sparring.engine.attention import TREE_ATTENTION, TreePass
 from sparring.engine.norms import quick_norms
-from sparring.engine.patching import StandIns, replaced_forward
+from sparring.engine.patching import StandIns, is_plain_linear, replaced_forward
 
 
 class Policy:
@@ -27,12 +27,24 @@ class Policy:
         self.flex = False  # whether large tree passes use FlexAttention
         self.device: torch.device = model.device
         self.config = model.config.get_text_config()
+        self._frozen: dict[nn.Linear, tuple[tuple[int, int], Tensor]] = {}
         if getattr(self.config, "attn_logit_softcapping", None):
             model.set_attn_implementation("eager")  # the default kernel ignores the cap
 
     def precision(self) -> AbstractContextManager[Any]:
         """A context in which the model computes in `dtype`."""
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
+
+    def cast(self, layer: nn.Linear) -> Tensor:
+        """A layer's weight in `dtype`, without a gradient. A frozen one is converted only once."""
+        weight = layer.weight
+        if weight.requires_grad or weight.dtype == self.dtype:
+            return weight.detach().to(self.dtype)
+        version = (weight.data_ptr(), weight._version)
+        if layer not in self._frozen or self._frozen[layer][0] != version:
+            with torch.inference_mode(False):  # sampling's copy serves training too
+                self._frozen[layer] = version, weight.to(self.dtype)
+        return self._frozen[layer][1]
 
     def tree_hidden(
         self, tree_pass: TreePass, stand_ins: StandIns | None = None, *, recompute: bool = False
@@ -58,8 +70,12 @@ class Policy:
 
     def logits(self, hidden_NE: Tensor) -> Tensor:
         """The output layer alone, [N, V] in fp32."""
+        head = self.model.get_output_embeddings()
         with self.precision():
-            logits_NV: Tensor = self.model.get_output_embeddings()(hidden_NE).float()
+            if is_plain_linear(head) and not head.weight.requires_grad:
+                logits_NV = nn.functional.linear(hidden_NE, self.cast(head), head.bias).float()
+            else:
+                logits_NV = head(hidden_NE).float()
         if cap := getattr(self.config, "final_logit_softcapping", None):
             logits_NV = torch.tanh(logits_NV / cap) * cap
         return logits_NV

@@ -7,7 +7,7 @@ from torch import nn
 
 from sparring.engine.attention import TreePass, UnsupportedAttention
 from sparring.engine.cache import NodeCache
-from sparring.engine.decoding import is_plain_linear
+from sparring.engine.patching import is_plain_linear
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
 from sparring.engine.terms import Term
@@ -77,7 +77,9 @@ def activation_bytes_per_token(policy: Policy) -> int:
     """An estimate of what the backward pass keeps for one token, logits aside."""
     config = policy.config
     inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
-    return int(config.num_hidden_layers * (8 * config.hidden_size + 4 * inner) * 4)
+    around_norms = 4 * config.hidden_size * 4  # always fp32
+    per_layer = around_norms + 4 * (config.hidden_size + inner) * policy.dtype.itemsize
+    return int(config.num_hidden_layers * per_layer)
 
 
 def _window(policy: Policy) -> int | None:

@@ -37,6 +37,7 @@ class Tape:
         self._first_RO = next(iter(reel.values()))
         self._row_of: dict[int, int] = {}
         self._length = 0
+        self._casts: dict[nn.Linear, Tensor] = {}  # a tape is void once the weights change
 
     def recording(self, nodes: Sequence[int]) -> AbstractContextManager[None]:
         """A context for the forward pass over these nodes."""
@@ -65,7 +66,9 @@ class Tape:
         absent_rows = torch.from_numpy(absent).to(rows_N.device)
 
         def replayed(layer: nn.Linear, inputs: Tensor) -> Tensor:
-            recorded = (self._reel[layer], rows_N, absent_rows)
+            if layer not in self._casts:
+                self._casts[layer] = layer.weight.detach().to(self._first_RO.dtype)
+            recorded = (self._casts[layer], self._reel[layer], rows_N, absent_rows)
             outputs: Tensor = _Replayed.apply(inputs, layer.weight, layer.bias, recorded)  # type: ignore[no-untyped-call]
             return outputs
 
@@ -84,26 +87,26 @@ class _Replayed(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
-        inputs_1NI, weight_OI, bias, (recorded_RO, rows_N, absent) = arguments
+        inputs_1NI, weight_OI, bias, (cast_OI, recorded_RO, rows_N, absent) = arguments
         ctx.save_for_backward(inputs_1NI if weight_OI.requires_grad else None)
-        ctx.weight = weight_OI
+        ctx.weights = weight_OI, cast_OI
         if len(absent) == len(rows_N):
-            return nn.functional.linear(inputs_1NI, weight_OI, bias)
+            return nn.functional.linear(inputs_1NI, cast_OI, bias)
         outputs_1NO: Tensor = recorded_RO.new_empty((1, len(rows_N), len(weight_OI)))
         torch.index_select(recorded_RO, 0, rows_N, out=outputs_1NO[0])
         if len(absent):
-            computed = nn.functional.linear(inputs_1NI[0].index_select(0, absent), weight_OI, bias)
+            computed = nn.functional.linear(inputs_1NI[0].index_select(0, absent), cast_OI, bias)
             outputs_1NO[0].index_copy_(0, absent, computed)
         return outputs_1NO
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        [inputs_1NI], weight_OI = ctx.saved_tensors, ctx.weight
+        [inputs_1NI], (weight_OI, cast_OI) = ctx.saved_tensors, ctx.weights
         gradient_NO, wanted = gradients[0][0], ctx.needs_input_grad
         to_weight_OI = None
         if wanted[1] and weight_OI.grad is not None and weight_OI.dtype == gradient_NO.dtype:
             weight_OI.grad.addmm_(gradient_NO.T, inputs_1NI[0])  # saves a pass over the weights
         elif wanted[1]:
             to_weight_OI = gradient_NO.T @ inputs_1NI[0].to(gradient_NO.dtype)
-        to_inputs = (gradient_NO @ weight_OI.to(gradient_NO.dtype))[None] if wanted[0] else None
+        to_inputs = (gradient_NO @ cast_OI)[None] if wanted[0] else None
         return to_inputs, to_weight_OI, gradient_NO.sum(0) if wanted[2] else None, None

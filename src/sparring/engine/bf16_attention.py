@@ -1,0 +1,56 @@
+"""Attention's backward pass as bf16 multiplies, which PyTorch's CPU kernel runs at fp32 speed.
+
+Axes: B batch, H heads, G both together, Q queries, K keys, D head size.
+"""
+
+import torch
+from torch import Tensor
+
+_KEYS_AT_ONCE = 1024  # bounds the memory of the scores
+
+
+def attention_gradients(
+    *tensors: Tensor, mask: Tensor | None, scale: float | None
+) -> tuple[Tensor, ...]:
+    """The gradients of queries, keys and values, from the flash kernel's own six arguments."""
+    gradient_GQD, queries_GQD, keys_GKD, values_GKD, attended_GQD, log_sum_GQ = (
+        tensor.flatten(0, 1).contiguous() for tensor in tensors
+    )
+    batch = tensors[0].shape[:2]
+    scale = queries_GQD.shape[-1] ** -0.5 if scale is None else scale
+    queries_GDQ = _subtracting(queries_GQD, log_sum_GQ / scale)
+    gradient_GDQ = _subtracting(gradient_GQD, (gradient_GQD.float() * attended_GQD).sum(-1))
+    to_queries_GQD = torch.zeros_like(queries_GQD, dtype=torch.float32)
+    to_keys, to_values = [], []
+    for start in range(0, keys_GKD.shape[1], _KEYS_AT_ONCE):
+        chunk = slice(start, start + _KEYS_AT_ONCE)
+        keys, values = keys_GKD[:, chunk].contiguous(), values_GKD[:, chunk]
+        shares_GKQ = _scaled_product(_with_ones(keys), queries_GDQ, scale)
+        if mask is not None:
+            shares_GKQ.unflatten(0, batch).add_(mask[..., chunk].mT.contiguous())
+        to_values.append(shares_GKQ.exp_() @ gradient_GQD)
+        to_scores_GKQ = shares_GKQ.mul_(_with_ones(values) @ gradient_GDQ)
+        to_keys.append(_scaled_product(to_scores_GKQ, queries_GQD, scale))
+        to_queries_GQD += _scaled_product(to_scores_GKQ.mT, keys, scale)
+    whole = (to_queries_GQD.to(queries_GQD.dtype), torch.cat(to_keys, 1), torch.cat(to_values, 1))
+    return tuple(part.unflatten(0, batch) for part in whole)
+
+
+def _subtracting(rows_GQD: Tensor, amounts_GQ: Tensor) -> Tensor:
+    """Columns whose product with `_with_ones` has the amounts taken off.
+
+    That happens in the multiply's fp32 sums, so bf16 rounds only the small difference. Each amount
+    takes two numbers, the second for what rounding took from the first.
+    """
+    coarse_GQ1 = -amounts_GQ[..., None].to(rows_GQD.dtype)
+    fine_GQ1 = (-amounts_GQ[..., None] - coarse_GQ1).to(rows_GQD.dtype)
+    return torch.cat([rows_GQD, coarse_GQ1, fine_GQ1], -1).mT
+
+
+def _with_ones(rows_GKD: Tensor) -> Tensor:
+    return torch.nn.functional.pad(rows_GKD, (0, 2), value=1.0)
+
+
+def _scaled_product(first: Tensor, second: Tensor, scale: float) -> Tensor:
+    result = first.new_empty((*first.shape[:2], second.shape[2]))
+    return result.baddbmm_(first, second, beta=0, alpha=scale)
