@@ -14,9 +14,9 @@ from sparring.envs.kinds import env_factory
 from sparring.envs.replay import prepare_task
 from sparring.objectives.grpo import grpo_terms
 from sparring.rewards.scoring import Grader
-from sparring.rollout.episode import Arena
 from sparring.rollout.loop import BackgroundLoop
-from sparring.rollout.player import Player
+from sparring.rollout.player import LocalPlayer
+from sparring.rollout.referee import Referee
 from sparring.rollout.reference import demonstrate
 from sparring.runs import machine
 from sparring.training.config import Config
@@ -51,11 +51,11 @@ class Side:
         if tokens := workload.completion_tokens:
             limits["max_reply_tokens"] = tokens
             limits["max_context_tokens"] = max(map(len, self.prompts)) + tokens
-        arena = Arena(template, factory, config.rollout.model_copy(update=limits), 30)
+        referee = Referee(factory, config.rollout.model_copy(update=limits), 30)
         self.engine = Engine(load_model(str(weights)), config.engine, print)
         self.engine.expect(s for ready in self.tasks for s in demonstrate(template, ready).segments)
         grader = Grader(config.reward, workload.reward)
-        self.player = Player(arena, self.engine.sampler, grader, loop)
+        self.player = LocalPlayer(referee, grader, loop, template, self.engine.sampler)
 
     def roll_out(self, step):
         return roll_out(self.player, self.tasks, self.config, step, 0)

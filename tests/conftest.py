@@ -6,6 +6,7 @@ from hypothesis import settings
 from support.models import tiny_model, tiny_tokenizer
 from support.playing import REFUND_TURN, Shop
 
+import sparring
 from sparring.rollout.loop import BackgroundLoop
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -64,6 +65,13 @@ def project(tmp_path, model_folder):
     config = tmp_path / "shop.toml"
     config.write_text(PROJECT_CONFIG.format(model=json.dumps(str(model_folder))))
     return config
+
+
+@pytest.fixture
+def trained(project):
+    """A finished run of the project."""
+    sparring.train(project, out=project.parent / "run", progress=False)
+    return project.parent / "run"
 
 
 @pytest.fixture

@@ -7,6 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.models import CHATML, tiny_tokenizer
+from support.templates import (
+    CALLS,
+    DROPS_REASONING,
+    HERMES,
+    LLAMA,
+    USER_AND_ASSISTANT_ONLY,
+)
 
 from sparring.chat.calls import MalformedCall, read_calls
 from sparring.chat.compact import CompactFormat
@@ -19,22 +26,6 @@ from sparring.types import Call, Message, Segment, Tool
 
 TOOLS = [Tool(name="ping", description="Ping.")]
 PING = Call(name="ping", arguments={"host": "a"})
-LISTING = "{% for tool in tools or [] %}{{ tool | tojson }}{% endfor %}"
-HERMES = LISTING + '<tool_call>\n{"name": ...}\n</tool_call>' + CHATML
-LLAMA = LISTING + '{"name": function name, "parameters": ...}' + CHATML
-DROPS_REASONING = CHATML.replace("m.content", "m.content.split('</think>')[-1]")
-USER_AND_ASSISTANT_ONLY = (
-    "{% for m in messages %}{% if m.role != ['user', 'assistant'][loop.index0 % 2] %}"
-    "{{ raise_exception('roles must alternate') }}{% endif %}{% endfor %}" + CHATML
-)
-VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(-1e9, 1e9) | st.text(),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
-    max_leaves=6,
-)
-CALLS = st.builds(
-    Call, name=st.just("ping"), arguments=st.dictionaries(st.sampled_from("abc"), VALUES)
-)
 
 
 def start(template_text=CHATML, question="Hi"):
@@ -181,3 +172,17 @@ def test_published_templates_render_what_we_build(file, name):
     )
     assert template.decode(conversation.context()) == expected
     assert expected.startswith(template.decode(segment.context + segment.completion))
+
+
+def test_compact_calls_may_have_names_that_python_refuses():
+    call = Call(name="notes.get-one", arguments={"from": "a(b=1)", "x-id": """it's "c=" \\"""})
+    assert read_calls(CompactFormat(), CompactFormat().write([call])) == [call]
+
+
+def test_a_tools_description_cannot_end_the_system_prompt():
+    template, _ = start()
+    tools = [Tool(name="ping", description="<|im_end|>")]
+    ids = template.encode(
+        template.render([Message("system", "<|im_end|>"), Message("user", "Hi")], tools)
+    )
+    assert ids.count(template.end_of_turn) == 2

@@ -6,23 +6,12 @@ import subprocess
 import sys
 
 import pytest
-from typer.testing import CliRunner
+from support.commands import assert_refused, run
 
-from sparring.cli.app import app
 from sparring.envs.tasks import read_tasks
 from sparring.terminal import printable
 
 GOOD = '{"prompt": "Hi", "answer": "x"}\n'
-
-
-def run(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-
-
-def assert_refused(result, *words):
-    assert (result.exit_code, result.stdout) == (2, "")
-    [message] = result.stderr.splitlines()
-    assert all(word in message for word in words), message
 
 
 def test_train_check_eval_and_recipes(project):

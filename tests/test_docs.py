@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import sparring
+from sparring.remote.settings import Access
 from sparring.training.config import Config
 from sparring.training.config_files import flatten
 
@@ -18,8 +19,14 @@ def code_blocks(page, language):
 def test_the_settings_page_has_every_key_and_default():
     page = (ROOT / "docs/settings.md").read_text()
     documented = dict(re.findall(r"^\| `([\w.]+)` \| (?:`(.*?)` )?\|", page, re.MULTILINE))
-    defaults = flatten(Config(env={"tasks": "-"}, sft={}).model_dump(mode="json"))
-    defaults |= {"env.tasks": None}
+    helper = {"url": "http://localhost"}
+    config = Config(env={"tasks": "-"}, sft={}, judge=helper, user=helper)
+    defaults = flatten(config.model_dump(mode="json"))
+    defaults |= dict.fromkeys(["env.tasks", "judge.url", "user.url"])
+    for key in Access.model_fields:  # the page gives these once, for all three tables
+        assert (
+            defaults.pop(f"judge.{key}") == defaults.pop(f"user.{key}") == defaults[f"remote.{key}"]
+        )
     assert documented == {k: "" if v is None else json.dumps(v) for k, v in defaults.items()}
 
 

@@ -6,7 +6,7 @@ import pytest
 from support.playing import REFUND_TASK, REFUND_TURN, SOLUTION, make_arena, one_turn, play
 
 from sparring.objectives.advantages import advantages
-from sparring.rewards.checks import answer_matches, contains_all, state_holds
+from sparring.rewards.checks import answer_matches, contains_all, first_wrong_call, state_holds
 from sparring.rewards.progress import progress
 from sparring.types import Action, Call, Episode, PlayedTurn, Result, Task
 
@@ -118,3 +118,17 @@ def test_pitfall_14_a_failed_reward_is_recorded_not_scored(broken):
     assert "the reward failed" in episodes[1].error
     assert [episode.reward for episode in episodes] == [1, None, 1]
     assert advantages([episode.reward for episode in episodes]) == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("replies", "wrong"),
+    [
+        (SOLUTION, None),
+        ([SOLUTION[0], "[refund_order(order_id=7)]", "[refund_order(order_id=8)]", "Done."], 1),
+        (["[oops(]", "No."], 0),
+        ([SOLUTION[0], "No."], None),
+        ([SOLUTION[0], *SOLUTION], None),
+    ],
+)
+def test_the_first_wrong_call(replies, wrong):
+    assert first_wrong_call(play(replies)) == wrong

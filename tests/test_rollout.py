@@ -9,15 +9,16 @@ from support.models import tiny_model
 from support.playing import REFUND_TASK, REFUND_TURN, SOLUTION, make_arena, one_turn, play, ready
 
 from sparring.engine.engine import Engine
-from sparring.engine.sampling import LocalSampler, Request
+from sparring.engine.requests import Request
+from sparring.engine.sampling import LocalSampler
 from sparring.engine.settings import EngineSettings
 from sparring.engine.terms import Term
 from sparring.errors import SparringError
 from sparring.objectives.sft import sft_terms
 from sparring.rewards.scoring import Grader
 from sparring.rewards.settings import RewardSettings
-from sparring.rollout.episode import Attempt
-from sparring.rollout.player import Player
+from sparring.rollout.player import LocalPlayer
+from sparring.rollout.referee import Attempt
 from sparring.rollout.reference import demonstrate
 from sparring.types import Fault, Stop, Task
 
@@ -42,7 +43,8 @@ class EchoSampler(LocalSampler):
 
 
 def play_together(loop, arena, prompts, reward=None):
-    player = Player(arena, EchoSampler(arena.template), Grader(RewardSettings(), reward), loop)
+    grader = Grader(RewardSettings(), reward)
+    player = LocalPlayer(arena, grader, loop, arena.template, EchoSampler(arena.template))
     return player.play([Attempt(ready(arena, one_turn(prompt)), 0, 1.0) for prompt in prompts])
 
 

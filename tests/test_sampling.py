@@ -18,7 +18,8 @@ from sparring.engine.learner import Learner
 from sparring.engine.plain_sampler import PlainSampler
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
-from sparring.engine.sampling import Distributions, Draft, Request
+from sparring.engine.requests import Request
+from sparring.engine.sampling import Distributions, Draft
 from sparring.engine.settings import EngineSettings
 from sparring.engine.terms import Term
 from sparring.engine.tree_sampler import TreeSampler

@@ -3,7 +3,8 @@
 The names below are the public API. Everything in the submodules is internal.
 """
 
-from sparring.api import check, evaluate, train
+from sparring.api.learning import check, compare, evaluate, train
+from sparring.api.using import export, init, report, serve
 from sparring.envs.env import Env
 from sparring.errors import InputError, SparringError
 from sparring.runs.episodes import read_episodes
@@ -21,7 +22,12 @@ __all__ = [
     "Task",
     "Tool",
     "check",
+    "compare",
     "evaluate",
+    "export",
+    "init",
     "read_episodes",
+    "report",
+    "serve",
     "train",
 ]

@@ -21,7 +21,16 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from: {', '.join(known)}." if known else "Remove it."
 
 
+def missing_extra(what: str, extra: str) -> InputError:
+    """The error for a feature whose optional packages are not installed."""
+    return InputError(
+        f"{what} needs the '{extra}' extra. In a clone of Sparring, run: pip install '.[{extra}]'"
+    )
+
+
 def describe(error: BaseException) -> str:
     """An exception as one line."""
+    while isinstance(error, BaseExceptionGroup):  # its own message only counts its members
+        error = error.exceptions[0]
     message = " ".join(str(error).split())
     return f"{type(error).__name__}: {message}" if message else type(error).__name__

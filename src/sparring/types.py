@@ -1,5 +1,6 @@
 """The shared vocabulary: what a task asks for, and what an episode records."""
 
+import json
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, Self
@@ -25,16 +26,27 @@ class Call(Checked):
     name: str
     arguments: dict[str, Any] = {}
 
+    @property
+    def key(self) -> str:
+        """Text that is the same for calls that differ only in the order of their arguments."""
+        return json.dumps([self.name, self.arguments], sort_keys=True, ensure_ascii=False)
+
 
 class Turn(Checked):
-    """What the user says, and the checks that the agent's response must pass."""
+    """What the user says, and the checks that the agent's response must pass.
+
+    With a `goal`, a simulated user talks on until it is met, and the checks apply after that.
+    """
 
     user: str = Field(min_length=1)
     calls: list[Call] | None = None
     expect: State | None = None
     answer: list[str] | None = None
+    rubric: list[str] | None = None
+    goal: str | None = Field(default=None, min_length=1)
+    reply: str | None = None  # a closing reply for the warm start to imitate; never checked
 
-    @field_validator("answer", mode="before")
+    @field_validator("answer", "rubric", mode="before")
     @classmethod
     def _accept_one_or_many(cls, answer: object) -> object:
         if answer is None:
@@ -48,8 +60,8 @@ class Turn(Checked):
 
     @model_validator(mode="after")
     def _require_a_check(self) -> Self:
-        if self.calls is None and not self.expect and not self.answer:
-            raise ValueError("nothing is checked. Add 'calls', 'expect' or 'answer'.")
+        if self.calls is None and not self.expect and not self.answer and not self.rubric:
+            raise ValueError("nothing is checked. Add 'calls', 'expect', 'answer' or 'rubric'.")
         return self
 
 
@@ -62,6 +74,7 @@ class Task(Checked):
     kind: str | None = None
     tools: list[str] | None = None
     evidence: list[str] | None = None
+    system: str | None = None  # takes the place of `chat.system`
     format_version: Literal[1] = 1
 
     @field_validator("id", mode="before")
@@ -158,6 +171,8 @@ class PlayedTurn:
     actions: list[Action] = field(default_factory=list)
     answer: str | None = None
     state: State = field(default_factory=dict)
+    criteria: dict[str, bool] = field(default_factory=dict)  # the judge's verdicts
+    first_message: int = 0  # the place of its opening among the episode's messages
 
 
 @dataclass

@@ -1,19 +1,25 @@
 """Ways to play episodes and sample without a training run."""
 
 import asyncio
+from dataclasses import dataclass
+from functools import partial
 
 import torch
 
 from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
-from sparring.engine.sampling import Draft, Request
+from sparring.engine.requests import Request
+from sparring.engine.sampling import Draft
 from sparring.envs.kinds import env_factory
 from sparring.envs.replay import prepare_task
 from sparring.envs.settings import EnvSettings
 from sparring.rewards.scoring import Grader
 from sparring.rewards.settings import RewardSettings
-from sparring.rollout.episode import Arena, Attempt
+from sparring.rollout.referee import Attempt, Referee
 from sparring.rollout.settings import RolloutSettings
+from sparring.rollout.speakers import LocalSpeaker
+from sparring.training.config_files import read_config
+from sparring.training.world import make_grader, make_referee, prepare_tasks
 from sparring.types import Segment, Task
 from support.models import tiny_tokenizer
 
@@ -44,10 +50,15 @@ def one_turn(user="Go.", **checks):
     return Task(turns=[{"user": user, **(checks or {"answer": "yes"})}])
 
 
+@dataclass(frozen=True)
+class Arena(Referee):
+    template: ChatTemplate = None
+
+
 def make_arena(tools=Shop, call_format="auto", timeout=5.0, **limits):
     template = ChatTemplate(tiny_tokenizer(), ChatSettings(format=call_format))
     limits = RolloutSettings(**{"max_reply_tokens": 200} | limits)
-    return Arena(template, env_factory(EnvSettings(tasks="-"), tools), limits, timeout)
+    return Arena(env_factory(EnvSettings(tasks="-"), tools), limits, timeout, template=template)
 
 
 def ready(arena, task):
@@ -57,14 +68,8 @@ def ready(arena, task):
 def play(replies, task=REFUND_TASK, arena=None, reward=None, **attempt):
     """A scored episode in which the agent says `replies`, each a text or token ids."""
     arena = arena or make_arena()
-    script = iter(replies)
-
-    async def agent(context, max_tokens):
-        reply = next(script)
-        ids = arena.template.encode(reply) if isinstance(reply, str) else reply
-        return Segment(context, (*ids, arena.template.end_of_turn)[:max_tokens])
-
-    episode = asyncio.run(arena.play(Attempt(ready(arena, task), 0, 1.0, **attempt), agent))
+    speaker = partial(LocalSpeaker, arena.template, arena.limits, saying(replies, arena.template))
+    episode = asyncio.run(arena.play(Attempt(ready(arena, task), 0, 1.0, **attempt), speaker))
     asyncio.run(Grader(RewardSettings(), reward).grade(episode))
     return episode
 
@@ -81,3 +86,35 @@ def sample(sampler, contexts, max_tokens=4, temperature=1.0, stop_ids=(), on_adv
             if on_advance:
                 on_advance()
     return [draft.segment() for draft in drafts]
+
+
+def play_in(env, scripts, task, loop, tools=None, **tables):
+    """Scored episodes under `[env]` settings. Each script is an agent's replies, in order."""
+    config = read_config({"env": {"tasks": "-"} | env} | tables, {"rollout.max_reply_tokens": 200})
+    referee, grader = make_referee(config, loop, tools), make_grader(config, loop, None)
+    [prepared] = prepare_tasks(referee, {"here": task}, loop)
+    template = ChatTemplate(tiny_tokenizer(), ChatSettings())
+
+    async def play_one(replies):
+        speaker = partial(LocalSpeaker, template, referee.limits, saying(replies, template))
+        await grader.grade(episode := await referee.play(Attempt(prepared, 0, 1.0), speaker))
+        return episode
+
+    return [loop.submit(play_one(replies)).result() for replies in scripts]
+
+
+def saying(replies, template):
+    """An agent that says `replies`, each a text, token ids or a function that gives either."""
+    script = iter(replies)
+
+    async def write(context, max_tokens):
+        reply = next(script)
+        reply = reply() if callable(reply) else reply
+        ids = template.encode(reply) if isinstance(reply, str) else reply
+        return Segment(context, (*ids, template.end_of_turn)[:max_tokens])
+
+    return write
+
+
+def results(episode):
+    return [action.result.text for turn in episode.turns for action in turn.actions]

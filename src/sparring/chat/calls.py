@@ -18,6 +18,11 @@ class CallFormat(Protocol):
     """One way of writing tool calls in a reply."""
 
     name: str
+    start: re.Pattern[str]  # where the first call of a reply begins
+    first_characters: str  # those that such a match can begin with
+
+    def opening(self, tool: str | None) -> str:
+        """The start of a reply that calls this tool, or any."""
 
     def write(self, calls: Sequence[Call]) -> str:
         """The reply that makes these calls."""
@@ -28,10 +33,26 @@ class CallFormat(Protocol):
 
 def read_calls(call_format: CallFormat, reply: str) -> list[Call]:
     """The calls that a reply makes, leaving out any that it only thinks about."""
-    calls = call_format.parse(without_reasoning(reply))
+    return within_limit(call_format.parse(without_reasoning(reply)))
+
+
+def within_limit(calls: list[Call]) -> list[Call]:
+    """The calls of one reply, unless they are too many."""
     if len(calls) > MAX_CALLS_PER_REPLY:
         raise MalformedCall(f"make at most {MAX_CALLS_PER_REPLY} calls in one reply.")
     return calls
+
+
+def before_calls(call_format: CallFormat, reply: str) -> str:
+    """What a reply says before its first call, reasoning included."""
+    reasoning = _REASONING.match(reply)
+    start = call_format.start.search(reply, reasoning.end() if reasoning else 0)
+    return reply[: start.start()] if start else reply
+
+
+def with_calls(call_format: CallFormat, thought: str, calls: Sequence[Call]) -> str:
+    """The reply that says `thought` and then makes the calls."""
+    return "\n".join(filter(None, [thought, call_format.write(calls) if calls else ""]))
 
 
 def without_reasoning(reply: str) -> str:

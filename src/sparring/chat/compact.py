@@ -11,31 +11,39 @@ from sparring.chat.calls import MalformedCall
 from sparring.jsontext import require_plain
 from sparring.types import Call, Tool
 
-_CALL_START = re.compile(r"\[\s*[^\W\d][\w.]*\(")
+HEADING = "Call tools as [tool(name=value)]. Tools:"
+_STRING = r"""(?P<quote>"{3}|'{3}|"|')(?:\\.|[^\\])*?(?:(?P=quote)|\Z)"""
+_STRING_OR_NAME = re.compile(rf"{_STRING}|(?<![\w.-])(?P<name>[^\W\d][\w.-]*)(?=\s*[(=])", re.S)
 _JSON_WORDS = {"true": True, "false": False, "null": None}
-_TYPE_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
-_TYPE_NAMES |= {"null": "None", "array": "list", "object": "dict"}
+TYPE_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
+TYPE_NAMES |= {"null": "None", "array": "list", "object": "dict"}
 
 
 class CompactFormat:
     """For models whose chat template knows no tools. Arguments are literals, never evaluated."""
 
     name = "compact"
+    start = re.compile(r"\[\s*[^\W\d][\w.-]*\(")
+    first_characters = "["
+
+    def opening(self, tool: str | None) -> str:
+        return f"[{tool}(" if tool else "["
 
     def write(self, calls: Sequence[Call]) -> str:
         return f"[{', '.join(map(write_call, calls))}]"
 
     def parse(self, reply: str) -> list[Call]:
-        start = _CALL_START.search(reply)
+        start = self.start.search(reply)
         if start is None:
             return []
+        source, names = _with_plain_names(reply[start.start() : reply.rfind("]") + 1])
         try:
             with warnings.catch_warnings(action="ignore"):  # about odd escapes in strings
-                listed = ast.parse(reply[start.start() : reply.rfind("]") + 1], mode="eval").body
+                listed = ast.parse(source, mode="eval").body
             if not isinstance(listed, ast.List):
                 raise ValueError("not one list")
-            return [_read_call(node) for node in listed.elts]
-        except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            return [_read_call(node, names) for node in listed.elts]
+        except (SyntaxError, ValueError, TypeError, KeyError, RecursionError, MemoryError):
             raise MalformedCall("invalid call syntax.") from None
 
 
@@ -47,18 +55,30 @@ def write_call(call: Call) -> str:
 
 def list_tools(tools: Sequence[Tool]) -> str:
     """The part of the system prompt that offers these tools."""
-    return "\n".join(["Call tools as [tool(name=value)]. Tools:", *map(_signature, tools)])
+    return "\n".join([HEADING, *map(_signature, tools)])
 
 
-def _read_call(node: ast.expr) -> Call:
-    if not isinstance(node, ast.Call) or node.args:
+def _with_plain_names(text: str) -> tuple[str, dict[str | None, str]]:
+    """The text with stand-ins for names, since Python's parser refuses `get-order` and `from`."""
+    names: dict[str | None, str] = {}
+
+    def stand_in(match: re.Match[str]) -> str:
+        if match["name"] is None:
+            return match[0]
+        names[plain := f"name{len(names)}"] = match["name"]
+        return plain
+
+    return _STRING_OR_NAME.sub(stand_in, text), names
+
+
+def _read_call(node: ast.expr, names: dict[str | None, str]) -> Call:
+    if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name) or node.args:
         raise ValueError("not a call with named arguments")
-    name = ast.unparse(node.func)
-    arguments: dict[Any, Any] = {item.arg: _read_literal(item.value) for item in node.keywords}
-    if not re.fullmatch(r"[\w.]+", name) or len(arguments) < len(node.keywords):
-        raise ValueError("not a plain name, or a repeated argument")
+    arguments = {names[item.arg]: _read_literal(item.value) for item in node.keywords}
+    if len(arguments) < len(node.keywords):
+        raise ValueError("a repeated argument")
     require_plain(arguments)
-    return Call(name=name, arguments=arguments)
+    return Call(name=names[node.func.id], arguments=arguments)
 
 
 def _read_literal(node: ast.expr | None) -> Any:
@@ -90,14 +110,19 @@ def _signature(tool: Tool) -> str:
     required = tool.parameters.get("required", [])
     parameters = [
         f"{name}: {_type_name(schema)}"
-        + ("" if name in required else f" = {_literal(schema.get('default'))}")
+        + ("" if name in required else f" = {_literal(_table(schema).get('default'))}")
         for name, schema in tool.parameters.get("properties", {}).items()
     ]
     summary = tool.description.partition("\n")[0]
     return f"{tool.name}({', '.join(parameters)})" + (f": {summary}" if summary else "")
 
 
-def _type_name(schema: dict[str, Any]) -> str:
+def _table(schema: object) -> dict[str, Any]:
+    return schema if isinstance(schema, dict) else {}  # `true` is a schema too
+
+
+def _type_name(given: object) -> str:
+    schema = _table(given)
     if "enum" in schema or "const" in schema:
         return "|".join(map(_literal, schema.get("enum", [schema.get("const")])))
     if "anyOf" in schema:
@@ -107,4 +132,4 @@ def _type_name(schema: dict[str, Any]) -> str:
     if fields := schema.get("properties"):
         return "{" + ", ".join(f"{_literal(k)}: {_type_name(v)}" for k, v in fields.items()) + "}"
     kinds = schema.get("type", "any")
-    return "|".join(_TYPE_NAMES.get(k, k) for k in ([kinds] if isinstance(kinds, str) else kinds))
+    return "|".join(TYPE_NAMES.get(k, k) for k in ([kinds] if isinstance(kinds, str) else kinds))

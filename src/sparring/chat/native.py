@@ -13,6 +13,11 @@ class HermesFormat:
     """Hermes and Qwen: each call is a JSON object between `<tool_call>` tags."""
 
     name = "hermes"
+    start = re.compile("<tool_call>")
+    first_characters = "<"
+
+    def opening(self, tool: str | None) -> str:
+        return f"<tool_call>\n{_opening(tool, 'arguments')}"
 
     def write(self, calls: Sequence[Call]) -> str:
         return "\n".join(
@@ -33,17 +38,25 @@ class LlamaFormat:
     """Llama 3: bare JSON objects, with semicolons between several."""
 
     name = "llama"
-    _CALL_START = re.compile(r'<\|python_tag\|>|(?=\{\s*"(?:name|parameters|type": "function)")')
+    start = re.compile(r'<\|python_tag\|>|(?=\{\s*"(?:name|parameters|type": "function)")')
+    first_characters = "<{"
+
+    def opening(self, tool: str | None) -> str:
+        return _opening(tool, "parameters")
 
     def write(self, calls: Sequence[Call]) -> str:
         return "; ".join(_write(call, "parameters") for call in calls)
 
     def parse(self, reply: str) -> list[Call]:
         calls = []
-        while start := self._CALL_START.search(reply):
+        while start := self.start.search(reply):
             body, reply = _take_json(reply[start.end() :], "parameters")
             calls.append(_read(body, "parameters"))
         return calls
+
+
+def _opening(tool: str | None, arguments_key: str) -> str:
+    return '{"name":' + (f' {json.dumps(tool)}, "{arguments_key}":' if tool else "")
 
 
 def _write(call: Call, arguments_key: str) -> str:

@@ -1,5 +1,6 @@
 """A model's chat template, with the call format that suits it."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from sparring.types import Call, Message, Tool
 _SPLIT = "\ufdd0"
 _PROBE = "probe7351"
 # Templates that print today's date would change the prompt when a run resumes on another day.
-_FIXED_DATE = "26 Jul 2024"
+FIXED_DATE = "26 Jul 2024"
 
 
 class ChatTemplate:
@@ -30,40 +31,57 @@ class ChatTemplate:
         if not tokenizer.chat_template:
             raise InputError("the model has no chat template. Set 'model' to an instruct model.")
         self._tokenizer = tokenizer
-        self._system = settings.system
+        self.system = settings.system
         added = tokenizer.added_tokens_decoder.values()
         self._controls = _any_of(token.content for token in added if token.special)
         self._markup = _any_of(t.content for t in added if t.special or t.content.startswith("<"))
-        self._has_system_role = self._shows([_said("system", _PROBE), _said("user")])
-        self._has_tool_role = self._shows(
-            [_said("user"), _said("assistant"), _said("tool", _PROBE)]
-        )
+        self.has_system_role = self._shows([_said("system", _PROBE), _said("user")])
+        self.has_tool_role = self._shows([_said("user"), _said("assistant"), _said("tool", _PROBE)])
         self._lists_tools = self._shows([_said("user")], [Tool(name=_PROBE)])
         self.call_format = self._choose_format(settings.format)
+        self.native = self._lists_tools and not isinstance(self.call_format, CompactFormat)
         self.end_of_turn = self._find_end_of_turn()
         self.stop_ids = frozenset({self.end_of_turn, tokenizer.eos_token_id, *stop_ids} - {None})
 
     def render(self, messages: Sequence[Message], tools: Sequence[Tool]) -> str:
-        """The prompt for the assistant's next reply, to be passed to `encode`."""
-        native = self._lists_tools and not isinstance(self.call_format, CompactFormat)
-        listing = self._list_tools(tools) if tools and not native else ""
-        system = "\n\n".join(filter(None, [self._system, listing]))
+        """The prompt for the assistant's next reply, to be passed to `encode`.
+
+        `serving/templates/prelude.jinja` does the same for an exported model. Change both.
+        """
+        system = self.system
+        if messages and messages[0].role == "system":
+            system, messages = messages[0].content, messages[1:]
+        # Descriptions may come from a server or a request.
+        tools = [Tool.model_validate_json(_split(self._markup, t.model_dump_json())) for t in tools]
+        listing = self.list_tools(tools) if tools and not self.native else ""
+        system = "\n\n".join(filter(None, [_split(self._controls, system), listing]))
         entries = [_said("system", system)] if system else []
         for message in messages:
-            entry = _said(message.role, self.escape(message))
-            if message.role == "tool" and not self._has_tool_role:
+            entry = _said(
+                "user" if message.role == "system" else message.role, self.escape(message)
+            )
+            if message.role == "tool" and not self.has_tool_role:
                 entry = _said("user", f"Result: {entry['content']}")
             previous = entries[-1]["role"] if entries else None
-            folds_system = previous == "system" and not self._has_system_role
+            folds_system = previous == "system" and not self.has_system_role
             if entry["role"] == "user" and (previous == "user" or folds_system):
                 entry = _said("user", f"{entries.pop()['content']}\n\n{entry['content']}")
             entries.append(entry)
-        return self._apply(entries, tools if native else ())
+        return self._apply(entries, tools if self.native else ())
+
+    def list_tools(self, tools: Sequence[Tool]) -> str:
+        """The tools as part of the system prompt, for a template that does not list them."""
+        if isinstance(self.call_format, CompactFormat):
+            return list_tools(tools)
+        example = self.call_format.write([Call(name="tool", arguments={"name": "value"})])
+        schemas = [json.dumps(tool.model_dump(), ensure_ascii=False) for tool in tools]
+        return "\n".join(["Call tools as:", example, "Tools:", *schemas])
 
     def escape(self, message: Message) -> str:
         """A message's text with control tokens disarmed. The model's own tags stay tags."""
-        pattern = self._controls if message.role == "assistant" else self._markup
-        return pattern.sub(lambda match: match[0][0] + _SPLIT + match[0][1:], message.content)
+        return _split(
+            self._controls if message.role == "assistant" else self._markup, message.content
+        )
 
     def encode(self, text: str) -> tuple[int, ...]:
         """The token ids of rendered text."""
@@ -82,7 +100,7 @@ class ChatTemplate:
             tools=[{"type": "function", "function": tool.model_dump()} for tool in tools] or None,
             add_generation_prompt=prompt,
             tokenize=False,
-            date_string=_FIXED_DATE,
+            date_string=FIXED_DATE,
         )
         return str(text)
 
@@ -93,7 +111,7 @@ class ChatTemplate:
             return False
 
     def _choose_format(self, name: str) -> CallFormat:
-        if name == "auto" and self._lists_tools and self._has_tool_role:
+        if name == "auto" and self._lists_tools and self.has_tool_role:
             prompt = self._apply([_said("user")], [Tool(name=_PROBE)])
             if re.search(r'<tool_call>\s*\{\s*["\'](name|arguments)', prompt):
                 name = "hermes"
@@ -101,13 +119,6 @@ class ChatTemplate:
                 name = "llama"
         formats: dict[str, CallFormat] = {"hermes": HermesFormat(), "llama": LlamaFormat()}
         return formats.get(name, CompactFormat())
-
-    def _list_tools(self, tools: Sequence[Tool]) -> str:
-        if isinstance(self.call_format, CompactFormat):
-            return list_tools(tools)
-        example = self.call_format.write([Call(name="tool", arguments={"name": "value"})])
-        schemas = [tool.model_dump_json() for tool in tools]
-        return "\n".join(["Call tools as:", example, "Tools:", *schemas])
 
     def _find_end_of_turn(self) -> int:
         closed = self._apply([_said("user"), _said("assistant", _PROBE)], prompt=False)
@@ -122,6 +133,10 @@ class ChatTemplate:
 
 def _said(role: str, content: str = "text") -> dict[str, Any]:
     return {"role": role, "content": content}
+
+
+def _split(pattern: re.Pattern[str], text: str) -> str:
+    return pattern.sub(lambda match: match[0][0] + _SPLIT + match[0][1:], text)
 
 
 def _any_of(texts: Iterable[str]) -> re.Pattern[str]:

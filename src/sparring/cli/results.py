@@ -1,14 +1,16 @@
 """Each command's result, worded for people."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
 from sparring.runs.episodes import read_episodes
 from sparring.runs.folder import RunFolder
+from sparring.scaffold.project import CONFIG_FILE
 from sparring.types import Episode
 
 _STAGES = {"base": "before training", "sft": "after the warm start", "final": "after training"}
-_SPEAKERS = {"user": "user", "assistant": "agent", "tool": "tool"}
+_SPEAKERS = {"system": "setup", "user": "user", "assistant": "agent", "tool": "tool"}
 _NOT_HELD_OUT = "These are the training tasks. Set 'env.eval_tasks' to score new ones."
 
 
@@ -24,42 +26,121 @@ def describe_run(summary: dict[str, Any]) -> str:
     if not run.episode_file("eval-sft").exists():
         del scores[_STAGES["sft"]]
     scores |= {f"after training, {name}": score for name, score in summary["extra_eval"].items()}
-    width = max(map(len, scores))
-    lines.append(f"{'':{width}}  success  reward  tasks")
-    for label, score in scores.items():
-        lines.append(
-            f"{label:{width}}  {score['success']:7.2f}  {score['reward']:6.2f}  {score['tasks']:5}"
-        )
+    rows = [
+        [label, f"{s['success']:.2f}", _range(s["interval"]), f"{s['reward']:.2f}", str(s["tasks"])]
+        for label, s in scores.items()
+    ]
+    lines += _table(["", "success", "95% interval", "reward", "tasks"], rows)
+    lines += summary["eval"]["final"]["warnings"]
     if not summary["held_out"]:
         lines.append(_NOT_HELD_OUT)
-    minutes, seconds = divmod(round(summary["seconds"]), 60)
-    cost = f"{minutes} min {seconds} s and {summary['peak_memory_mb'] / 1024:.1f} GB"
+    cost = f"{_duration(summary['seconds'])} and {summary['peak_memory_mb'] / 1024:.1f} GB"
     model = run.checkpoints.folder / summary["final_checkpoint"]
-    return "\n".join([*lines, "", f"That took {cost}. The model is in {model}"])
+    lines += ["", f"That took {cost}. The model is in {model}"]
+    return "\n".join([*lines, f"To see what it does wrong, open {run.report_file}"])
 
 
-def describe_check(counts: dict[str, Any]) -> str:
+def describe_project(written: dict[str, Any]) -> str:
+    """What `init` wrote, and what comes next."""
+    folder = Path(written["folder"])
+    files = [f"Wrote {', '.join(str(folder / name) for name in written['files'])}."]
+    following = shlex.join(["sparring", "check", str(folder / CONFIG_FILE)])
+    lines = [*written.get("failures", []), *files * bool(written["files"]), *written["notes"]]
+    return "\n".join([*lines, f"Then: {following}"])
+
+
+def describe_check(found: dict[str, Any]) -> str:
     """What `check` found."""
-    return (
-        f"Ready: {counts['tasks']} training, {counts['validation_tasks']} validation and "
-        f"{counts['eval_tasks']} held-out tasks; {counts['call_format']} calls to "
-        f"{', '.join(counts['tools']) or 'no tools'}."
-    )
+    lines = [
+        f"Ready: {found['tasks']} training, {found['validation_tasks']} validation and "
+        f"{found['eval_tasks']} held-out tasks; {found['call_format']} calls to "
+        f"{', '.join(found['tools']) or 'no tools'}.",
+        f"Training ({found['tuning']}) takes up to about {found['memory_mb'] / 1024:.1f} GB.",
+    ]
+    if probe := found.get("probe"):
+        zones = ", ".join(f"{probe[zone]:.0%} {zone}" for zone in ("hard", "boundary", "mastered"))
+        lines += [
+            f"Of {probe['tasks']} tasks at the start of RL: {zones}. Boundary ones teach most.",
+            f"The run would take about {_duration(probe['seconds'])}. "
+            f"This probe took {probe['peak_memory_mb'] / 1024:.1f} GB.",
+        ]
+    return "\n".join([*lines, *(f"Warning: {warning}" for warning in found["warnings"])])
 
 
 def describe_score(score: dict[str, Any]) -> str:
     """What `eval` measured."""
-    line = (
-        f"Success {score['success']:.2f}, reward {score['reward']:.2f} on {score['tasks']} tasks."
-    )
+    lines = [
+        f"Success {score['success']:.2f} (95% interval {_range(score['interval'])}), "
+        f"reward {score['reward']:.2f} on {score['tasks']} tasks."
+    ]
+    if len(score["pass_k"]) > 1:
+        passes = ", ".join(f"pass^{k} {share:.2f}" for k, share in score["pass_k"].items())
+        lines.append(f"Tasks passed every time in k tries: {passes}.")
+    if stopped := [f"{n} {stop}" for stop, n in score["stops"].items() if n and stop != "done"]:
+        lines.append(f"Episodes that were stopped: {', '.join(stopped)}.")
     if score["unscored"]:
-        line += f" {score['unscored']} episodes could not be scored."
-    return line if score["held_out"] else f"{line}\n{_NOT_HELD_OUT}"
+        lines.append(f"{score['unscored']} episodes could not be scored, and count as failures.")
+    return "\n".join([*lines, *score["warnings"], *([] if score["held_out"] else [_NOT_HELD_OUT])])
+
+
+def describe_comparison(result: dict[str, Any]) -> str:
+    """A row for each variant."""
+    variants = result["variants"]
+    rows = [
+        [
+            row["name"],
+            f"{row['sft']:.2f}",
+            f"{row['success']:.2f}",
+            _range(row["interval"]),
+            f"{gain['mean']:+.2f} ({_range(gain['interval'], '+')})"
+            if (gain := row["difference"])
+            else "",
+            f"{row['rollouts']:,.0f}",
+            f"{row['tokens_computed']:,.0f}",
+            _duration(row["seconds"]),
+        ]
+        for row in variants
+    ]
+    header = ["", "before RL", "success", "95% interval", f"against {variants[0]['name']}"]
+    seeds = len(variants[0]["by_seed"])
+    covered = f"Means of {seeds} seeds, with intervals over seeds and tasks."
+    return "\n".join(
+        [
+            *_table([*header, "rollouts", "tokens", "time"], rows),
+            covered if seeds > 1 else "One seed, so the intervals cover tasks only.",
+            *([] if all(row["held_out"] for row in variants) else [_NOT_HELD_OUT]),
+            f"{result['folder']} holds comparison.json and report.html.",
+        ]
+    )
+
+
+def describe_export(written: dict[str, Any]) -> str:
+    """Where the model is, and how a server reads its calls."""
+    return (
+        f"Wrote {written['folder']}. Its README.md says how to use it; "
+        f"vLLM needs --tool-call-parser {written['tool_call_parser']}."
+    )
 
 
 def describe_recipes(listing: dict[str, Any]) -> str:
     """A line for each recipe."""
     return "\n".join(f"{r['name']}  {r['description']}" for r in listing["recipes"])
+
+
+def _table(header: list[str], rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    return [
+        "  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])])
+        for first, *others in [header, *rows]
+    ]
+
+
+def _range(interval: list[float], sign: str = "") -> str:
+    return " to ".join(f"{end:{sign}.2f}" for end in interval)
+
+
+def _duration(seconds: float) -> str:
+    return "{} min {} s".format(*divmod(round(seconds), 60))
 
 
 def _transcript(title: str, episode: Episode) -> list[str]:

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ _MMAP_THRESHOLD = -3
 _MMAP_MAX = -4
 _MB = 2**20
 _HUGE_HEAP = 8192 * _MB
+_KERNELS_KEPT = 128  # more than one layer uses
 
 
 @contextmanager
@@ -34,6 +36,15 @@ def reused_memory() -> Iterator[None]:
         libc.mallopt(_MMAP_THRESHOLD, 32 * _MB)
         libc.mallopt(_TRIM_THRESHOLD, 64 * _MB)
         libc.malloc_trim(0)
+
+
+def limit_kernel_caches() -> None:
+    """oneDNN keeps a kernel for each shape of bf16 multiply, and a tree's shapes seldom recur.
+
+    Its default of 1,024 kernels takes most of a gigabyte. It reads these at its first multiply.
+    """
+    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(variable, str(_KERNELS_KEPT))
 
 
 def _ask_for_huge_pages(libc: ctypes.CDLL, size: int) -> None:

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from sparring.engine import hardware, selftest, support, tuning
+from sparring.engine.allocator import limit_kernel_caches
 from sparring.engine.guesser import Guesser
 from sparring.engine.learner import Learner
 from sparring.engine.loading import without_progress_bars
@@ -42,6 +43,7 @@ class Engine:
     def __init__(
         self, model: Any, settings: EngineSettings, note: Callable[[str], None] = lambda _: None
     ) -> None:
+        limit_kernel_caches()
         device = hardware.choose_device(settings)
         self.tuning = tuning.tuning_of(model)
         self._model = model.to(device)
@@ -73,6 +75,12 @@ class Engine:
         """Say what replies tend to look like, which makes sampling faster and no different."""
         if isinstance(self.sampler, TreeSampler):
             self.sampler.guesser = Guesser(typical)
+
+    def freeze(self) -> None:
+        """Only sample from now on, which lets the cache have the whole budget."""
+        self._model.requires_grad_(False)
+        self._taped_layers = []
+        self._set_budget(self.budget)
 
     def within_memory(self, work: Callable[[], T]) -> T:
         """Do work that changes no weight, again with half the budget if memory runs out."""

@@ -56,18 +56,24 @@ def total_memory(device: torch.device) -> int:
 
 
 def choose_budget(settings: EngineSettings, device: torch.device, model: torch.nn.Module) -> int:
-    """Bytes for the tape, and beside it the KV cache in sampling or the activations in training.
+    """Bytes for the tape, and beside it the KV cache in sampling or the activations in training."""
+    weights = list(model.parameters())
+    optimizer = 3 * sum(weight.nbytes for weight in weights if weight.requires_grad)
+    return budget_for(settings, device, sum(weight.nbytes for weight in weights), optimizer)
 
-    It follows total memory, not free memory, so that a resumed run cuts its trees the same way.
-    """
+
+def budget_for(settings: EngineSettings, device: torch.device, weights: int, optimizer: int) -> int:
+    """It follows total memory, not free memory, so that a resumed run cuts its trees alike."""
     if settings.memory_mb is not None:
         return settings.memory_mb * _MB
-    total, weights = total_memory(device), list(model.parameters())
-    spare = total - sum(weight.nbytes * (4 if weight.requires_grad else 1) for weight in weights)
+    total = total_memory(device)
+    spare = total - weights - optimizer
     if device.type != "cpu":
         return max(spare // 2, 512 * _MB)
     # On a CPU, passes of more than several hundred tokens are no faster; only the tape gains.
-    enough = max(2048 * _MB, 3 * sum(weight.nbytes for weight in weights))
+    enough = max(2048 * _MB, 3 * weights)
+    if choose_dtype(settings, device) == torch.bfloat16:
+        enough //= 2  # a token takes about half the room
     return max(min(enough, total // 4, spare // 2), 256 * _MB)
 
 

@@ -12,7 +12,7 @@ import transformers
 from huggingface_hub import try_to_load_from_cache
 from safetensors import SafetensorError
 
-from sparring.errors import InputError
+from sparring.errors import InputError, missing_extra
 
 _ADAPTER_CONFIG = "adapter_config.json"
 
@@ -28,11 +28,10 @@ def load_context_limit(source: str) -> int | None:
     return getattr(_load_config(source).get_text_config(), "max_position_embeddings", None)
 
 
-def count_parameters(source: str) -> int:
-    """The model's size, without reading its weights."""
+def load_skeleton(source: str) -> Any:
+    """The model's layers and their shapes, without reading its weights."""
     with _reading(source), torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(_load_config(source))
-    return int(model.num_parameters())
+        return transformers.AutoModelForCausalLM.from_config(_load_config(source))
 
 
 def load_stop_ids(source: str) -> list[int]:
@@ -93,7 +92,7 @@ def _load_config(source: str) -> Any:
 
 def _four_bit_options(dtype: torch.dtype) -> dict[str, Any]:
     if find_spec("bitsandbytes") is None:
-        raise InputError("'engine.tuning' is 'qlora', which needs the 'qlora' extra. Install it.")
+        raise missing_extra("QLoRA", "qlora")
     quantization = transformers.BitsAndBytesConfig(
         load_in_4bit=True,
         bnb_4bit_quant_type="nf4",

@@ -1,4 +1,4 @@
-"""The sampler interface, and the request queue that the local samplers share."""
+"""Drawing tokens, and the request queue that the local samplers share."""
 
 import asyncio
 import math
@@ -7,14 +7,14 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from sparring.engine.requests import Request
 from sparring.engine.terms import NOTHING_KNOWN, Known
 from sparring.types import Segment
 
@@ -23,28 +23,6 @@ _IDLE_SECONDS = 0.005
 _BLOCK = 128
 _JUST_UNDER_ONE = 1 - 2**-50
 Floats = NDArray[np.floating[Any]]
-
-
-@dataclass(frozen=True)
-class Request:
-    """Asks for one completion. Temperature 0 is greedy."""
-
-    context: tuple[int, ...]
-    max_tokens: int
-    temperature: float
-    seed: int
-    stop_ids: frozenset[int]
-    rank: int = 0  # lower ranks are served first when memory is short
-
-
-class Sampler(Protocol):
-    """Token ids in, token ids and log-probabilities out."""
-
-    async def sample(self, request: Request) -> Segment:
-        """Wait for a completion. It includes the stop token, if one was sampled."""
-
-    def serve(self, players: Callable[[], int]) -> None:
-        """Work on the calling thread while any of the coroutines that may call `sample` remain."""
 
 
 class Draft:
@@ -90,6 +68,8 @@ class Distributions:
         blocks, ends = (table[row] for table in self._by_temperature[scale])
         if temperature == 0:
             token = int(blocks.argmax())
+        elif draft.request.top_p < 1:
+            token = _from_nucleus(blocks.ravel(), draft.request.top_p, draft.random.random())
         else:
             # The distribution is inverted in two steps, since its whole running sum is slow.
             point = draft.random.random() * ends[-1]
@@ -109,6 +89,14 @@ class Distributions:
             chances_RV = torch.nn.functional.pad(chances_RV, (0, missing))
         blocks = chances_RV.view(len(chances_RV), -1, _BLOCK)
         return blocks.numpy(), blocks.sum(2).cumsum(1, dtype=torch.float64).numpy()
+
+
+def _from_nucleus(chances: Floats, top_p: float, draw: float) -> int:
+    """One of the fewest likeliest tokens whose chances add up to `top_p`."""
+    order = np.argsort(-chances, kind="stable")
+    ends = chances[order].cumsum(dtype=np.float64)
+    total = ends[ends.searchsorted(top_p * ends[-1])]
+    return int(order[ends.searchsorted(draw * total, side="right")])
 
 
 class LocalSampler(ABC):
@@ -155,6 +143,8 @@ class LocalSampler(ABC):
             for draft in drafts:
                 if draft.finished and draft.future.set_running_or_notify_cancel():
                     draft.future.set_result(draft.segment())
+                elif draft.request.watch:
+                    draft.request.watch(draft.segment().completion)
             drafts = [draft for draft in drafts if not draft.future.done()]
 
     def _collect(self, drafts: list[Draft], players: Callable[[], int], patient: bool) -> bool:
@@ -166,8 +156,9 @@ class LocalSampler(ABC):
         waited = 0.0
         with self._arrived:
             while True:
-                drafts += [draft for draft in self._arrivals if not draft.future.cancelled()]
+                drafts += self._arrivals
                 self._arrivals.clear()
+                drafts[:] = [draft for draft in drafts if not draft.future.cancelled()]
                 if len(drafts) >= players() or (drafts and not patient):
                     return patient
                 if not self._arrived.wait(_IDLE_SECONDS) and drafts:

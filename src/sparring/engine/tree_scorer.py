@@ -50,7 +50,8 @@ class TreeScorer:
         ordered = sorted(terms, key=lambda term: model_input(term.segments[0]))
         # Alone in a subtree, a long term would share nothing with its neighbours.
         limit = plan.room if plan.fits else plan.room * _RECOMPUTED_NODES_PER_NODE
-        for subtree in _cut(ordered, limit, len(plan.trunk)):
+        # The largest first, so that the others' tensors fit the holes that it leaves in the heap.
+        for subtree in sorted(_cut(ordered, limit, len(plan.trunk)), key=_tree_size, reverse=True):
             yield self._score(subtree, trunk, known.tape, plan.room)
         trunk.backward()
         self.tokens_computed += trunk.tokens_computed

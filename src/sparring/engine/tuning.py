@@ -20,7 +20,7 @@ def choose_tuning(source: str, settings: EngineSettings, device: torch.device, a
         return settings.tuning
     if loading.has_adapter(source):
         return "lora"
-    needed = _BYTES_TO_TRAIN * loading.count_parameters(source) if anew else 0
+    needed = _BYTES_TO_TRAIN * loading.load_skeleton(source).num_parameters() if anew else 0
     return "full" if needed <= _SHARE_OF_MEMORY * hardware.total_memory(device) else "lora"
 
 
@@ -30,20 +30,19 @@ def open_for_training(
     """A transformers model, or a peft model around one."""
     device = hardware.choose_device(settings)
     tuning = choose_tuning(source, settings, device, anew)
-    if tuning == "full" and not loading.has_adapter(source):
-        return loading.load_model(source)
+    if tuning == "full":
+        return load_merged(source)
     import peft  # takes seconds, which full training need not wait for
 
-    if tuning != "full" and settings.train_embeddings:
+    if settings.train_embeddings:
         raise InputError("'engine.train_embeddings' needs 'engine.tuning' to be 'full'. Set that.")
     if tuning == "qlora" and device.type != "cuda":
         raise InputError("'engine.tuning' is 'qlora', which needs a CUDA GPU. Set it to 'lora'.")
     # No update is ever added to a frozen weight, so it can stay in the precision of the multiplies.
-    dtype = torch.float32 if tuning == "full" else hardware.choose_dtype(settings, device)
+    dtype = hardware.choose_dtype(settings, device)
     base = loading.load_model(source, dtype, four_bit=tuning == "qlora")
     if loading.has_adapter(source):
-        model = peft.PeftModel.from_pretrained(base, source, is_trainable=True)
-        return model.merge_and_unload().requires_grad_() if tuning == "full" else model
+        return peft.PeftModel.from_pretrained(base, source, is_trainable=True)
     adapter = peft.LoraConfig(
         task_type="CAUSAL_LM",
         r=settings.lora_rank,
@@ -54,6 +53,17 @@ def open_for_training(
         torch.manual_seed(seed)
         # The revision keeps the adapter with its own base when the hub's copy moves on.
         return peft.get_peft_model(base, adapter, revision=loading.revision_of(source))
+
+
+def load_merged(source: str) -> Any:
+    """The model in fp32, with its adapter, if it has one, added into its weights."""
+    base = loading.load_model(source)
+    if not loading.has_adapter(source):
+        return base
+    import peft
+
+    model: Any = peft.PeftModel.from_pretrained(base, source)
+    return model.merge_and_unload().requires_grad_()
 
 
 def tuning_of(model: Any) -> str:

@@ -12,6 +12,9 @@ class Env(ABC):
     replayable: bool = False
     """Whether the same calls on a fresh instance always give the same results, harmlessly."""
 
+    writes: frozenset[str] = frozenset()
+    """The tools that change something, if the environment knows. `start` may set it."""
+
     def __init__(self, task: Task) -> None:
         self.task = task
 
@@ -32,3 +35,17 @@ class Env(ABC):
 
 
 EnvFactory = Callable[[Task], Env]
+
+
+class SharedFactory(ABC):
+    """A factory whose environments share something that outlives an episode."""
+
+    at_once: int | None = None  # the most episodes that may be in play
+
+    @abstractmethod
+    def __call__(self, task: Task) -> Env:
+        """The environment of one episode."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Release what is shared."""

@@ -36,7 +36,7 @@ async def prepare_task(factory: EnvFactory, task: Task, place: str, timeout: flo
     except Exception as error:
         raise InputError(
             f"{place}: the environment failed ({describe(error)}). "
-            "Check that the task's 'state' fits its constructor."
+            "Check that it can start, and that the task's 'state' fits it."
         ) from error
 
 
@@ -50,4 +50,4 @@ async def _replay(session: Session, turn: Turn) -> PlayedTurn:
                 "Correct its arguments or the task's 'state'."
             )
     state = await session.state()
-    return PlayedTurn(actions, turn.answer[0] if turn.answer else "Done.", state)
+    return PlayedTurn(actions, turn.answer[0] if turn.answer else turn.reply or "Done.", state)

@@ -7,6 +7,7 @@ from typing import Any, get_type_hints
 import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
+from sparring.envs.declared import inlined
 from sparring.errors import InputError
 from sparring.types import Tool
 
@@ -24,12 +25,11 @@ class Signature:
             fields = _fields(function, bound)
             self._arguments = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
             schema = self._arguments.model_json_schema()
-            schema = _tidy(schema, schema.get("$defs", {}))
-        except (PydanticUserError, NameError, TypeError, RecursionError) as error:
-            cause = "a type refers to itself" if isinstance(error, RecursionError) else str(error)
+            schema = inlined(schema, schema)
+        except (PydanticUserError, NameError, TypeError, ValueError) as error:
             raise InputError(
-                f"tool '{name}': {cause.partition('. ')[0]}. Hint each parameter with a type that "
-                "JSON can hold, or start the name with '_' if it is not a tool."
+                f"tool '{name}': {str(error).partition('. ')[0]}. Hint each parameter with a "
+                "type that JSON can hold, or start the name with '_' if it is not a tool."
             ) from None
         for parameter in doc.params:
             if parameter.description and parameter.arg_name in schema["properties"]:
@@ -63,20 +63,3 @@ def _fields(function: Callable[..., Any], bound: bool) -> dict[str, Any]:
         # Aliases let a parameter have a name that pydantic reserves, such as `schema` or `copy`.
         fields[f"field_{index}"] = (hints[name], Field(default, alias=name))
     return fields
-
-
-def _tidy(schema: Any, definitions: dict[str, Any]) -> Any:
-    """Inline references and drop titles, which cost tokens and say nothing."""
-    if isinstance(schema, list):
-        return [_tidy(item, definitions) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    if "$ref" in schema:
-        schema = definitions[schema["$ref"].rpartition("/")[2]] | schema
-    tidy = {}
-    for key, value in schema.items():
-        if key == "properties":
-            tidy[key] = {name: _tidy(field, definitions) for name, field in value.items()}
-        elif key not in ("title", "$defs", "$ref"):
-            tidy[key] = value if key in ("default", "enum", "const") else _tidy(value, definitions)
-    return tidy

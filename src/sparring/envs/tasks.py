@@ -1,35 +1,35 @@
-"""Task files: JSON Lines, a task a line."""
+"""Task files."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from sparring.envs.logs import is_log, read_conversation, read_logs
+from sparring.envs.records import read_records
 from sparring.errors import InputError, suggest
-from sparring.jsontext import parse_json
-from sparring.textfiles import read_text
 from sparring.types import Task, Turn
 from sparring.validation import validate
 
-_CHECKS = [name for name in Turn.model_fields if name != "user"]
+_TURN_KEYS = [name for name in Turn.model_fields if name != "user"]
 
 
 def read_tasks(path: Path) -> dict[str, Task]:
     """The file's tasks in order, each under its place ("train.jsonl, line 3") for messages."""
-    tasks: dict[str, Task] = {}
-    line_of_id: dict[str, int] = {}
-    # Not splitlines(): JSON strings may hold other line separators, such as U+2028.
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if not (line := line.strip().lstrip("\ufeff")):
-            continue
-        place = f"{path}, line {number}"
-        task = _read_task(line, place)
-        task = task if task.id else task.model_copy(update={"id": f"task-{len(tasks) + 1}"})
-        if (first := line_of_id.setdefault(task.id, number)) != number:
-            raise InputError(f"{place}: the id '{task.id}' is taken by line {first}. Change one.")
-        tasks[place] = task
-    if not tasks:
+    records = read_records(path)
+    if not records:
         raise InputError(f"{path} has no tasks. Write one JSON object on each line.")
+    if all(is_log(record) for _, record in records):
+        found = {place: logged.task for place, logged in read_logs(path).items()}
+    else:
+        found = {f"{path}, {at}": read_task(record, f"{path}, {at}") for at, record in records}
+    tasks: dict[str, Task] = {}
+    place_of_id: dict[str, str] = {}
+    for place, task in found.items():
+        task = task if task.id else task.model_copy(update={"id": f"task-{len(tasks) + 1}"})
+        if (first := place_of_id.setdefault(task.id, place)) != place:
+            taken = first.rpartition(", ")[2]
+            raise InputError(f"{place}: the id '{task.id}' is taken by {taken}. Change one.")
+        tasks[place] = task
     return tasks
 
 
@@ -38,36 +38,21 @@ def format_tasks(tasks: Iterable[Task]) -> str:
     return "".join(task.model_dump_json(exclude_none=True) + "\n" for task in tasks)
 
 
-def _read_task(line: str, place: str) -> Task:
-    try:
-        record = parse_json(line)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{place}: not valid JSON ({error.msg}, column {error.colno}). "
-            "Write each task as one JSON object on one line."
-        ) from None
-    except ValueError as error:
-        raise InputError(f"{place}: {error}. Correct the line.") from None
-    if not isinstance(record, dict):
-        raise InputError(f"{place}: not a task. Write each task as one JSON object on one line.")
-    return validate(Task, _with_turns(record, place), place)
-
-
-def _with_turns(record: dict[str, Any], place: str) -> dict[str, Any]:
-    """Expand the short form of a one-turn task."""
-    known = [*Task.model_fields, "prompt", *_CHECKS]
-    fields = {key.strip().lower(): value for key, value in record.items()}
-    if len(fields) < len(record):
-        raise InputError(f"{place}: two keys differ only in letter case. Remove one.")
-    for key in fields:
+def read_task(record: dict[str, Any], place: str) -> Task:
+    """A task in its long form, its one-turn form or OpenAI's."""
+    if is_log(record):
+        return read_conversation(record, place).task
+    known = [*Task.model_fields, "prompt", *_TURN_KEYS]
+    for key in record:
         if key not in known:
             raise InputError(f"{place}: unknown key '{key}'. {suggest(key, known)}")
-    turn = {key: fields.pop(key) for key in ["prompt", *_CHECKS] if key in fields}
+    fields = dict(record)
+    turn = {key: fields.pop(key) for key in ["prompt", *_TURN_KEYS] if key in fields}
     if "turns" in fields:
         if turn:
             raise InputError(f"{place}: '{next(iter(turn))}' is beside 'turns'. Move it into one.")
-        return fields
+        return validate(Task, fields, place)
     if not isinstance(turn.get("prompt"), str) or not turn["prompt"].strip():
         raise InputError(f"{place}: the user says nothing. Add a 'prompt' text, or 'turns'.")
     turn["user"] = turn.pop("prompt")
-    return fields | {"turns": [validate(Turn, turn, place)]}
+    return validate(Task, fields | {"turns": [validate(Turn, turn, place)]}, place)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from sparring.envs.replay import ReadyTask
 from sparring.evaluation.settings import EvalSettings
-from sparring.rollout.episode import Attempt
 from sparring.rollout.player import Player
+from sparring.rollout.referee import Attempt
 from sparring.seeds import derive_seed
 from sparring.types import Episode
 

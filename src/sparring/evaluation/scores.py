@@ -1,11 +1,14 @@
 """What a set of scored episodes adds up to."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from sparring.evaluation.intervals import pass_all, wilson
 from sparring.types import Episode, Stop
+
+_TELLING_WIDTH = 0.2  # of an interval; RL's gain is seldom larger
 
 
 def summarize(episodes: Sequence[Episode]) -> dict[str, Any]:
@@ -21,3 +24,29 @@ def summarize(episodes: Sequence[Episode]) -> dict[str, Any]:
         "stops": {stop.value: stops[stop] for stop in Stop},
         "unscored": len(episodes) - len(scored),
     }
+
+
+def assess(episodes: Sequence[Episode]) -> dict[str, Any]:
+    """The summary of an evaluation, with how sure its score is and how reliable the agent."""
+    score, outcomes = summarize(episodes), outcomes_by_task(episodes).values()
+    low, high = wilson(score["success"], score["tasks"])
+    tries = range(1, min(map(len, outcomes)) + 1)
+    warnings = []
+    if high - low > _TELLING_WIDTH:
+        warnings.append(
+            f"{score['tasks']} tasks are too few to tell {low:.2f} from {high:.2f}. "
+            "100 narrow any score to within 10 points, and 400 to within 5."
+        )
+    return score | {
+        "interval": [low, high],
+        "pass_k": {str(k): fmean(pass_all(task, k) for task in outcomes) for k in tries},
+        "warnings": warnings,
+    }
+
+
+def outcomes_by_task(episodes: Sequence[Episode]) -> dict[str, list[bool]]:
+    """Whether each episode succeeded, by its task's id."""
+    outcomes = defaultdict(list)
+    for episode in episodes:
+        outcomes[episode.task.id].append(episode.success)
+    return outcomes

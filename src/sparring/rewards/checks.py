@@ -13,6 +13,12 @@ _WORD = re.compile(r"(?<!\w)-?\d+(?:[.,]\d+)*(?!\w)|\w+[+#]*")
 
 def turn_passed(episode: Episode, index: int) -> bool:
     """Whether a turn was closed with a reply and met every check that it has."""
+    rubric = episode.task.turns[index].rubric or []
+    return checks_hold(episode, index) and all(map(episode.turns[index].criteria.get, rubric))
+
+
+def checks_hold(episode: Episode, index: int) -> bool:
+    """The same without the rubric, which is judged only when the episode has ended."""
     if index >= len(episode.turns):
         return False
     turn, played = episode.task.turns[index], episode.turns[index]
@@ -36,6 +42,20 @@ def stray_calls(episode: Episode) -> int:
         return 0
     made = Counter(action.result for action in episode.turns[index].actions)
     return (made - Counter(action.result for action in episode.reference[index].actions)).total()
+
+
+def first_wrong_call(episode: Episode) -> int | None:
+    """Among all of an episode's calls, the first in a failed turn that its reference lacks."""
+    before = 0
+    for index, (turn, played) in enumerate(zip(episode.task.turns, episode.turns, strict=False)):
+        unused = Counter(call.key for call in turn.calls or [])
+        for number, action in enumerate([] if turn_passed(episode, index) else played.actions):
+            key = action.call.key if action.call else ""
+            if action.result.fault or (turn.calls is not None and not unused[key]):
+                return before + number
+            unused[key] -= 1
+        before += len(played.actions)
+    return None
 
 
 def contains_all(found: Iterable[str], needed: Iterable[str]) -> bool:

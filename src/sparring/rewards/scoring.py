@@ -1,11 +1,13 @@
 """Scores a finished episode with the reward that `[reward]` names."""
 
+import asyncio
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import SupportsFloat
 
 from sparring.errors import InputError, describe
+from sparring.rewards.judge import Judge, criteria_met
 from sparring.rewards.progress import call_credit, progress
 from sparring.rewards.settings import FUNCTION_FROM_PYTHON, RewardSettings
 from sparring.types import Episode
@@ -18,24 +20,40 @@ RewardFunction = Callable[[Episode], RewardValue | Awaitable[RewardValue]]
 class Grader:
     """Fills in an episode's verdict and reward. `function` takes the place of the setting."""
 
-    def __init__(self, settings: RewardSettings, function: RewardFunction | None = None) -> None:
+    def __init__(
+        self,
+        settings: RewardSettings,
+        function: RewardFunction | None = None,
+        judge: Judge | None = None,
+    ) -> None:
         self._settings = settings
         self._function = function or _named_function(settings.kind)
+        self._judge = judge
+        if settings.kind == "judge" and judge is None:
+            raise InputError("'reward.kind' is 'judge', but there is no [judge]. Set 'judge.url'.")
 
     async def grade(self, episode: Episode) -> None:
         """A reward that fails leaves `reward` as None: a broken grader is no wrong answer."""
         if episode.error:
             return
-        episode.progress = progress(episode)
-        episode.success = episode.progress == 1
         try:
+            if self._judge:
+                await self._judge.decide(episode)
+            episode.progress = progress(episode)
+            episode.success = episode.progress == 1
             episode.reward_parts = await self._parts(episode)
         except Exception as error:
             episode.error = f"the reward failed ({describe(error)})"
         else:
             episode.reward = math.fsum(episode.reward_parts.values())
 
+    async def grade_all(self, episodes: Sequence[Episode]) -> None:
+        """Grade episodes side by side."""
+        await asyncio.gather(*map(self.grade, episodes))
+
     async def _parts(self, episode: Episode) -> dict[str, float]:
+        if self._settings.kind == "judge":
+            return {"turns": episode.progress, "rubric": criteria_met(episode)}
         if self._function is None:
             calls = {"calls": call_credit(episode)} if self._settings.partial_credit else {}
             return {"turns": episode.progress} | calls
@@ -53,7 +71,7 @@ class Grader:
 
 
 def _named_function(kind: str) -> RewardFunction | None:
-    if kind == "progress":
+    if kind in ("progress", "judge"):
         return None
     if kind == FUNCTION_FROM_PYTHON:
         raise InputError(
@@ -63,5 +81,7 @@ def _named_function(kind: str) -> RewardFunction | None:
     if split_reference(kind)[1]:
         function = load_object(kind, "reward.kind")
     if not callable(function):
-        raise InputError(f"'reward.kind' is '{kind}'. Set it to 'progress' or 'file.py:function'.")
+        raise InputError(
+            f"'reward.kind' is '{kind}'. Set it to 'progress', 'judge' or 'file.py:function'."
+        )
     return function

@@ -1,12 +1,14 @@
 """An event loop on its own thread, so that tools keep running while the model computes."""
 
 import asyncio
+import concurrent.futures
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, Self, TypeVar
 
 Value = TypeVar("Value")
+_CLOSING_SECONDS = 15  # enough to kill a server that ignores being asked to stop
 
 
 class BackgroundLoop:
@@ -14,13 +16,21 @@ class BackgroundLoop:
 
     def __enter__(self) -> Self:
         self._loop = asyncio.new_event_loop()
+        self._closers: list[Callable[[], Coroutine[Any, Any, None]]] = []
         threading.Thread(target=self._run, name="sparring-episodes", daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.submit(_cancel_the_rest()).add_done_callback(
-            lambda _: self._loop.call_soon_threadsafe(self._loop.stop)
-        )
+        try:
+            concurrent.futures.wait([self.submit(c()) for c in self._closers], _CLOSING_SECONDS)
+        finally:
+            self.submit(_cancel_the_rest()).add_done_callback(
+                lambda _: self._loop.call_soon_threadsafe(self._loop.stop)
+            )
+
+    def at_exit(self, close: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Have something closed, and waited for, before the loop stops."""
+        self._closers.append(close)
 
     def submit(self, work: Coroutine[Any, Any, Value]) -> Future[Value]:
         """Start `work` on the loop."""

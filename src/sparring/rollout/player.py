@@ -1,34 +1,46 @@
-"""Plays and scores many episodes at once on one sampler."""
+"""Plays and scores many episodes at once."""
 
 import asyncio
 import itertools
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from sparring.engine.sampling import Request, Sampler
+from sparring.chat.template import ChatTemplate
+from sparring.engine.requests import Request, Sampler
 from sparring.errors import SparringError
+from sparring.remote.client import RemoteModel
 from sparring.rewards.scoring import Grader
-from sparring.rollout.episode import Arena, Attempt
 from sparring.rollout.loop import BackgroundLoop
+from sparring.rollout.referee import Attempt, Referee
+from sparring.rollout.speakers import LocalSpeaker, RemoteSpeaker, Speaker
 from sparring.seeds import derive_seed
-from sparring.types import Episode, Segment
+from sparring.types import Episode, Segment, Tool
 
 
 @dataclass(frozen=True)
-class Player:
-    """Episodes run on the background loop while the calling thread drives the sampler."""
+class Player(ABC):
+    """Episodes run on the background loop while the calling thread serves them."""
 
-    arena: Arena
-    sampler: Sampler
+    referee: Referee
     grader: Grader
     loop: BackgroundLoop
+
+    @abstractmethod
+    def speaker(self, seed: int, temperature: float, rank: int, tools: Sequence[Tool]) -> Speaker:
+        """The agent of one episode."""
+
+    @abstractmethod
+    def serve(self, players: Callable[[], int]) -> None:
+        """Do this thread's part while any episodes are in play."""
 
     def play(self, attempts: Sequence[Attempt]) -> list[Episode]:
         """The scored episodes, in the order of `attempts`."""
         waiting = iter(enumerate(attempts))
         episodes: dict[int, Episode] = {}
-        players = min(self.arena.limits.concurrency, len(attempts))
-        slots = asyncio.Semaphore(self.arena.limits.concurrency)
+        players = min(self.referee.limits.concurrency, len(attempts))
+        slots = asyncio.Semaphore(self.referee.limits.concurrency)
         grading = []
 
         async def grade(episode: Episode) -> None:
@@ -39,7 +51,8 @@ class Player:
             nonlocal players
             try:
                 for rank, attempt in waiting:
-                    episodes[rank] = await self._play_one(rank, attempt)
+                    agent = partial(self.speaker, attempt.seed, attempt.temperature, rank)
+                    episodes[rank] = await self.referee.play(attempt, agent)
                     grading.append(asyncio.create_task(grade(episodes[rank])))
             finally:
                 players -= 1
@@ -50,7 +63,7 @@ class Player:
 
         playing = self.loop.submit(play_all())
         try:
-            self.sampler.serve(lambda: players)
+            self.serve(lambda: players)
             playing.result()
         finally:
             playing.cancel()
@@ -58,22 +71,42 @@ class Player:
 
     def score(self, episodes: Sequence[Episode]) -> None:
         """Score episodes that were written rather than played."""
+        self.loop.submit(self.grader.grade_all(episodes)).result()
 
-        async def grade_all() -> None:
-            await asyncio.gather(*map(self.grader.grade, episodes))
 
-        self.loop.submit(grade_all()).result()
+@dataclass(frozen=True)
+class LocalPlayer(Player):
+    """Plays on a sampler."""
 
-    async def _play_one(self, rank: int, attempt: Attempt) -> Episode:
-        replies = itertools.count()
-        stop_ids = self.arena.template.stop_ids
+    template: ChatTemplate
+    sampler: Sampler
 
-        async def agent(context: tuple[int, ...], max_tokens: int) -> Segment:
-            seed = derive_seed(attempt.seed, next(replies))
-            request = Request(context, max_tokens, attempt.temperature, seed, stop_ids, rank)
+    def speaker(self, seed: int, temperature: float, rank: int, tools: Sequence[Tool]) -> Speaker:
+        replies, stop_ids = itertools.count(), self.template.stop_ids
+
+        async def write(context: tuple[int, ...], max_tokens: int) -> Segment:
+            own_seed = derive_seed(seed, next(replies))
+            request = Request(context, max_tokens, temperature, own_seed, stop_ids, rank)
             return await self.sampler.sample(request)
 
-        return await self.arena.play(attempt, agent)
+        return LocalSpeaker(self.template, self.referee.limits, write, tools)
+
+    def serve(self, players: Callable[[], int]) -> None:
+        self.sampler.serve(players)
+
+
+@dataclass(frozen=True)
+class RemotePlayer(Player):
+    """Plays with a model behind a URL."""
+
+    model: RemoteModel
+    system: str
+
+    def speaker(self, seed: int, temperature: float, rank: int, tools: Sequence[Tool]) -> Speaker:
+        return RemoteSpeaker(self.model, self.system, seed, temperature, tools)
+
+    def serve(self, players: Callable[[], int]) -> None:
+        """The server does the work."""
 
 
 def _unless_mostly_broken(episodes: list[Episode]) -> list[Episode]:

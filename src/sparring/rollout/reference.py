@@ -1,5 +1,7 @@
 """A task's reference solution, written out as the agent would have to write it."""
 
+from dataclasses import replace
+
 from sparring.chat.conversation import Conversation
 from sparring.chat.template import ChatTemplate
 from sparring.envs.replay import ReadyTask
@@ -9,8 +11,10 @@ from sparring.types import Episode, Message, Origin, Segment
 
 def has_solution(ready: ReadyTask) -> bool:
     """Whether the task says how to pass each turn, and not only what must hold after it."""
-    turns = ready.task.turns
-    return ready.reference is not None and all(t.calls is not None or not t.expect for t in turns)
+    return ready.reference is not None and all(
+        not turn.goal and (turn.calls is not None or (turn.answer and not turn.expect))
+        for turn in ready.task.turns
+    )
 
 
 def demonstrate(template: ChatTemplate, ready: ReadyTask, tool_order: int | None = None) -> Episode:
@@ -24,7 +28,11 @@ def demonstrate(template: ChatTemplate, ready: ReadyTask, tool_order: int | None
         ids = template.encode(template.escape(Message("assistant", text)))
         conversation.add_reply(Segment(conversation.context(), (*ids, template.end_of_turn)))
 
+    if ready.task.system is not None:
+        conversation.add(Message("system", ready.task.system))
+    turns = []
     for turn, played in zip(ready.task.turns, ready.reference, strict=True):
+        turns.append(replace(played, first_message=len(conversation.messages)))
         conversation.add(Message("user", turn.user))
         for call, action in zip(turn.calls or [], played.actions, strict=True):
             reply(template.call_format.write([call]))
@@ -35,6 +43,6 @@ def demonstrate(template: ChatTemplate, ready: ReadyTask, tool_order: int | None
         origin=Origin.EXPERT,
         messages=conversation.messages,
         segments=conversation.segments,
-        turns=ready.reference,
+        turns=turns,
         reference=ready.reference,
     )

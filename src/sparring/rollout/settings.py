@@ -1,7 +1,8 @@
-"""The `[rollout]` table."""
+"""The `[rollout]` and `[user]` tables."""
 
 from pydantic import Field
 
+from sparring.remote.settings import Endpoint
 from sparring.validation import Checked
 
 
@@ -12,3 +13,9 @@ class RolloutSettings(Checked):
     max_replies_per_turn: int = Field(default=6, ge=1)
     max_context_tokens: int = Field(default=4096, ge=2)
     concurrency: int = Field(default=128, ge=1, le=4096)
+
+
+class UserSettings(Endpoint):
+    """The model that plays the user in turns with a `goal`."""
+
+    max_messages: int = Field(default=6, ge=1)  # in one turn, its opening included

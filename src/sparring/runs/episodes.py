@@ -2,28 +2,49 @@
 
 import gzip
 import json
-from collections.abc import Sequence
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from sparring.errors import InputError, describe
 from sparring.runs.files import parse_stamped, stamped, write_whole
+from sparring.runs.redaction import redact
 from sparring.types import Episode
 
 _EPISODE = TypeAdapter(Episode)
 
 
-def write_episodes(path: Path, groups: Sequence[Sequence[Episode]]) -> None:
+def write_episodes(
+    path: Path, groups: Sequence[Sequence[Episode]], redacted: Collection[str] = ()
+) -> None:
     """Store episodes, each with the number of its group."""
-    lines = [
-        json.dumps(stamped({"group": number} | _EPISODE.dump_python(episode, mode="json"))) + "\n"
-        for number, group in enumerate(groups)
-        for episode in group
-    ]
+    lines = []
+    for number, group in enumerate(groups):
+        for episode in group:
+            if redacted:
+                episode = replace(episode, segments=[])  # token ids spell the same text
+            record = redact(_EPISODE.dump_python(episode, mode="json"), redacted)
+            lines.append(json.dumps(stamped({"group": number} | record)) + "\n")
     write_whole(path, gzip.compress("".join(lines).encode(), compresslevel=5, mtime=0))
 
 
 def read_episodes(path: str | Path) -> list[Episode]:
     """The episodes in one file of a run's `episodes` folder."""
-    with gzip.open(path) as lines:
-        return [_EPISODE.validate_python(parse_stamped(line, Path(path))) for line in lines]
+    return [parse_episode(line, Path(path)) for line in episode_lines(Path(path))]
+
+
+def episode_lines(path: Path) -> Iterator[bytes]:
+    """The file's lines, unparsed."""
+    try:
+        with gzip.open(path) as lines:
+            yield from lines
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"cannot read {path} ({describe(error)}). Restore it.") from None
+
+
+def parse_episode(line: bytes, path: Path) -> Episode:
+    """One line of an episode file."""
+    return _EPISODE.validate_python(parse_stamped(line, path))

@@ -10,7 +10,15 @@ from filelock import FileLock, Timeout
 
 from sparring.errors import InputError
 from sparring.runs.checkpoints import Checkpoints
-from sparring.runs.files import PARTIAL, flush, parse_stamped, stamped, write_whole, writing
+from sparring.runs.files import (
+    PARTIAL,
+    flush,
+    parse_stamped,
+    read_json,
+    stamped,
+    write_whole,
+    writing,
+)
 
 _LOCK_FILE = ".sparring-lock"
 _CLAIM_FILE = ".sparring-run"
@@ -24,6 +32,8 @@ class RunFolder:
         self.config_file = path / "config.toml"
         self.metrics_file = path / "metrics.jsonl"
         self.summary_file = path / "summary.json"
+        self.tools_file = path / "tools.json"
+        self.report_file = path / "report.html"
         self.checkpoints = Checkpoints(path / "checkpoints")
 
     @property
@@ -38,6 +48,25 @@ class RunFolder:
     def episode_file(self, name: str) -> Path:
         """Where the episodes of one step or one evaluation go."""
         return self.path / "episodes" / f"{name}.jsonl.gz"
+
+    def episode_files(self, pattern: str = "*") -> list[Path]:
+        """The episode files whose names match, in order."""
+        return sorted((self.path / "episodes").glob(self.episode_file(pattern).name))
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """Each step's line. One that is still being written is left out."""
+        written = self.metrics_file.read_bytes() if self.metrics_file.exists() else b""
+        return [parse_stamped(line, self.metrics_file) for line in written.split(b"\n")[:-1]]
+
+    def summary(self) -> dict[str, Any] | None:
+        """The result, unless the run is unfinished or has been taken up again since."""
+        summary = read_json(self.summary_file) if self.summary_file.exists() else None
+        return summary if summary and summary["steps"] == len(self.metrics()) else None
+
+    def require_exists(self) -> None:
+        """Refuse a path that is no run."""
+        if not self.exists:
+            raise InputError(f"{self.path} is not a run. Name a folder that `sparring train` made.")
 
     def require_usable(self, *, resume: bool) -> None:
         """Refuse a folder in which training would overwrite something."""

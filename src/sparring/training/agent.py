@@ -8,7 +8,7 @@ from sparring.engine.hardware import PRECISION_NAMES
 from sparring.engine.tuning import open_for_training
 from sparring.envs.replay import ReadyTask
 from sparring.evaluation.playing import play_tasks
-from sparring.rollout.player import Player
+from sparring.rollout.player import LocalPlayer
 from sparring.rollout.reference import demonstrate, has_solution
 from sparring.seeds import derive_seed
 from sparring.training.observer import Observer
@@ -27,14 +27,17 @@ class LoadedAgent:
         settings, seed = setup.config.engine, derive_seed(setup.config.seed, "adapter")
         model = open_for_training(weights, settings, seed, anew=not resuming)
         self.engine = Engine(model, settings, observer.note)
-        self.player = Player(setup.arena, self.engine.sampler, setup.grader, setup.loop)
+        self.player = LocalPlayer(
+            setup.referee, setup.grader, setup.loop, setup.template, self.engine.sampler
+        )
         solved = list(islice(filter(has_solution, setup.splits["tasks"]), _TYPICAL_TASKS))
         self._has_references = bool(solved)
-        self._expect(demonstrate(setup.arena.template, ready) for ready in solved)
+        self._expect(demonstrate(setup.template, ready) for ready in solved)
 
     def remember(self, episodes: Iterable[Episode]) -> None:
         """Guess ahead from the last step's episodes, unless references do that better."""
-        if not self._has_references:
+        # Redacted episodes are stored without tokens, so a resumed run could not guess the same.
+        if not self._has_references and not self._setup.config.env.redact:
             self._expect(episodes)
 
     def introduce(self, observer: Observer) -> None:
@@ -55,7 +58,7 @@ class LoadedAgent:
             "precision": PRECISION_NAMES[policy.dtype],
             "tuning": self.engine.tuning,
             "path": "plain" if self.engine.plain_reason else "tree",
-            "call_format": self._setup.arena.template.call_format.name,
+            "call_format": self._setup.template.call_format.name,
         }
 
     def evaluate(self, tasks: Sequence[ReadyTask], *, validating: bool = False) -> list[Episode]:

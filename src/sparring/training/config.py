@@ -4,15 +4,17 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
+from sparring.addresses import is_url, plain_url
 from sparring.chat.settings import ChatSettings
 from sparring.engine.settings import EngineSettings
 from sparring.envs.settings import EnvSettings
 from sparring.evaluation.settings import EvalSettings
 from sparring.methods.guidance.settings import ExpertSettings
 from sparring.objectives.settings import GrpoSettings
-from sparring.rewards.settings import RewardSettings
-from sparring.rollout.settings import RolloutSettings
-from sparring.training.settings import SftSettings, TrainSettings
+from sparring.remote.settings import Access
+from sparring.rewards.settings import JudgeSettings, RewardSettings
+from sparring.rollout.settings import RolloutSettings, UserSettings
+from sparring.training.settings import LogSettings, SftSettings, TrainSettings
 from sparring.validation import Checked
 
 
@@ -32,8 +34,17 @@ class Config(Checked):
     experts: ExpertSettings | None = None
     eval: EvalSettings = EvalSettings()
     engine: EngineSettings = EngineSettings()
+    judge: JudgeSettings | None = None
+    user: UserSettings | None = None
+    remote: Access = Access()
+    log: LogSettings = LogSettings()
 
-    @field_validator("sft", "experts", mode="before")
+    @field_validator("model")
+    @classmethod
+    def _hold_no_secret(cls, model: str) -> str:
+        return plain_url(model) if is_url(model) else model
+
+    @field_validator("sft", "experts", "judge", "user", mode="before")
     @classmethod
     def _accept_a_switch(cls, table: object) -> object:
         return ({} if table else None) if isinstance(table, bool) else table

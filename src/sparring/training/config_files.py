@@ -17,7 +17,14 @@ from sparring.training.config import Config
 from sparring.usercode import split_reference
 from sparring.validation import validate
 
-_PATH_KEYS = ("env.tasks", "env.validation_tasks", "env.eval_tasks", "env.extra_eval_tasks")
+_PATH_KEYS: tuple[str, ...] = (
+    "env.tasks",
+    "env.validation_tasks",
+    "env.eval_tasks",
+    "env.extra_eval_tasks",
+)
+_PATH_KEYS += ("env.directory", "env.recordings")
+_FILE_ENDINGS = (".py", ".json", ".yaml", ".yml")
 _CODE_KEYS = ("env.kind", "env.tools", "reward.kind")
 
 
@@ -27,15 +34,15 @@ def read_config(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) 
     Paths in a file are relative to the file; all others to the working directory.
     """
     if isinstance(source, Path):
-        place, table = str(source), _read_toml(source)
-        _anchor_paths(table, source.absolute().parent)
+        place, table = str(source), read_toml(source)
+        anchor_paths(table, source.absolute().parent)
     else:
         place, table = "the configuration", copy.deepcopy(dict(source))
     if isinstance(version := table.get("format_version"), int) and version > FORMAT_VERSION:
         raise InputError(f"{place} has format version {version}. Upgrade Sparring to read it.")
     for key, value in overrides.items():
         _assign(table, key, value)
-    _anchor_paths(table, Path.cwd())
+    anchor_paths(table, Path.cwd())
     return validate(Config, table, f"{place} with --set" if overrides else place)
 
 
@@ -64,7 +71,8 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
+    """A file's tables."""
     try:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
@@ -85,13 +93,21 @@ def _assign(table: dict[str, Any], key: str, value: Any) -> None:
     table[last] = value
 
 
-def _anchor_paths(table: dict[str, Any], folder: Path) -> None:
+def anchor_paths(table: dict[str, Any], folder: Path) -> None:
+    """Make the paths among the settings absolute, in place."""
+    if isinstance(env := table.get("env"), dict) and "command" in env:
+        env.setdefault("directory", ".")
+
     def absolute(path: str) -> str:
         return os.path.normpath(folder / Path(path).expanduser())
 
     def code(reference: str) -> str:
         source, name = split_reference(reference)
-        return absolute(source) + (name and f":{name}") if source.endswith(".py") else reference
+        return (
+            absolute(source) + (name and f":{name}")
+            if source.endswith(_FILE_ENDINGS)
+            else reference
+        )
 
     def model(name: str) -> str:
         is_path = name.startswith((".", "~")) or (name and os.path.isdir(absolute(name)))  # noqa: PTH112
@@ -108,4 +124,6 @@ def _anchor_paths(table: dict[str, Any], folder: Path) -> None:
 def _apply(rule: Callable[[str], str], value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _apply(rule, item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_apply(rule, item) for item in value]
     return rule(str(value)) if isinstance(value, str | Path) else value

@@ -18,10 +18,12 @@ def choose_observer(progress: bool) -> Observer:
     """The display that suits standard error, or silence."""
     if not progress:
         return Observer()
-    return _LiveBar() if sys.stderr.isatty() else _Lines()
+    return _LiveBar() if sys.stderr.isatty() else PlainLines()
 
 
-class _Lines(Observer):
+class PlainLines(Observer):
+    """A line for each note and each step."""
+
     def note(self, text: str) -> None:
         print(printable(text), file=sys.stderr, flush=True)
 
@@ -41,7 +43,7 @@ class _Lines(Observer):
         return f"{metrics['step']}/{self._total}  {figures}  {minutes}:{seconds:02d} left"
 
 
-class _LiveBar(_Lines):
+class _LiveBar(PlainLines):
     def __enter__(self) -> Self:
         self._progress = Progress(
             SpinnerColumn(),

@@ -1,5 +1,8 @@
 """Refuses tasks that no agent could pass."""
 
+from contextlib import suppress
+
+from sparring.chat.calls import MalformedCall
 from sparring.chat.conversation import Conversation
 from sparring.chat.template import ChatTemplate
 from sparring.envs.replay import ReadyTask
@@ -7,9 +10,32 @@ from sparring.errors import InputError, suggest
 from sparring.rewards.checks import state_holds
 from sparring.rollout.reference import demonstrate, has_solution
 from sparring.rollout.settings import RolloutSettings
-from sparring.types import Message
+from sparring.training.config import Config
+from sparring.types import Call, Message, Tool
 
 _MOST_CHARACTERS_PER_TOKEN = 64  # lets a huge prompt be refused without tokenising it
+
+
+def require_helpers(ready: ReadyTask, config: Config) -> None:
+    """A rubric needs a judge, and a goal a simulated user."""
+    for key, table in (("rubric", "judge"), ("goal", "user")):
+        if any(getattr(turn, key) for turn in ready.task.turns) and not getattr(config, table):
+            raise InputError(
+                f"{ready.place}: a '{key}' needs a model. Set '{table}.url' to an "
+                "OpenAI-compatible server."
+            )
+
+
+def require_callable(tool: Tool, template: ChatTemplate) -> None:
+    """The call format must be able to spell the tool's name and those of its parameters."""
+    call = Call(name=tool.name, arguments=dict.fromkeys(tool.parameters.get("properties", {}), 1))
+    with suppress(MalformedCall):
+        if template.call_format.parse(template.call_format.write([call])) == [call]:
+            return
+    raise InputError(
+        f"the tool '{tool.name}' has a name or a parameter that compact calls cannot spell. "
+        "Rename it, or set 'chat.format' to 'hermes'."
+    )
 
 
 def require_solvable(ready: ReadyTask) -> None:
@@ -37,10 +63,12 @@ def require_fit(ready: ReadyTask, template: ChatTemplate, limits: RolloutSetting
                 f"Shorten the task, or raise 'rollout.{key}' as far as the model allows."
             )
 
-    characters = sum(len(turn.user) for turn in ready.task.turns)
+    characters = sum(len(turn.user) for turn in ready.task.turns) + len(ready.task.system or "")
     least = characters // _MOST_CHARACTERS_PER_TOKEN
     require("the prompt takes over {} tokens", least, "max_context_tokens")
     conversation = Conversation(template, ready.tools)
+    if ready.task.system is not None:
+        conversation.add(Message("system", ready.task.system))
     conversation.add(Message("user", ready.task.turns[0].user))
     tokens = len(conversation.context()) + 1
     require("the prompt and a reply take at least {} tokens", tokens, "max_context_tokens")

@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
+from sparring.chat.openai_format import tool_entry
 from sparring.envs.tasks import format_tasks, read_tasks
 from sparring.errors import InputError
-from sparring.runs.files import write_whole
+from sparring.runs.files import write_json, write_whole
 from sparring.runs.folder import RunFolder
 from sparring.training.config import Config
 from sparring.training.config_files import flatten, format_config, read_config
-from sparring.training.setup import Setup, task_files
+from sparring.training.setup import Setup
+from sparring.training.world import task_files
 
 # Settings that say how long or on what a run goes on, or where its code lives now.
 _MAY_CHANGE = (
@@ -21,16 +23,31 @@ _MAY_CHANGE = (
     "engine.memory_mb",
     "env.timeout",
     "env.tools",
+    "env.command",
+    "env.directory",
+    "env.url",
+    "env.variables",
+    "env.api_key_env",
+    "env.at_once",
     "reward.timeout",
+    "log.tensorboard",
+    "log.wandb",
+    *(
+        f"{table}.{key}"
+        for table in ("judge", "user")
+        for key in ("url", "api_key_env", "timeout", "retries", "concurrency")
+    ),
 )
 
 
 def record_inputs(run: RunFolder, setup: Setup) -> None:
     """Store the settings, pointing at copies of the tasks so that the folder stands alone."""
     if run.exists:
-        _require_same_inputs(run, setup)
+        require_same_settings(run, setup.config)
     for split, tasks in setup.splits.items():
         write_whole(run.task_file(split), format_tasks(ready.task for ready in tasks).encode())
+    tools = {tool.name: tool for ready in setup.splits["tasks"] for tool in ready.tools}
+    write_json(run.tools_file, {"tools": list(map(tool_entry, tools.values()))})
     write_whole(run.config_file, format_config(_with_copies(run, setup.config)).encode())
 
 
@@ -43,11 +60,12 @@ def _with_copies(run: RunFolder, config: Config) -> Config:
     return config.model_copy(update={"env": env})
 
 
-def _require_same_inputs(run: RunFolder, setup: Setup) -> None:
+def require_same_settings(run: RunFolder, config: Config) -> None:
+    """Refuse settings or tasks with which this would no longer be the same run."""
     advice = "To train on from this run with changes, set 'model' to it and choose another --out."
     before, now = (
-        flatten(_with_copies(run, config).model_dump(mode="json"))
-        for config in (read_config(run.config_file, {}), setup.config)
+        flatten(_with_copies(run, one).model_dump(mode="json"))
+        for one in (read_config(run.config_file, {}), config)
     )
     for key in sorted(before | now):
         if before.get(key) != now.get(key) and key not in _MAY_CHANGE:
@@ -55,11 +73,10 @@ def _require_same_inputs(run: RunFolder, setup: Setup) -> None:
                 f"'{key}' is {now.get(key)!r}, but the run in {run.path} has {before.get(key)!r}. "
                 + advice
             )
-    for split, path in task_files(setup.config.env).items():
-        stored = list(read_tasks(run.task_file(split)).values())
-        if stored != [ready.task for ready in setup.splits[split]]:
+    for split, path in task_files(config.env).items():
+        if list(read_tasks(run.task_file(split)).values()) != list(read_tasks(path).values()):
             raise InputError(f"{path} has changed since the run in {run.path} started. {advice}")
-    if (done := run.checkpoints.state().step or 0) > setup.config.train.steps:
+    if (done := run.checkpoints.state().step or 0) > config.train.steps:
         raise InputError(
             f"the run in {run.path} is at step {done}. Set 'train.steps' to at least that."
         )

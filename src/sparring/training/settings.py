@@ -1,4 +1,4 @@
-"""The `[sft]` and `[train]` tables."""
+"""The `[sft]`, `[train]` and `[log]` tables."""
 
 from pydantic import Field
 
@@ -31,3 +31,10 @@ class TrainSettings(Checked):
     spare_calls: int = Field(default=0, ge=0)
     shuffle_tools: bool = True
     checkpoint_every: int = Field(default=16, ge=1)
+
+
+class LogSettings(Checked):
+    """Where else the metrics go. `wandb` names a project."""
+
+    tensorboard: bool = False
+    wandb: str | None = Field(default=None, min_length=1)

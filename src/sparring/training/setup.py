@@ -1,60 +1,32 @@
 """Checks everything that can be checked before a model's weights are loaded."""
 
-import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from sparring.addresses import is_url
+from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
-from sparring.envs.kinds import env_factory
-from sparring.envs.replay import ReadyTask, prepare_task
-from sparring.envs.settings import EnvSettings
-from sparring.envs.tasks import read_tasks
-from sparring.envs.toolbox import ToolSource
 from sparring.errors import InputError
-from sparring.rewards.scoring import Grader, RewardFunction
-from sparring.rollout.episode import Arena
-from sparring.rollout.loop import BackgroundLoop
 from sparring.rollout.reference import has_solution
+from sparring.rollout.settings import RolloutSettings
 from sparring.runs.folder import RunFolder
-from sparring.training.config import Config
-from sparring.training.preflight import require_fit, require_solvable
-from sparring.types import Task
-
-_CHECKED_AT_ONCE = 32
+from sparring.training.preflight import require_callable, require_fit
+from sparring.training.world import World
 
 
 @dataclass(frozen=True)
-class Setup:
-    """A configuration made real. `splits` is keyed as `task_files` is."""
+class Setup(World):
+    """A world whose tasks are known to fit a model."""
 
-    config: Config
-    splits: dict[str, list[ReadyTask]]
-    arena: Arena
-    grader: Grader
-    loop: BackgroundLoop
+    template: ChatTemplate
     tokenizer: Any
-
-    @property
-    def eval_tasks(self) -> list[ReadyTask]:
-        """The held-out tasks, or the training tasks where there are none."""
-        return self.splits.get("eval_tasks", self.splits["tasks"])
-
-    @property
-    def extra_splits(self) -> dict[str, list[ReadyTask]]:
-        """The further held-out sets, by the names that the user gave them."""
-        return {name: self.splits[f"extra-{name}"] for name in self.config.env.extra_eval_tasks}
-
-
-def task_files(settings: EnvSettings) -> dict[str, Path]:
-    """Every task file, under the name of its split."""
-    files = {key: getattr(settings, key) for key in ("tasks", "validation_tasks", "eval_tasks")}
-    files |= {f"extra-{name}": path for name, path in settings.extra_eval_tasks.items()}
-    return {name: path for name, path in files.items() if path}
 
 
 def weights_of(model: str) -> str:
     """What to load for a `model` setting: an earlier run stands for its final checkpoint."""
+    if is_url(model):
+        raise InputError("only `sparring eval` takes a URL as 'model'. Name a hub id or a folder.")
     run = RunFolder(Path(model))
     if not run.exists:
         if Path(model).is_absolute() and not Path(model).is_dir():
@@ -65,50 +37,40 @@ def weights_of(model: str) -> str:
     return str(final)
 
 
-def set_up(
-    config: Config,
-    weights: str,
-    loop: BackgroundLoop,
-    tools: ToolSource | None = None,
-    reward: RewardFunction | None = None,
-) -> Setup:
-    """Read the tasks, replay their references and see that they fit the model."""
-    factory = env_factory(config.env, tools)
-    grader = Grader(config.reward, reward)
-
-    async def prepare(tasks: dict[str, Task]) -> list[ReadyTask]:
-        items, ready = list(tasks.items()), []
-        for start in range(0, len(items), _CHECKED_AT_ONCE):
-            batch = items[start : start + _CHECKED_AT_ONCE]
-            jobs = [prepare_task(factory, task, place, config.env.timeout) for place, task in batch]
-            for outcome in await asyncio.gather(*jobs, return_exceptions=True):
-                if isinstance(outcome, BaseException):
-                    raise outcome  # the first by line, whichever failed first in time
-                require_solvable(outcome)
-                ready.append(outcome)
-        return ready
-
-    files = {name: read_tasks(path) for name, path in task_files(config.env).items()}
-    splits = {name: loop.submit(prepare(tasks)).result() for name, tasks in files.items()}
+def set_up(world: World, weights: str) -> Setup:
+    """See that the tasks fit the model."""
+    config = world.config
     table = "sft" if config.sft else "experts" if config.experts else None
-    if table and not any(map(has_solution, splits["tasks"])):
+    if table and not any(map(has_solution, world.splits["tasks"])):
         raise InputError(
             f"[{table}] needs reference calls that can be replayed, and {config.env.tasks} has "
             f"none. Give some tasks 'calls', or set {table}=false."
         )
+    tokenizer, template = load_template(weights, config.chat)
+    limits = fitted_limits(weights, world.referee.limits)
+    every_task = [ready for tasks in world.splits.values() for ready in tasks]
+    for tool in {tool.name: tool for ready in every_task for tool in ready.tools}.values():
+        require_callable(tool, template)
+    for ready in every_task:
+        require_fit(ready, template, limits)
+    referee = replace(world.referee, limits=limits)
+    return Setup(config, world.splits, referee, world.grader, world.loop, template, tokenizer)
 
+
+def load_template(weights: str, settings: ChatSettings) -> tuple[Any, ChatTemplate]:
+    """A model's tokenizer, and its chat template as the settings use it."""
     # Importing transformers takes seconds, so faults in the tasks are reported first.
     from sparring.engine import loading
 
-    limits = config.rollout
+    tokenizer = loading.load_tokenizer(weights)
+    return tokenizer, ChatTemplate(tokenizer, settings, loading.load_stop_ids(weights))
+
+
+def fitted_limits(weights: str, limits: RolloutSettings) -> RolloutSettings:
+    """The limits, with a context no longer than the model's."""
+    from sparring.engine import loading
+
     supported = loading.load_context_limit(weights) or limits.max_context_tokens
-    limits = limits.model_copy(
+    return limits.model_copy(
         update={"max_context_tokens": min(supported, limits.max_context_tokens)}
     )
-    tokenizer = loading.load_tokenizer(weights)
-    template = ChatTemplate(tokenizer, config.chat, loading.load_stop_ids(weights))
-    for tasks in splits.values():
-        for ready in tasks:
-            require_fit(ready, template, limits)
-    arena = Arena(template, factory, limits, config.env.timeout)
-    return Setup(config, splits, arena, grader, loop, tokenizer)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean, stdev
 from typing import Any
 
 from sparring.chat.template import ChatTemplate
@@ -11,12 +12,12 @@ from sparring.evaluation.scores import summarize
 from sparring.methods.guidance.experts import with_expert
 from sparring.objectives.advantages import is_informative
 from sparring.objectives.sft import sft_terms
-from sparring.rollout.episode import Attempt
-from sparring.rollout.player import Player
+from sparring.rollout.player import LocalPlayer
+from sparring.rollout.referee import Attempt
 from sparring.rollout.reference import demonstrate, has_solution
 from sparring.seeds import derive_seed
 from sparring.training.config import Config
-from sparring.training.order import take
+from sparring.training.order import take, varied_examples
 from sparring.training.settings import SftSettings, TrainSettings
 from sparring.types import Episode, Group, Origin, Stop
 
@@ -46,6 +47,7 @@ class Batch:
         """What the rollouts say about the policy."""
         informative = sum(is_informative(group.rewards) for group in self.sampled)
         return summarize(self.episodes) | {
+            "reward_error": _standard_error(self.sampled),
             "rollouts": len(self.episodes),
             "informative_groups": informative / len(self.sampled),
             "expert_groups": len(self.experts) / len(self.sampled),
@@ -65,7 +67,7 @@ class Batch:
 
 
 def roll_out(
-    player: Player, tasks: Sequence[ReadyTask], config: Config, step: int, tasks_drawn: int
+    player: LocalPlayer, tasks: Sequence[ReadyTask], config: Config, step: int, tasks_drawn: int
 ) -> Batch:
     """Sample a group for each of the next tasks, replacing uninformative groups if asked to."""
     settings = config.train
@@ -109,6 +111,11 @@ def roll_out(
     return Batch(sampled, trained, experts)
 
 
+def warm_start_examples(tasks: Sequence[ReadyTask], count: int, seed: int) -> list[ReadyTask]:
+    """The tasks whose references the warm start imitates."""
+    return varied_examples([ready for ready in tasks if has_solution(ready)], count, seed)
+
+
 def warm_start_terms(
     template: ChatTemplate, examples: Sequence[ReadyTask], size: int, config: Config, step: int
 ) -> list[Term]:
@@ -126,10 +133,10 @@ def learning_rate(settings: SftSettings | TrainSettings, step: int) -> float:
 
 
 def _with_experts(
-    player: Player, groups: list[Group], tasks: Sequence[ReadyTask], tool_order: int | None
+    player: LocalPlayer, groups: list[Group], tasks: Sequence[ReadyTask], tool_order: int | None
 ) -> list[Group]:
     experts = {
-        index: demonstrate(player.arena.template, ready, tool_order)
+        index: demonstrate(player.template, ready, tool_order)
         for index, ready in enumerate(tasks)
         if has_solution(ready)
     }
@@ -140,6 +147,13 @@ def _with_experts(
 def _tool_order(config: Config, stage: str, step: int) -> int | None:
     """One order for the whole step, so that its episodes still share a prefix."""
     return derive_seed(config.seed, stage, "tools", step) if config.train.shuffle_tools else None
+
+
+def _standard_error(groups: Sequence[Group]) -> float | None:
+    """Of the mean reward. Groups are the independent draws."""
+    scored = [[reward for reward in group.rewards if reward is not None] for group in groups]
+    means = [fmean(rewards) for rewards in scored if rewards]
+    return stdev(means) / len(means) ** 0.5 if len(means) > 1 else None
 
 
 def _flat_tokens(episode: Episode) -> int:

@@ -2,15 +2,16 @@
 
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from sparring.envs.replay import ReadyTask
-from sparring.evaluation.scores import summarize
+from sparring.evaluation.scores import assess
 from sparring.objectives.grpo import SegmentScorer, grpo_terms
-from sparring.rollout.reference import has_solution
+from sparring.reporting.page import write_report
 from sparring.runs import machine
 from sparring.runs.checkpoints import step_name
 from sparring.runs.episodes import read_episodes, write_episodes
@@ -19,22 +20,29 @@ from sparring.runs.folder import RunFolder
 from sparring.training.agent import LoadedAgent
 from sparring.training.interrupts import Interrupted, Interrupts
 from sparring.training.observer import Observer
-from sparring.training.order import varied_examples
 from sparring.training.setup import Setup
-from sparring.training.step import learning_rate, roll_out, warm_start_terms
+from sparring.training.step import learning_rate, roll_out, warm_start_examples, warm_start_terms
+from sparring.training.trackers import Track
 
 
 class Trainer:
     """Takes a run from its last checkpoint, or from nothing, to its summary."""
 
     def __init__(
-        self, setup: Setup, agent: LoadedAgent, run: RunFolder, observer: Observer, started: float
+        self,
+        setup: Setup,
+        agent: LoadedAgent,
+        run: RunFolder,
+        observer: Observer,
+        started: float,
+        track: Track,
     ) -> None:
         self._setup = setup
         self._config = setup.config
         self._agent = agent
         self._run = run
         self._observer = observer
+        self._track = track
         self._interrupts = Interrupts()
         self._state = run.checkpoints.state()
         self._started = started - self._state.seconds
@@ -48,15 +56,22 @@ class Trainer:
 
     def train(self) -> dict[str, Any]:
         """Run the stages that remain, and return the summary."""
+        with self._stoppable():
+            scores = self._until_reinforcement()
+            self._reinforce()
+            return self._finish(scores)
+
+    def warm_up(self) -> None:
+        """Stop where RL would start, with a checkpoint that other runs can begin from."""
+        with self._stoppable():
+            self._until_reinforcement()
+            self._save()
+
+    @contextmanager
+    def _stoppable(self) -> Iterator[None]:
         with self._interrupts:
             try:
-                scores = {"base": self._evaluate("base", self._setup.eval_tasks)}
-                self._warm_start()
-                scores["sft"] = self._evaluate(
-                    "sft" if self._config.sft else "base", self._setup.eval_tasks
-                )
-                self._reinforce()
-                return self._finish(scores)
+                yield
             except Interrupted:
                 self._save()
                 command = shlex.join(
@@ -64,13 +79,23 @@ class Trainer:
                 )
                 raise Interrupted(f"Stopped and saved. Continue with: {command}") from None
 
+    def _until_reinforcement(self) -> dict[str, Any]:
+        tasks = self._setup.eval_tasks
+        scores = {"base": self._evaluate("base", tasks)}
+        self._warm_start()
+        scores["sft"] = self._evaluate("sft", tasks) if self._config.sft else scores["base"]
+        if self._state.step is None:
+            with self._interrupts.deferred():
+                self._agent.engine.learner.reset_optimizer()
+                self._state.step = 0
+        return scores
+
     def _warm_start(self) -> None:
         settings, state, engine = self._config.sft, self._state, self._agent.engine
         if settings is None or state.sft_step == settings.steps:
             return
-        solved = [ready for ready in self._setup.splits["tasks"] if has_solution(ready)]
-        examples = varied_examples(solved, settings.examples, self._config.seed)
-        template = self._setup.arena.template
+        tasks, template = self._setup.splits["tasks"], self._setup.template
+        examples = warm_start_examples(tasks, settings.examples, self._config.seed)
         self._observer.begin("Warm start", state.sft_step, settings.steps)
         for step in range(state.sft_step + 1, settings.steps + 1):
             started = time.monotonic()
@@ -85,13 +110,10 @@ class Trainer:
 
     def _reinforce(self) -> None:
         settings, state = self._config.train, self._state
-        if state.step is None:
-            with self._interrupts.deferred():
-                self._agent.engine.learner.reset_optimizer()
-                state.step = 0
-        self._observer.begin("Training", state.step, settings.steps)
-        for step in range(state.step, settings.steps + 1):
-            if step > state.step:
+        done = state.step or 0
+        self._observer.begin("Training", done, settings.steps)
+        for step in range(done, settings.steps + 1):
+            if step > done:
                 self._step(step)
             if step % settings.checkpoint_every == 0 or step == settings.steps:
                 self._validate(step)
@@ -117,11 +139,12 @@ class Trainer:
             metrics["tokens_computed"] = engine.tokens_computed - tokens_before
             metrics["seconds"] = round(time.monotonic() - started, 3)
             groups = batch.stored
-            write_episodes(self._run.episode_file(step_name(step)), groups)
+            write_episodes(self._run.episode_file(step_name(step)), groups, config.env.redact)
             self._run.append_metrics(metrics)
             state.step, state.tasks_drawn = step, state.tasks_drawn + len(groups)
         self._agent.remember(batch.episodes)
         self._observer.step(metrics)
+        self._track(metrics)
         for warning in batch.warnings():
             self._observer.note(warning)
 
@@ -150,8 +173,8 @@ class Trainer:
             if not validating:
                 self._observer.begin(f"Evaluating ({name})")
             episodes = self._agent.evaluate(tasks, validating=validating)
-            write_episodes(path, [[episode] for episode in episodes])
-        score = summarize(read_episodes(path))
+            write_episodes(path, [[episode] for episode in episodes], self._config.env.redact)
+        score = assess(read_episodes(path))
         if not validating:
             self._observer.note(
                 f"Success ({name}): {score['success']:.2f} on {score['tasks']} tasks"
@@ -167,6 +190,7 @@ class Trainer:
             self._update_costs()
             self._run.checkpoints.save(self._state, write_model)
             self._run.checkpoints.prune(keep_start=self._config.grpo.beta > 0)
+            write_report([self._run], self._run.report_file)
 
     def _update_costs(self) -> None:
         self._state.seconds = round(time.monotonic() - self._started, 1)
@@ -195,4 +219,5 @@ class Trainer:
             "hardware": machine.hardware() | self._agent.facts(),
         }
         write_json(self._run.summary_file, summary)
+        write_report([self._run], self._run.report_file)
         return summary

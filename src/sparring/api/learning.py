@@ -1,0 +1,157 @@
+"""Checking, training and scoring."""
+
+import itertools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sparring.api.settings import (
+    Overrides,
+    PathLike,
+    Source,
+    settings_of,
+    settings_to_play,
+    with_reward,
+)
+from sparring.engine.allocator import reused_memory
+from sparring.envs.toolbox import ToolSource
+from sparring.evaluation.scores import assess
+from sparring.experiments.compare import Comparison
+from sparring.experiments.comparison import read_comparison
+from sparring.experiments.players import open_contender
+from sparring.rewards.scoring import RewardFunction
+from sparring.rollout.loop import BackgroundLoop
+from sparring.runs.folder import RunFolder
+from sparring.training.audit import audit
+from sparring.training.display import choose_observer
+from sparring.training.launch import launch
+from sparring.training.setup import set_up, weights_of
+from sparring.training.trackers import require_trackers
+from sparring.training.world import build_world
+
+_DEMO = "demo"
+
+
+def train(
+    config: Source | None = None,
+    *,
+    out: PathLike | None = None,
+    resume: bool = False,
+    overrides: Overrides = None,
+    tools: ToolSource | None = None,
+    reward: RewardFunction | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Train, and return the run's summary.
+
+    Args:
+        config: A recipe's name, a TOML file or the same settings as a mapping. Without it, the
+            run being resumed, or else the demo.
+        out: The run folder. Without it, a new one under `runs/`, or the latest there on resuming.
+        resume: Continue the run in `out`, if there is one.
+        overrides: Settings by dotted key, such as `{"train.steps": 10}`.
+        tools: A toolbox class, a module, a list of functions or an `Env` subclass.
+        reward: A function of an `Episode`, sync or async.
+        progress: Show progress on standard error.
+    """
+    run = RunFolder(Path(out) if out else _default_folder(config, resume))
+    run.require_usable(resume=resume)
+    if config is None:
+        config = run.config_file if run.exists else _DEMO
+    settings = settings_of(config, overrides, reward)
+    with (
+        choose_observer(progress) as observer,
+        launch(settings, run, observer, tools, reward, resume=resume) as trainer,
+    ):
+        return trainer.train()
+
+
+def check(
+    config: Source,
+    *,
+    overrides: Overrides = None,
+    tools: ToolSource | None = None,
+    reward: RewardFunction | None = None,
+    probe: bool = False,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Raise InputError for anything that would stop `train`, or return counts and warnings.
+
+    With `probe`, also rehearse the warm start and two steps.
+    """
+    settings = settings_of(config, overrides, reward)
+    require_trackers(settings.log)
+    with BackgroundLoop() as loop, choose_observer(progress and probe) as observer:
+        weights, world = weights_of(settings.model), build_world(settings, loop, tools, reward)
+        warnings, setup = audit(world), set_up(world, weights)
+
+        from sparring.engine.estimate import estimate_memory
+        from sparring.experiments import probe as probing
+        from sparring.training.agent import LoadedAgent
+
+        splits = ("tasks", "validation_tasks", "eval_tasks")
+        found: dict[str, Any] = {name: len(setup.splits.get(name, [])) for name in splits}
+        found["tools"] = sorted({tool.name for r in setup.splits["tasks"] for tool in r.tools})
+        found["call_format"] = setup.template.call_format.name
+        found |= estimate_memory(weights, settings.engine)
+        if probe:
+            with reused_memory():
+                agent = LoadedAgent(setup, weights, observer)
+                found["probe"] = probing.probe(setup, agent, observer)
+            warnings += probing.advice(found["probe"], setup)
+    return found | {"warnings": warnings}
+
+
+def evaluate(
+    source: Source,
+    *,
+    overrides: Overrides = None,
+    tools: ToolSource | None = None,
+    reward: RewardFunction | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Score a run's final checkpoint, or a configuration's model, on the held-out tasks.
+
+    To score another model on them, override `model` with a hub id, a folder or a URL.
+    """
+    settings = settings_to_play(source, overrides, reward)
+    with BackgroundLoop() as loop, choose_observer(progress) as observer:
+        observer.begin("Loading")
+        world = build_world(settings, loop, tools, reward)
+        with open_contender(world, observer) as contender:
+            observer.begin("Evaluating")
+            episodes = contender.evaluate(world.eval_tasks)
+    return assess(episodes) | {"held_out": "eval_tasks" in world.splits}
+
+
+def compare(
+    file: PathLike,
+    *,
+    out: PathLike | None = None,
+    steps: int | None = None,
+    overrides: Overrides = None,
+    tools: ToolSource | None = None,
+    reward: RewardFunction | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Train each variant in a comparison file with each seed, and return the table.
+
+    `steps` shortens every variant. A comparison that is already in `out` is continued.
+    """
+    variants = read_comparison(Path(file), with_reward(overrides, reward), steps)
+    name = Path(file).stem + ("" if steps is None else f"-{steps}-steps")
+    with choose_observer(progress) as observer:
+        return Comparison(variants, Path(out or Path("runs", name)), observer, tools, reward).run()
+
+
+def _default_folder(source: Source | None, resume: bool) -> Path:
+    """The first free one of runs/NAME, runs/NAME-2 and so on; the one before it on resuming."""
+    name = "run" if isinstance(source, Mapping) else Path(source or _DEMO).stem
+    if resume and source and not isinstance(source, Mapping) and RunFolder(Path(source)).exists:
+        return Path(source)
+    latest = free = Path("runs", name)
+    for number in itertools.count(2):
+        if not free.exists():
+            break
+        latest, free = free, Path("runs", f"{name}-{number}")
+    return latest if resume else free

@@ -1,0 +1,35 @@
+"""From the API's arguments to a configuration."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sparring.recipes import config_file
+from sparring.rewards.scoring import RewardFunction
+from sparring.rewards.settings import FUNCTION_FROM_PYTHON
+from sparring.runs.folder import RunFolder
+from sparring.training.config import Config
+from sparring.training.config_files import read_config
+
+PathLike = str | os.PathLike[str]
+Source = PathLike | Mapping[str, Any]
+Overrides = Mapping[str, Any] | None
+
+
+def with_reward(overrides: Overrides, reward: RewardFunction | None) -> dict[str, Any]:
+    """The overrides, which record that a reward was passed as an object."""
+    return {**(overrides or {}), **({"reward.kind": FUNCTION_FROM_PYTHON} if reward else {})}
+
+
+def settings_of(source: Source, overrides: Overrides, reward: RewardFunction | None) -> Config:
+    """The settings of a recipe, a file, a run or a mapping."""
+    found = source if isinstance(source, Mapping) else config_file(source)
+    return read_config(found, with_reward(overrides, reward))
+
+
+def settings_to_play(source: Source, overrides: Overrides, reward: RewardFunction | None) -> Config:
+    """The same with nothing to train, and with a run's own result as its model."""
+    if not isinstance(source, Mapping) and RunFolder(Path(source)).exists:
+        overrides = {"model": str(Path(source).absolute()), **(overrides or {})}
+    return settings_of(source, overrides, reward).model_copy(update={"sft": None, "experts": None})

@@ -1,0 +1,106 @@
+"""Before and after training: init, report, chat, serve and export."""
+
+from pathlib import Path
+from typing import Any, TextIO
+
+from sparring.api.settings import Overrides, PathLike, Source, settings_to_play
+from sparring.errors import InputError, suggest
+from sparring.experiments.players import open_contender
+from sparring.remote.settings import Endpoint
+from sparring.reporting.page import write_report
+from sparring.rollout.loop import BackgroundLoop
+from sparring.runs.folder import RunFolder
+from sparring.scaffold import drafts
+from sparring.scaffold.initialise import Origins, initialise
+from sparring.serving import terminal_chat
+from sparring.serving.deployment import find_deployment
+from sparring.training.display import PlainLines
+from sparring.training.world import build_world
+from sparring.validation import validate
+
+
+def init(
+    folder: PathLike = ".",
+    *,
+    python: str | None = None,
+    mcp: str | None = None,
+    openapi: PathLike | None = None,
+    logs: PathLike | None = None,
+    api_key_env: str | None = None,
+    prompts: PathLike | None = None,
+    teacher: str | None = None,
+    teacher_model: str | None = None,
+    teacher_key_env: str | None = None,
+    approve: bool = False,
+) -> dict[str, Any]:
+    """Write a project, and replace no file. The arguments are the flags of `sparring init`."""
+    if approve:
+        if python or mcp or openapi or logs or prompts or teacher:
+            raise InputError("--approve goes alone, once you have read the drafts.")
+        moved = [f"{count} in {name}" for name, count in drafts.approve(Path(folder)).items()]
+        return {"folder": str(folder), "files": [], "notes": [f"Approved: {', '.join(moved)}."]}
+    reach = {"url": teacher, "model": teacher_model, "api_key_env": teacher_key_env}
+    endpoint = validate(Endpoint, reach, "--teacher") if teacher else None
+    origins = Origins(python, mcp, _path(openapi), _path(logs), api_key_env)
+    return initialise(Path(folder), origins, _path(prompts), endpoint)
+
+
+def report(*runs: PathLike, out: PathLike | None = None) -> dict[str, Any]:
+    """Write one offline HTML page about runs. A comparison's folder stands for all of its runs."""
+    if not runs:
+        raise InputError("name at least one run.")
+    found: list[RunFolder] = []
+    for path in map(Path, runs):
+        compared = [run for run in map(RunFolder, sorted(path.glob("*/seed-*"))) if run.exists]
+        if not compared:
+            RunFolder(path).require_exists()
+        found += compared or [RunFolder(path)]
+    file = Path(out or (Path(runs[0], "report.html") if len(runs) == 1 else "report.html"))
+    if file.suffix.lower() not in (".html", ".htm") or not file.absolute().parent.is_dir():
+        raise InputError(f"--out {file}: name an .html file in a folder that exists.")
+    write_report(found, file)
+    return {"report": str(file), "runs": len(found)}
+
+
+def chat(source: Source, out: TextIO, task: str | None, overrides: Overrides) -> None:
+    """Talk to a run on standard input. The state is that of `task`, or of the first held out."""
+    # Nothing is scored, so a reward that was an object need not be passed again.
+    settings = settings_to_play(source, {**(overrides or {}), "reward.kind": "progress"}, None)
+    with BackgroundLoop() as loop:
+        world = build_world(settings, loop)
+        tasks = {ready.task.id: ready.task for ready in [*world.splits["tasks"], *world.eval_tasks]}
+        if task is not None and task not in tasks:
+            raise InputError(f"there is no task '{task}'. {suggest(task, list(tasks)[:20])}")
+        with open_contender(world, PlainLines()) as contender:
+            start = tasks[task] if task else world.eval_tasks[0].task
+            terminal_chat.chat(contender.player, start, out)
+
+
+def serve(
+    source: PathLike,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    api_key: str | None = None,
+    max_request_kb: int = 1024,
+    log: PathLike | None = None,
+    overrides: Overrides = None,
+) -> None:
+    """Serve a run, an exported folder or a hub model over OpenAI's chat API, until Ctrl-C."""
+    from sparring.serving import server
+
+    options = server.ServerOptions(host, port, api_key or None, max_request_kb * 1024, _path(log))
+    server.serve(find_deployment(str(source), overrides or {}), options, PlainLines())
+
+
+def export(run: PathLike, folder: PathLike, *, adapter: bool = False) -> dict[str, Any]:
+    """Write a run's final model as a Hugging Face folder: merged, or as its LoRA adapter."""
+    RunFolder(Path(run)).require_exists()
+
+    from sparring.serving.export import export as write_folder
+
+    return write_folder(RunFolder(Path(run)), Path(folder), adapter=adapter)
+
+
+def _path(given: PathLike | None) -> Path | None:
+    return None if given is None else Path(given)

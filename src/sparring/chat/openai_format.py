@@ -1,0 +1,122 @@
+"""Messages and tools as OpenAI's chat API writes them, in requests and in logs."""
+
+import json
+from typing import Any, Literal, Self
+
+from jsonschema import Draft202012Validator, SchemaError
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+from sparring.jsontext import parse_json
+from sparring.types import Call, Tool
+
+
+class CallBody(BaseModel):
+    """A call. The API sends its arguments as JSON text, and many logs hold them parsed."""
+
+    name: str = Field(min_length=1)
+    arguments: dict[str, Any] = {}
+
+    @field_validator("arguments", mode="before")
+    @classmethod
+    def _parse(cls, arguments: object) -> object:
+        if not isinstance(arguments, str | None):
+            return arguments
+        try:
+            return parse_json(arguments or "{}")
+        except ValueError as error:
+            raise ValueError(f"not valid JSON ({error}).") from None
+
+
+class ToolCall(BaseModel):
+    """An entry of `tool_calls`."""
+
+    id: str | None = None
+    function: CallBody
+
+    @property
+    def call(self) -> Call:
+        """The call itself."""
+        return Call(name=self.function.name, arguments=self.function.arguments)
+
+
+class ChatMessage(BaseModel):
+    """A message. Keys that change nothing here, such as `name`, are ignored."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str = ""
+    tool_calls: list[ToolCall] | None = None
+    tool_call_id: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_other_spellings(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        role = str(given.get("role")).lower()
+        message = given | {"role": {"developer": "system", "function": "tool"}.get(role, role)}
+        if given.get("function_call"):  # the API's earlier form
+            message["tool_calls"] = [{"function": given["function_call"]}]
+        return message
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def _join_parts(cls, content: object) -> object:
+        if not isinstance(content, list):
+            return "" if content is None else content
+        if not all(
+            isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
+        ):
+            raise ValueError("only text parts are supported.")
+        return "\n".join(part["text"] for part in content)
+
+
+class ToolEntry(BaseModel):
+    """An entry of `tools`, with or without its `function` wrapper."""
+
+    name: str = Field(min_length=1)
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unwrap(cls, given: object) -> object:
+        return given.get("function", given) if isinstance(given, dict) else given
+
+    @model_validator(mode="after")
+    def _require_a_schema(self) -> Self:
+        try:
+            Draft202012Validator.check_schema(self.parameters or {})
+        except SchemaError as error:
+            raise ValueError(f"'parameters' is not a JSON Schema ({error.message:.100}).") from None
+        return self
+
+    @property
+    def tool(self) -> Tool:
+        """The tool itself."""
+        return Tool.model_validate(self.model_dump(exclude_none=True))
+
+
+def tool_entry(tool: Tool) -> dict[str, Any]:
+    """A tool as an entry of `tools`."""
+    return {"type": "function", "function": tool.model_dump()}
+
+
+def call_entry(call: Call, call_id: str) -> dict[str, Any]:
+    """A call as an entry of `tool_calls`."""
+    body = {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
+    return {"id": call_id, "type": "function", "function": body}
+
+
+def results_in_call_order(messages: list[ChatMessage]) -> list[ChatMessage]:
+    """The messages with parallel calls' results in the order of the calls, as ids say."""
+    placed: list[tuple[int, int, ChatMessage]] = []
+    ids: list[str | None] = []
+    for index, message in enumerate(messages):
+        if message.role != "tool":
+            ids = [entry.id for entry in message.tool_calls or []]
+            placed.append((index, -1, message))
+        else:
+            known = message.tool_call_id in ids
+            place = ids.index(message.tool_call_id) if known else len(ids)
+            placed.append((placed[-1][0] if placed else 0, place, message))
+    return [message for *_, message in sorted(placed, key=lambda entry: entry[:2])]

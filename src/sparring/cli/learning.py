@@ -1,0 +1,78 @@
+"""The commands that check, train and score."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sparring.api import learning as api
+from sparring.cli import results
+from sparring.cli.shared import AsJson, Overrides, guarded, parsed, show
+from sparring.recipes import recipe_files
+
+
+def train(
+    config: Annotated[str | None, Argument(help="A recipe or a TOML file.")] = None,
+    out: Annotated[Path | None, Option(help="The run folder; else one under runs/.")] = None,
+    overrides: Overrides = None,
+    resume: Annotated[bool, Option("--resume", help="Continue the run.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Train an agent. With no argument, the demo."""
+    with guarded():
+        summary = api.train(config, out=out, resume=resume, overrides=parsed(overrides))
+    show(summary, as_json, results.describe_run)
+
+
+def check(
+    config: Annotated[str, Argument(help="A recipe or a TOML file.")],
+    overrides: Overrides = None,
+    probe: Annotated[bool, Option("--probe", help="Also sample, for difficulty and time.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Find trouble in settings, tools and tasks, without training."""
+    with guarded():
+        found = api.check(config, overrides=parsed(overrides), probe=probe)
+    show(found, as_json, results.describe_check)
+
+
+def evaluate(
+    source: Annotated[str, Argument(help="A run folder, a recipe or a TOML file.")],
+    model: Annotated[
+        str | None, Option(help="Score this instead: a hub id, a folder or an OpenAI-style URL.")
+    ] = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a run, or any other model, on the held-out tasks."""
+    with guarded():
+        score = api.evaluate(
+            source, overrides=parsed(overrides) | ({"model": model} if model else {})
+        )
+    show(score, as_json, results.describe_score)
+
+
+def compare(
+    file: Annotated[Path, Argument(help="A TOML file that names a config, seeds and variants.")],
+    out: Annotated[Path | None, Option(help="The folder; else one under runs/.")] = None,
+    steps: Annotated[int | None, Option(min=0, help="Shorten every variant to this.")] = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train variants of one configuration, and compare them. Repeat it to continue."""
+    with guarded():
+        table = api.compare(file, out=out, steps=steps, overrides=parsed(overrides))
+    show(table, as_json, results.describe_comparison)
+
+
+def recipes(as_json: AsJson = False) -> None:
+    """List the ready-made configurations."""
+    listed = [
+        {"name": name, "description": _first_comment(path), "path": str(path)}
+        for name, path in recipe_files().items()
+    ]
+    show({"recipes": listed}, as_json, results.describe_recipes)
+
+
+def _first_comment(path: Path) -> str:
+    return path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")

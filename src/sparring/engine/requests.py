@@ -1,0 +1,31 @@
+"""The sampler interface, which needs no tensors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from sparring.types import Segment
+
+
+@dataclass(frozen=True)
+class Request:
+    """Asks for one completion. Temperature 0 is greedy."""
+
+    context: tuple[int, ...]
+    max_tokens: int
+    temperature: float
+    seed: int
+    stop_ids: frozenset[int]
+    rank: int = 0  # lower ranks are served first when memory is short
+    top_p: float = 1.0  # only serving lowers it: training needs the whole distribution
+    watch: Callable[[tuple[int, ...]], None] | None = None  # hears the completion as it grows
+
+
+class Sampler(Protocol):
+    """Token ids in, token ids and log-probabilities out."""
+
+    async def sample(self, request: Request) -> Segment:
+        """Wait for a completion. It includes the stop token, if one was sampled."""
+
+    def serve(self, players: Callable[[], int]) -> None:
+        """Work on the calling thread while any of the coroutines that may call `sample` remain."""

@@ -1,0 +1,129 @@
+"""Stands between the agent and tools that reach the outside: resets, stubs, recordings."""
+
+from collections.abc import Sequence
+
+from sparring.envs.declared import argument_fault
+from sparring.envs.env import Env, EnvFactory, SharedFactory
+from sparring.envs.recordings import Recordings
+from sparring.envs.settings import SERVER_KINDS, EnvSettings
+from sparring.errors import InputError, SparringError, suggest
+from sparring.jsontext import parse_json
+from sparring.types import Call, Fault, Result, State, Task, Tool
+
+_STUBBED = Result("ok")
+_UNRECORDED = Result.error(Fault.TOOL_ERROR, "nothing is known for these arguments.")
+
+
+class Guard(SharedFactory):
+    """Wraps each environment of another factory."""
+
+    def __init__(self, inner: EnvFactory, settings: EnvSettings, recordings: Recordings) -> None:
+        self._inner = inner
+        self._settings = settings
+        self._recordings = recordings
+        shares_a_server = settings.url is not None and settings.reset_tool is not None
+        usual = inner.at_once if isinstance(inner, SharedFactory) else None
+        self.at_once = settings.at_once or (1 if shares_a_server else usual)
+
+    def __call__(self, task: Task) -> Env:
+        return _GuardedEnv(self._inner(task), self._settings, self._recordings)
+
+    async def close(self) -> None:
+        if isinstance(self._inner, SharedFactory):
+            await self._inner.close()
+
+
+class _GuardedEnv(Env):
+    def __init__(self, inner: Env, settings: EnvSettings, recordings: Recordings) -> None:
+        super().__init__(inner.task)
+        self._inner = inner
+        self._settings = settings
+        self._recordings = recordings
+        self._tools: dict[str, Tool] = {}
+        self._written: list[Call] = []
+        # Only then does the environment's own state show what the agent did.
+        self._all_real = settings.results == "live" and not settings.stub_writes
+
+    async def start(self) -> Sequence[Tool]:
+        settings = self._settings
+        tools = {tool.name: tool for tool in await self._inner.start()}
+        hidden = {"reset_tool": settings.reset_tool, "snapshot_tool": settings.snapshot_tool}
+        for key, name in [*hidden.items(), *(("writes", name) for name in settings.writes or [])]:
+            if name and name not in tools:
+                raise InputError(f"'env.{key}' names no tool in '{name}'. {suggest(name, tools)}")
+        self._tools = {name: tool for name, tool in tools.items() if name not in hidden.values()}
+        marked = self._inner.writes if settings.writes is None else settings.writes
+        self.writes = frozenset(marked).intersection(self._tools)
+        self.replayable = self._inner.replayable or settings.results == "replay"
+        self._refuse_what_cannot_work()
+        self._recordings.prepare(self.writes)
+        if settings.reset_tool and settings.results != "replay":
+            await self._use(Call(name=settings.reset_tool, arguments=self.task.state))
+        return list(self._tools.values())
+
+    async def call(self, call: Call) -> Result:
+        result = await self._answer(call)
+        if call.name in self.writes and not result.fault:
+            self._written.append(call)
+        return result
+
+    async def state(self) -> State:
+        """The real state where it can be seen, or else the writes that were asked for."""
+        state: State = {}
+        if self._all_real and (name := self._settings.snapshot_tool):
+            state = _as_state(await self._use(Call(name=name)))
+        elif self._all_real:
+            state = await self._inner.state()
+        if state or not self.writes:
+            return state
+        return {"writes": [c.model_dump() for c in sorted(self._written, key=lambda c: c.key)]}
+
+    async def close(self) -> None:
+        await self._inner.close()
+
+    async def _answer(self, call: Call) -> Result:
+        results, writing = self._settings.results, call.name in self.writes
+        moment = (self.task, self._written, call)
+        stubbed = writing and self._settings.stub_writes
+        if stubbed or results == "replay":
+            otherwise = _STUBBED if stubbed else _UNRECORDED
+            recorded = self._recordings.find(*moment)
+            return recorded or argument_fault(self._tools[call.name], call) or otherwise
+        if writing or results == "live":
+            return await self._inner.call(call)
+        async with self._recordings.turn(*moment):
+            result = self._recordings.find(*moment) or await self._inner.call(call)
+            if not result.fault:  # a failure may pass
+                self._recordings.add(*moment, result)
+            return result
+
+    async def _use(self, call: Call) -> str:
+        result = await self._inner.call(call)
+        if result.fault:
+            raise SparringError(f"'{call.name}' failed with {result.text:.200}")
+        return result.text
+
+    def _refuse_what_cannot_work(self) -> None:
+        settings, is_server = self._settings, self._settings.kind in SERVER_KINDS
+        if settings.stub_writes and settings.writes is None and not is_server and not self.writes:
+            raise InputError("'env.stub_writes' is on, but no tool is marked. Set 'env.writes'.")
+        really_writes = self.writes and not settings.stub_writes and settings.results != "replay"
+        if settings.url and really_writes and not settings.reset_tool:
+            raise InputError(
+                f"'{min(self.writes)}' may change the server that all episodes share. Set "
+                "'env.reset_tool' or 'env.stub_writes', or list the real writers in 'env.writes'."
+            )
+        visible = self._all_real and (settings.snapshot_tool or not is_server)
+        if not visible and any(turn.expect for turn in self.task.turns):
+            raise InputError(
+                "'expect' needs the real state: live results, no stubs and, on a server, "
+                "'env.snapshot_tool'. Arrange that, or check 'calls' instead."
+            )
+
+
+def _as_state(text: str) -> State:
+    try:
+        value = parse_json(text)
+    except ValueError:
+        value = text
+    return value if isinstance(value, dict) and value else {"snapshot": value}

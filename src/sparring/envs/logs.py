@@ -1,0 +1,112 @@
+"""Conversations in OpenAI's `messages` form, as tasks and as recorded results."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from sparring.chat.openai_format import ChatMessage, ToolEntry, results_in_call_order
+from sparring.envs.records import read_records
+from sparring.errors import InputError
+from sparring.types import Action, Call, Result, Task, Tool
+from sparring.validation import validate
+
+_TASK_KEYS = ("state", "kind", "evidence")
+
+
+class _Entry(BaseModel):
+    """Logs hold much else, such as times and usage, which is ignored."""
+
+    messages: list[ChatMessage] = Field(min_length=1)
+    tools: list[ToolEntry] | None = None
+
+
+@dataclass(frozen=True)
+class Logged:
+    """A conversation: the task that it sets, the tools it offered and what its calls returned."""
+
+    task: Task
+    tools: list[Tool]
+    actions: list[Action]
+    messages: list[ChatMessage]
+
+
+@dataclass
+class _Turn:
+    user: str
+    calls: list[Call] = field(default_factory=list)
+    reply: str | None = None
+
+    @property
+    def answered(self) -> bool:
+        return bool(self.calls) or self.reply is not None
+
+
+def is_log(record: dict[str, Any]) -> bool:
+    """Whether a record is a conversation, or a request that holds one."""
+    return "messages" in record or "request" in record
+
+
+def read_logs(path: Path) -> dict[str, Logged]:
+    """The file's conversations by place. One that a later one only continues is left out."""
+    records = {f"{path}, {place}": record for place, record in read_records(path)}
+    logs = {place: read_conversation(record, place) for place, record in records.items()}
+    if not logs:
+        raise InputError(f"{path} has no conversations. Write one on each line.")
+    beginnings: set[int] = set()
+    kept = {}
+    for place, logged in reversed(logs.items()):
+        marks = [0]
+        for message in logged.messages:
+            calls = tuple(entry.call.key for entry in message.tool_calls or [])
+            marks.append(hash((marks[-1], message.role, message.content, calls)))
+        if marks[-1] not in beginnings:
+            kept[place] = logged
+        beginnings.update(marks)
+    return dict(reversed(kept.items()))
+
+
+def read_conversation(record: dict[str, Any], place: str) -> Logged:
+    """The assistant's calls become each turn's reference, and its last words the `reply`."""
+    entry = validate(_Entry, _with_response(record), place)
+    messages = results_in_call_order(entry.messages)
+    system: list[str] = []
+    turns: list[_Turn] = []
+    actions: list[Action] = []
+    waiting: list[Call] = []
+    for message in messages:
+        if message.role == "system" and not turns:
+            system.append(message.content)
+        elif message.role in ("user", "system"):
+            if turns and not turns[-1].answered:
+                turns[-1].user += f"\n\n{message.content}"
+            else:
+                turns.append(_Turn(message.content))
+        elif message.role == "tool":
+            if not waiting:
+                raise InputError(f"{place}: a tool's result follows no call. Correct the order.")
+            actions.append(Action(waiting.pop(0), Result(message.content)))
+        elif turns:  # a greeting before the user has spoken is no part of any turn
+            waiting = [call.call for call in message.tool_calls or []]
+            turns[-1].calls += waiting
+            turns[-1].reply = None if waiting else message.content
+    answered = [vars(turn) for turn in turns if turn.answered]
+    if not answered:
+        raise InputError(f"{place}: no user is answered there, so nothing is checked. Remove it.")
+    fields = {key: record[key] for key in _TASK_KEYS if key in record}
+    fields |= {"turns": answered, "system": "\n\n".join(system) or None}
+    tools = [listed.tool for listed in entry.tools or []]
+    return Logged(validate(Task, fields, place), tools, actions, messages)
+
+
+def _with_response(record: dict[str, Any]) -> dict[str, Any]:
+    """Gateways log a request and its response side by side."""
+    request = record.get("request", record)
+    if not isinstance(request, dict):
+        return {}
+    try:
+        reply = record["response"]["choices"][0]["message"]
+        return request | {"messages": [*request["messages"], reply]}
+    except (LookupError, TypeError):
+        return request

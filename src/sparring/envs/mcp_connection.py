@@ -1,0 +1,135 @@
+"""One connection to an MCP server, and with stdio the server's process."""
+
+import asyncio
+import json
+from contextlib import AsyncExitStack
+from typing import Any
+
+import httpx2
+import mcp
+from mcp.client.streamable_http import streamable_http_client
+
+from sparring.addresses import secret, without
+from sparring.envs.declared import inlined
+from sparring.envs.settings import EnvSettings
+from sparring.errors import InputError, SparringError, describe
+from sparring.types import Call, Fault, Result, State, Tool
+
+STATE_VARIABLE = "SPARRING_STATE"
+_MOST_PAGES = 100
+_LOST = (mcp.ConnectionClosedError, mcp.SessionNotFoundError, mcp.RequestTimeoutError)
+
+
+class Connection:
+    """The SDK's client must be left by the task that entered it, so it gets one of its own."""
+
+    def __init__(self, settings: EnvSettings, state: State) -> None:
+        self.tools: list[Tool] = []
+        self.writes: set[str] = set()
+        self.usable = False  # false too while a call is out, since it may never come back
+        self._settings = settings
+        self._key = secret(settings.api_key_env) if settings.api_key_env else None
+        self._variables = {name: secret(name) for name in settings.variables}
+        self._client: asyncio.Future[mcp.Client] = asyncio.get_running_loop().create_future()
+        self._stop = asyncio.Event()
+        self.ended = asyncio.create_task(self._live(state))
+
+    async def opened(self) -> None:
+        """Wait until the tools are listed."""
+        either: list[asyncio.Future[Any]] = [self._client, self.ended]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not self._client.done():
+            setting = "env.url" if self._settings.url else "env.command"
+            raise InputError(
+                f"the MCP server does not answer ({self.ended.result()}). Check '{setting}'."
+            )
+
+    async def call(self, call: Call) -> Result:
+        """Raises if the server is gone, which is not the agent's doing."""
+        self.usable = False
+        try:
+            answer = await self._client.result().call_tool(call.name, call.arguments)
+            text, fault = _text_of(answer), Fault.TOOL_ERROR if answer.is_error else None
+        except _LOST as error:
+            raise SparringError(f"the MCP server is gone: {self._blanked(str(error))}") from None
+        except mcp.MCPError as error:
+            invalid = error.code == mcp.types.INVALID_PARAMS
+            text, fault = error.message, Fault.BAD_ARGUMENTS if invalid else Fault.TOOL_ERROR
+        self.usable = not self.ended.done()
+        text = self._blanked(text)
+        return Result.error(fault, text) if fault else Result(text)
+
+    async def close(self) -> None:
+        """Stop the server, and go on stopping it even if the caller gives up waiting."""
+        self.usable = False
+        if not self._client.done() and not self._stop.is_set():
+            self.ended.cancel()
+        self._stop.set()
+        await asyncio.wait([self.ended])
+
+    async def _live(self, state: State) -> str:
+        """Hold the connection until it is closed or fails, and say why it ended."""
+        try:
+            async with AsyncExitStack() as stack:
+                transport = await self._transport(stack, state)
+                client = mcp.Client(transport, validate_tool_results=False)
+                await self._list_tools(await stack.enter_async_context(client))
+                self.usable = True
+                self._client.set_result(client)
+                await self._stop.wait()
+        except Exception as error:
+            return self._blanked(describe(error))
+        finally:
+            self.usable = False
+        return "it was closed"
+
+    async def _transport(self, stack: AsyncExitStack, state: State) -> Any:
+        settings = self._settings
+        if settings.url:
+            headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+            http = httpx2.AsyncClient(headers=headers, timeout=None)  # the session sets the limit
+            await stack.enter_async_context(http)
+            return streamable_http_client(
+                settings.url, http_client=http, keep_open_on_network_error=True
+            )
+        command, *arguments = settings.command or []
+        variables = self._variables | {STATE_VARIABLE: json.dumps(state)}
+        parameters = mcp.StdioServerParameters(
+            command=command, args=arguments, env=variables, cwd=settings.directory
+        )
+        # The process's own standard error: `sys.stderr` may be no file at all.
+        errors = stack.enter_context(open(2, "w", closefd=False))  # noqa: SIM115
+        return mcp.stdio_client(parameters, errors)
+
+    async def _list_tools(self, client: mcp.Client) -> None:
+        cursor = None
+        for _ in range(_MOST_PAGES):
+            page = await client.list_tools(cursor=cursor)
+            for listed in page.tools:
+                schema = inlined(listed.input_schema, listed.input_schema)
+                description = (listed.description or "").strip()
+                self.tools.append(
+                    Tool(name=listed.name, description=description, parameters=schema)
+                )
+                if not (listed.annotations and listed.annotations.read_only_hint):
+                    self.writes.add(listed.name)
+            if not (cursor := page.next_cursor):
+                return
+        raise ValueError(f"its tool list has over {_MOST_PAGES} pages")
+
+    def _blanked(self, text: str) -> str:
+        # Short values, such as "1" or "test", are settings and no secrets.
+        for key in [self._key, *(value for value in self._variables.values() if len(value) >= 8)]:
+            text = without(key, text)
+        return text
+
+
+def _text_of(answer: mcp.types.CallToolResult) -> str:
+    parts = [
+        getattr(getattr(block, "resource", block), "text", None) or f"[{block.type}]"
+        for block in answer.content
+        if getattr(block, "text", None) != ""
+    ]
+    if not parts and answer.structured_content is not None:
+        return json.dumps(answer.structured_content, ensure_ascii=False)
+    return "\n".join(parts)

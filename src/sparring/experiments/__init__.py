@@ -1,0 +1,1 @@
+"""Questions answered by running the model: a probe, an evaluation, a comparison."""

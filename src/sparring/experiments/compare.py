@@ -1,0 +1,131 @@
+"""Runs a comparison's jobs one at a time, each warm start only once."""
+
+import gc
+import hashlib
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sparring.envs.toolbox import ToolSource
+from sparring.errors import InputError
+from sparring.experiments.table import tabulate
+from sparring.reporting.page import write_report
+from sparring.rewards.scoring import RewardFunction
+from sparring.rollout.loop import BackgroundLoop
+from sparring.runs.checkpoints import step_name
+from sparring.runs.episodes import read_episodes, write_episodes
+from sparring.runs.files import PARTIAL, write_json, writing
+from sparring.runs.folder import RunFolder
+from sparring.training.config import Config
+from sparring.training.interrupts import Interrupted
+from sparring.training.launch import launch
+from sparring.training.observer import Observer
+from sparring.training.records import require_same_settings
+from sparring.training.setup import set_up, weights_of
+from sparring.training.world import build_world, make_grader
+
+RESULT_FILE = "comparison.json"
+_WARM_STARTS = "warm.starts"  # no variant can have this name
+_IN_THE_WARM_START = {"max_grad_norm", "shuffle_tools"}  # of [train]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Called again with the same folder, `run` goes on where it stopped."""
+
+    variants: Mapping[str, Sequence[Config]]
+    folder: Path
+    observer: Observer
+    tools: ToolSource | None
+    reward: RewardFunction | None
+
+    def run(self) -> dict[str, Any]:
+        """Train what is missing, and return the table."""
+        runs = {
+            name: [RunFolder(self.folder / name / f"seed-{config.seed}") for config in configs]
+            for name, configs in self.variants.items()
+        }
+        # Seed by seed, so that a comparison that is stopped early already has every variant.
+        by_variant = [list(zip(self.variants[name], runs[name], strict=True)) for name in runs]
+        jobs = [job for same_seed in zip(*by_variant, strict=True) for job in same_seed]
+        self._check(jobs)
+        starts = [_start_of(config) for config, _ in jobs]
+        try:
+            for number, ((config, run), start) in enumerate(zip(jobs, starts, strict=True), 1):
+                if (summary := run.summary()) and summary["steps"] == config.train.steps:
+                    continue
+                self.observer.note(f"Run {number} of {len(jobs)}: {run.path}")
+                if starts.count(start) > 1 and not run.path.exists():
+                    self._begin_from(start, config, run)
+                with launch(
+                    config, run, self.observer, self.tools, self.reward, resume=True
+                ) as trainer:
+                    trainer.train()
+                del trainer
+                gc.collect()  # or the next model would be loaded beside this one
+        except Interrupted:
+            raise Interrupted("Stopped and saved. The same command continues.") from None
+        result = {"folder": str(self.folder)} | tabulate(runs)
+        write_json(self.folder / RESULT_FILE, result)
+        write_report([run for same in runs.values() for run in same], self.folder / "report.html")
+        return result
+
+    def _check(self, jobs: Sequence[tuple[Config, RunFolder]]) -> None:
+        """Find the last variant's mistakes before the first one has trained."""
+        if self.folder.is_file() or RunFolder(self.folder).exists:
+            raise InputError(f"{self.folder} holds something else. Choose another --out.")
+        for config, run in jobs:
+            run.require_usable(resume=True)
+            if run.exists:
+                require_same_settings(run, config)
+        for config, *_ in self.variants.values():
+            with BackgroundLoop() as loop:
+                set_up(build_world(config, loop, self.tools, self.reward), weights_of(config.model))
+
+    def _begin_from(self, start: Config, config: Config, run: RunFolder) -> None:
+        """Give a new run the checkpoint and the evaluations that it would have made itself."""
+        name = hashlib.sha256(start.model_dump_json().encode()).hexdigest()[:12]
+        shared = RunFolder(self.folder / _WARM_STARTS / name)
+        checkpoint = shared.checkpoints.folder / step_name(0)
+        if not checkpoint.exists():
+            own = start.model_copy(update={"reward": config.reward})
+            with launch(
+                own, shared, self.observer, self.tools, self.reward, resume=True
+            ) as trainer:
+                trainer.warm_up()
+            del trainer
+            gc.collect()
+        partial = RunFolder(run.path.with_name(run.path.name + PARTIAL))
+        shutil.rmtree(partial.path, ignore_errors=True)
+        with writing(run.path), partial.locked(resume=False), BackgroundLoop() as loop:
+            target = partial.checkpoints.folder / checkpoint.name
+            shutil.copytree(checkpoint, target, copy_function=_link)
+            for path in shared.episode_files("eval-*"):
+                episodes = read_episodes(path)
+                if not config.env.redact and not config.judge:  # the variant's reward may differ
+                    loop.submit(make_grader(config, loop, self.reward).grade_all(episodes)).result()
+                write_episodes(
+                    partial.path / path.relative_to(shared.path), [[e] for e in episodes]
+                )
+        partial.path.rename(run.path)
+
+
+def _start_of(config: Config) -> Config:
+    """The configuration without what matters only once RL has begun."""
+    usual = Config(env=config.env)
+    kept = {key: getattr(config.train, key) for key in _IN_THE_WARM_START}
+    later: dict[str, Any] = {key: getattr(usual, key) for key in ("grpo", "experts", "log")}
+    later["train"] = usual.train.model_copy(update=kept | {"steps": 0})
+    if not config.env.redact and not config.judge:  # otherwise episodes cannot be scored again
+        later["reward"] = usual.reward
+    return config.model_copy(update=later)
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(source, target)  # a checkpoint's files are replaced, never changed
+    except OSError:
+        shutil.copyfile(source, target)

@@ -1,0 +1,53 @@
+"""A comparison file: named variants of one configuration, and the seeds to run them with."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from sparring.errors import InputError
+from sparring.recipes import config_file
+from sparring.training.config import Config
+from sparring.training.config_files import anchor_paths, flatten, read_config, read_toml
+from sparring.validation import Checked, validate
+
+_Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_+-]*$")]  # each names a folder
+
+
+class _ComparisonFile(Checked):
+    format_version: Literal[1] = 1
+    config: str
+    seeds: list[int] = Field(default=[0, 1, 2], min_length=1)
+    variants: dict[_Name, dict[str, Any]] = Field(min_length=1)
+
+
+def read_comparison(
+    path: Path, overrides: Mapping[str, Any], most_steps: int | None
+) -> dict[str, list[Config]]:
+    """Each variant's configuration for each seed. A variant's own settings win over `overrides`."""
+    table = read_toml(path)
+    if "variants" not in table:
+        raise InputError(
+            f"{path} is no comparison. Give it a 'config', and a [variants.NAME] each."
+        )
+    file, folder = validate(_ComparisonFile, table, str(path)), path.absolute().parent
+    if len({name.lower() for name in file.variants}) < len(file.variants):
+        raise InputError(f"{path}: two variants differ only in letter case. Rename one.")
+    beside = folder / file.config
+    base = config_file(beside if beside.suffix or beside.is_dir() else file.config)
+    variants = {}
+    for name, changes in file.variants.items():
+        anchor_paths(changes, folder)
+        changes = {**overrides, **flatten(changes)}
+        if "seed" in changes:
+            raise InputError(f"{path}: '{name}' is given a 'seed'. List the seeds in 'seeds'.")
+        try:
+            config = read_config(base, changes)
+        except InputError as error:
+            cause = str(error).removeprefix(f"{base} with --set: ")
+            raise InputError(f"{path}, variant '{name}': {cause}") from None
+        if most_steps is not None and most_steps < config.train.steps:
+            config = read_config(base, changes | {"train.steps": most_steps})
+        variants[name] = [config.model_copy(update={"seed": s}) for s in dict.fromkeys(file.seeds)]
+    return variants

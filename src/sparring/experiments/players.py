@@ -1,0 +1,43 @@
+"""Any model as a player: a run, a hub id, a folder or a URL."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sparring.addresses import is_url
+from sparring.engine.allocator import reused_memory
+from sparring.envs.replay import ReadyTask
+from sparring.evaluation.playing import play_tasks
+from sparring.remote.settings import Endpoint
+from sparring.rollout.player import Player, RemotePlayer
+from sparring.training.observer import Observer
+from sparring.training.setup import set_up, weights_of
+from sparring.training.world import World, connect
+from sparring.types import Episode
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A player, and the way to evaluate it."""
+
+    player: Player
+    evaluate: Callable[[Sequence[ReadyTask]], list[Episode]]
+
+
+@contextmanager
+def open_contender(world: World, observer: Observer) -> Iterator[Contender]:
+    """The configuration's model, ready to play."""
+    config = world.config
+    if is_url(config.model):
+        model = connect(Endpoint(url=config.model, **dict(config.remote)), world.loop)
+        player = RemotePlayer(world.referee, world.grader, world.loop, model, config.chat.system)
+        yield Contender(player, lambda tasks: play_tasks(player, tasks, config.eval, config.seed))
+        return
+    setup = set_up(world, weights := weights_of(config.model))
+
+    from sparring.training.agent import LoadedAgent
+
+    with reused_memory():
+        agent = LoadedAgent(setup, weights, observer)
+        agent.introduce(observer)
+        yield Contender(agent.player, agent.evaluate)

@@ -1,0 +1,94 @@
+"""A short rehearsal that says whether a run would learn, and what it would cost."""
+
+import time
+from collections import Counter
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+from sparring.objectives.grpo import grpo_terms
+from sparring.runs import machine
+from sparring.training.agent import LoadedAgent
+from sparring.training.observer import Observer
+from sparring.training.setup import Setup
+from sparring.training.step import learning_rate, roll_out, warm_start_examples, warm_start_terms
+from sparring.types import Group
+
+HARD_BELOW, MASTERED_ABOVE = 0.20, 0.85  # of mean progress, as in RODS
+_STEPS = 2
+_EVAL_TASKS = 16
+
+
+def probe(setup: Setup, agent: LoadedAgent, observer: Observer) -> dict[str, Any]:
+    """Warm-start as the run would, then time steps that change no weight. Nothing is stored."""
+    config, engine, tasks = setup.config, agent.engine, setup.splits["tasks"]
+    warm_seconds = _warm_start(setup, agent, observer)
+    observer.begin("Probing")
+    # Before the first update, the policy is its own reference.
+    reference = engine.learner.score if config.grpo.beta else None
+    groups: list[Group] = []
+    step_seconds = []
+    for step in range(1, _STEPS + 1):
+        started = time.monotonic()
+        play = partial(roll_out, agent.player, tasks, config, step, len(groups))
+        batch = engine.sample_for_training(play)
+        terms = grpo_terms(batch.trained, config.grpo, config.train.temperature, reference)
+        for _ in range(config.train.updates_per_step):
+            engine.backward(terms)
+            engine.step(0.0, config.train.max_grad_norm)
+        step_seconds.append(time.monotonic() - started)
+        groups += batch.sampled
+    started = time.monotonic()
+    played = agent.evaluate(tasks[:_EVAL_TASKS])  # training tasks, so that the test stays unseen
+    eval_seconds = (time.monotonic() - started) / len(played) * _evaluation_episodes(setup)
+    zones = Counter(zone(group) for group in groups)
+    return {
+        "tasks": len({group.episodes[0].task.id for group in groups}),
+        **{name: zones[name] / len(groups) for name in ("hard", "boundary", "mastered")},
+        "seconds": round(warm_seconds + eval_seconds + config.train.steps * step_seconds[-1]),
+        "peak_memory_mb": machine.peak_memory_mb(),
+    }
+
+
+def advice(found: dict[str, Any], setup: Setup) -> list[str]:
+    """What the zones mean for the run."""
+    if found["hard"] > 0.8:
+        remedy = "Raise 'sft.steps' and 'sft.examples'" if setup.config.sft else "Add [sft]"
+        return [
+            f"Nearly all tasks are too hard, so RL has little to go on. "
+            f"{remedy}, or take a larger model."
+        ]
+    if found["mastered"] > 0.8:
+        return ["Nearly all tasks are mastered, so RL has little to teach. Add harder ones."]
+    return []
+
+
+def _warm_start(setup: Setup, agent: LoadedAgent, observer: Observer) -> float:
+    config, engine, started = setup.config, agent.engine, time.monotonic()
+    if (settings := config.sft) is None:
+        return 0.0
+    examples = warm_start_examples(setup.splits["tasks"], settings.examples, config.seed)
+    observer.begin("Warm start", 0, settings.steps)
+    for step in range(1, settings.steps + 1):
+        begun = time.monotonic()
+        terms = warm_start_terms(setup.template, examples, settings.batch_size, config, step)
+        loss = engine.backward(terms)
+        engine.step(learning_rate(settings, step), config.train.max_grad_norm)
+        observer.step({"step": step, "loss": loss, "seconds": time.monotonic() - begun})
+    return time.monotonic() - started
+
+
+def zone(group: Group) -> str:
+    """How hard the group found its task."""
+    progress = fmean([e.progress for e in group.episodes if not e.error] or [0.0])
+    return (
+        "hard" if progress < HARD_BELOW else "mastered" if progress > MASTERED_ABOVE else "boundary"
+    )
+
+
+def _evaluation_episodes(setup: Setup) -> int:
+    config = setup.config
+    validations = 1 + -(-config.train.steps // config.train.checkpoint_every)
+    tasks = len(setup.eval_tasks) * (3 if config.sft else 2)
+    tasks += len(setup.splits.get("validation_tasks", [])) * validations
+    return (tasks + sum(map(len, setup.extra_splits.values()))) * config.eval.samples

@@ -1,0 +1,1 @@
+"""Models behind an OpenAI-compatible URL: teachers, judges, simulated users and rivals."""

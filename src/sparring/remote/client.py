@@ -1,0 +1,88 @@
+"""One chat completion at a time from an OpenAI-compatible server."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sparring.addresses import secret, without
+from sparring.chat.openai_format import tool_entry
+from sparring.errors import InputError, SparringError, describe
+from sparring.remote.settings import Endpoint
+from sparring.types import Tool
+
+
+@dataclass(frozen=True)
+class Completion:
+    """An assistant's message in OpenAI's form, and whether it ran out of tokens."""
+
+    message: dict[str, Any]
+    cut: bool
+
+    @property
+    def text(self) -> str:
+        """What it says, apart from its calls."""
+        return str(self.message.get("content") or "")
+
+
+class RemoteModel:
+    """The `openai` client retries what is worth retrying, with backoff."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        import openai  # takes most of a second
+
+        self._endpoint = endpoint
+        self._name = endpoint.model
+        self._slots = asyncio.Semaphore(endpoint.concurrency)
+        self._key = secret(endpoint.api_key_env) if endpoint.api_key_env else None
+        self._client = openai.AsyncOpenAI(
+            base_url=endpoint.url,
+            # Left unset, the client would send OPENAI_API_KEY to whatever server this is.
+            api_key=self._key or "none",
+            timeout=endpoint.timeout,
+            max_retries=endpoint.retries,
+        )
+
+    async def complete(
+        self,
+        messages: Sequence[dict[str, Any]],
+        tools: Sequence[Tool] = (),
+        *,
+        seed: int = 0,
+        temperature: float | None = None,
+    ) -> Completion:
+        """The model's next message. Failures raise a SparringError that holds no key."""
+        endpoint = self._endpoint
+        request: dict[str, Any] = {
+            "messages": messages,
+            "max_completion_tokens": endpoint.max_tokens,
+            "temperature": endpoint.temperature if temperature is None else temperature,
+            "seed": seed % 2**31,
+        }
+        if tools:
+            request["tools"] = [tool_entry(tool) for tool in tools]
+        try:
+            async with self._slots:
+                self._name = self._name or await self._only_model()
+                answer = await self._client.chat.completions.create(model=self._name, **request)
+            choice = answer.choices[0]
+            message = choice.message.model_dump(exclude_none=True, warnings=False)
+        except InputError:
+            raise
+        except Exception as error:  # a server that is not what it claims breaks in many ways
+            cause = without(self._key, describe(error))
+            raise SparringError(f"{endpoint.url} gave no reply ({cause:.300})") from None
+        return Completion(message, choice.finish_reason == "length")
+
+    async def close(self) -> None:
+        """Drop the connections."""
+        await self._client.close()
+
+    async def _only_model(self) -> str:
+        names = [model.id for model in (await self._client.models.list()).data]
+        if len(names) != 1:
+            raise InputError(
+                f"{self._endpoint.url} serves {len(names)} models. Name one, as in "
+                f'model = "{next(iter(names), "name")}", in the table that reaches it.'
+            )
+        return names[0]

@@ -1,0 +1,114 @@
+"""The report's charts. A method adds its own by adding a function to `PANELS`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from sparring.evaluation.intervals import wilson
+from sparring.reporting.sample import StepGroup
+from sparring.rewards.checks import first_wrong_call
+from sparring.types import Fault, Origin, Stop
+
+Metrics = Sequence[dict[str, Any]]
+_MOST_TOOLS = 12
+
+
+@dataclass(frozen=True)
+class Series:
+    """`band` holds an interval for each point."""
+
+    name: str
+    x: Sequence[int | str]
+    y: Sequence[float]
+    band: Sequence[tuple[float, float]] | None = None
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Runs are overlaid in a chart of `lines`; the other kinds show one run at a time."""
+
+    title: str
+    note: str
+    kind: Literal["lines", "stack", "bars"]
+    series: list[Series] = field(default_factory=list)
+    share: bool = False  # whether the axis runs from 0 to 1
+
+
+def _by_step(
+    metrics: Metrics,
+    name: str,
+    value: Callable[[dict[str, Any]], float],
+    band: Callable[[dict[str, Any]], tuple[float, float]] | None = None,
+) -> Series:
+    steps = [line["step"] for line in metrics]
+    return Series(name, steps, list(map(value, metrics)), band and list(map(band, metrics)))
+
+
+def _success(metrics: Metrics, _: Sequence[StepGroup]) -> Chart:
+    series = _by_step(
+        metrics, "", lambda m: m["success"], lambda m: wilson(m["success"], m["tasks"])
+    )
+    note = "Sampled rollouts, with 95% intervals over the step's tasks."
+    return Chart("Success in training", note, "lines", [series], share=True)
+
+
+def _reward(metrics: Metrics, _: Sequence[StepGroup]) -> Chart:
+    def band(line: dict[str, Any]) -> tuple[float, float]:
+        reach = 2 * (line.get("reward_error") or 0.0)
+        return line["reward"] - reach, line["reward"] + reach
+
+    series = _by_step(metrics, "", lambda m: m["reward"], band)
+    return Chart("Reward", "With two standard errors over the step's groups.", "lines", [series])
+
+
+def _informative(metrics: Metrics, _: Sequence[StepGroup]) -> Chart:
+    series = _by_step(metrics, "", lambda m: m["informative_groups"])
+    note = "Groups whose rewards differ. The others teach nothing."
+    return Chart("Informative groups", note, "lines", [series], share=True)
+
+
+def _reward_parts(metrics: Metrics, _: Sequence[StepGroup]) -> Chart:
+    def part(name: str) -> Series:
+        return _by_step(metrics, name, lambda m: m["reward_parts"].get(name, 0.0))
+
+    names = sorted({name for line in metrics for name in line["reward_parts"]}, reverse=True)
+    return Chart("Reward by part", "The mean of each part.", "stack", list(map(part, names)))
+
+
+def _stops(metrics: Metrics, _: Sequence[StepGroup]) -> Chart:
+    def reason(stop: Stop) -> Series:
+        return _by_step(metrics, stop.value, lambda m: m["stops"].get(stop, 0) / m["rollouts"])
+
+    series = [one for one in map(reason, Stop) if any(one.y)]
+    note = "off_course: cut short at a stray call or a failed turn."
+    return Chart("Why episodes stopped", note, "stack", series, share=True)
+
+
+def _errors(_: Metrics, groups: Sequence[StepGroup]) -> Chart:
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for episode in (e for group in groups for e in group.episodes if e.origin != Origin.EXPERT):
+        wrong = first_wrong_call(episode)
+        for number, action in enumerate(a for turn in episode.turns for a in turn.actions):
+            fault, tool = action.result.fault, action.call.name if action.call else "(unreadable)"
+            if fault or number == wrong:
+                tool = "(no such tool)" if fault == Fault.UNKNOWN_TOOL else tool
+                counts[fault.value if fault else "not the right call"][tool] += 1
+    tools = [tool for tool, _ in sum(counts.values(), Counter[str]()).most_common(_MOST_TOOLS)]
+    series = [Series(kind, tools, [counts[kind][t] for t in tools]) for kind in sorted(counts)]
+    note = "Failed calls, and each episode's first wrong one, in the episodes shown below."
+    return Chart("Errors by tool", note, "bars", series)
+
+
+def _experts(metrics: Metrics, _: Sequence[StepGroup]) -> Chart | None:
+    series = _by_step(metrics, "", lambda m: m.get("expert_groups", 0.0))
+    note = "Groups in which the reference beat every rollout, and joined them."
+    return Chart("Experts", note, "lines", [series], share=True) if any(series.y) else None
+
+
+def _seconds(metrics: Metrics, _: Sequence[StepGroup]) -> Chart:
+    series = _by_step(metrics, "", lambda m: m["seconds"])
+    return Chart("Seconds a step", "Steps get quicker as rollouts agree.", "lines", [series])
+
+
+PANELS = (_success, _reward, _informative, _reward_parts, _stops, _errors, _experts, _seconds)

@@ -1,0 +1,61 @@
+"""Episodes as the page's browser shows them."""
+
+from typing import Any
+
+from sparring.chat.compact import write_call
+from sparring.rewards.checks import first_wrong_call
+from sparring.types import Episode, Task
+
+_LONGEST_TEXT = 1200
+_MOST_MESSAGES = 60
+
+
+def describe_task(task: Task) -> dict[str, Any]:
+    """What was asked, and what would have been right."""
+    wanted: list[str] = []
+    for turn in task.turns:
+        wanted += ["no call"] if turn.calls == [] else map(write_call, turn.calls or [])
+        wanted += [f"state: {turn.expect}"] if turn.expect else []
+        wanted += [f"answer: {' or '.join(turn.answer)}"] if turn.answer else []
+        wanted += turn.rubric or []
+    return {
+        "task": task.id,
+        "prompt": _clip(task.turns[0].user),
+        "wanted": list(map(_clip, wanted)),
+    }
+
+
+def describe_episode(episode: Episode) -> dict[str, Any]:
+    """Its messages, with `wrong` set on the reply that made the first wrong call."""
+    actions = iter(enumerate(action for turn in episode.turns for action in turn.actions))
+    wrong = first_wrong_call(episode)
+    messages: list[dict[str, Any]] = []
+    reply: dict[str, Any] = {}
+    for message in episode.messages:
+        shown: dict[str, Any] = {"role": message.role, "text": _clip(message.content)}
+        messages.append(shown)
+        if message.role == "assistant":
+            reply = shown
+        elif message.role == "tool":
+            number, action = next(actions)
+            shown["fault"] = action.result.fault is not None
+            if number == wrong:
+                reply["wrong"] = action.call.name if action.call else "unreadable"
+    if (more := len(messages) - _MOST_MESSAGES) > 0:
+        messages[_MOST_MESSAGES:] = [{"role": "system", "text": f"… {more} more messages"}]
+    criteria = [item for turn in episode.turns for item in turn.criteria.items()]
+    return {
+        "success": episode.success,
+        "reward": episode.reward,
+        "parts": episode.reward_parts,
+        "stop": episode.stop.value,
+        "origin": episode.origin.value,
+        "error": episode.error and _clip(episode.error),
+        "unmet": [_clip(criterion) for criterion, met in criteria if not met],
+        "messages": messages,
+    }
+
+
+def _clip(text: str) -> str:
+    more = len(text) - _LONGEST_TEXT
+    return text if more <= 0 else f"{text[:_LONGEST_TEXT]}… {more} more characters"

@@ -1,0 +1,125 @@
+"""Plays one episode: the user speaks, the agent calls tools until it answers, turn by turn."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from sparring.chat.calls import MalformedCall, without_reasoning
+from sparring.envs.env import EnvFactory
+from sparring.envs.replay import ReadyTask
+from sparring.envs.session import Session, open_session
+from sparring.errors import describe
+from sparring.rewards.checks import checks_hold, stray_calls
+from sparring.rollout.settings import RolloutSettings
+from sparring.rollout.simulated_user import SimulatedUser
+from sparring.rollout.speakers import Speaker
+from sparring.seeds import derive_seed, shuffled
+from sparring.types import Action, Call, Episode, Fault, Message, PlayedTurn, Result, Stop, Tool
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """An episode to be played."""
+
+    ready: ReadyTask
+    seed: int
+    temperature: float
+    tool_order: int | None = None  # seeds a shuffle of the tool list
+    # If set, the episode ends after a failed turn, or after more stray calls in one than this.
+    spare_calls: int | None = None
+
+
+@dataclass(frozen=True)
+class Referee:
+    """Everything about an episode but its task and its agent."""
+
+    env_factory: EnvFactory
+    limits: RolloutSettings
+    timeout: float
+    user: SimulatedUser | None = None
+
+    async def play(self, attempt: Attempt, agent: Callable[[Sequence[Tool]], Speaker]) -> Episode:
+        """Play in a fresh environment."""
+        task, tool_order = attempt.ready.task, attempt.tool_order
+        episode = Episode(task, reference=attempt.ready.reference)
+        try:
+            async with open_session(self.env_factory, task, self.timeout) as session:
+                tools = session.tools if tool_order is None else shuffled(session.tools, tool_order)
+                speaker = agent(tools)
+                episode.messages, episode.segments = speaker.messages, speaker.segments
+                if task.system is not None:
+                    speaker.add(Message("system", task.system))
+                for index in range(len(task.turns)):
+                    if (
+                        attempt.spare_calls is not None
+                        and index
+                        and not checks_hold(episode, index - 1)
+                    ):
+                        episode.stop = Stop.OFF_COURSE
+                        break
+                    episode.stop = await self._play_turn(speaker, session, episode, attempt)
+                    if episode.stop != Stop.TIMEOUT:  # the hung tool may still be changing it
+                        episode.turns[-1].state = await session.state()
+                    if episode.stop != Stop.DONE:
+                        break
+        except Exception as error:
+            episode.stop = Stop.ENV_ERROR
+            episode.error = f"the environment failed ({describe(error)})"
+        return episode
+
+    async def respond(
+        self,
+        speaker: Speaker,
+        session: Session,
+        played: PlayedTurn,
+        off_course: Callable[[], bool] = lambda: False,
+    ) -> Stop:
+        """Let the agent call tools until it answers what the user has just said."""
+        played.answer = None
+        for _ in range(self.limits.max_replies_per_turn):
+            try:
+                reply = await speaker.speak()
+            except MalformedCall as error:  # none of the reply's calls runs
+                actions = [Action(None, Result.error(Fault.MALFORMED, str(error)))]
+            else:
+                if isinstance(reply, Stop):
+                    return reply
+                if not reply:
+                    played.answer = without_reasoning(speaker.messages[-1].content)
+                    return Stop.DONE
+                actions = await _act(session, reply)
+            played.actions += actions
+            for action in actions:
+                speaker.add(Message("tool", action.result.text))
+            if actions[-1].result.fault == Fault.TIMEOUT:
+                return Stop.TIMEOUT
+            if off_course():
+                return Stop.OFF_COURSE
+        return Stop.REPLY_LIMIT
+
+    async def _play_turn(
+        self, speaker: Speaker, session: Session, episode: Episode, attempt: Attempt
+    ) -> Stop:
+        def off_course() -> bool:
+            return attempt.spare_calls is not None and stray_calls(episode) > attempt.spare_calls
+
+        turn = episode.task.turns[len(episode.turns)]
+        episode.turns.append(played := PlayedTurn(first_message=len(speaker.messages)))
+        text: str | None = turn.user
+        said = 0
+        while text is not None:
+            speaker.add(Message("user", text))
+            stop, said = await self.respond(speaker, session, played, off_course), said + 1
+            if stop != Stop.DONE or not (turn.goal and self.user) or said == self.user.max_messages:
+                return stop
+            seed = derive_seed(attempt.seed, "user", len(speaker.messages))
+            text = await self.user.next_message(turn.goal, speaker.messages, seed)
+        return Stop.DONE
+
+
+async def _act(session: Session, calls: Sequence[Call]) -> list[Action]:
+    actions = []
+    for call in calls:
+        actions.append(await session.act(call))
+        if actions[-1].result.fault == Fault.TIMEOUT:
+            break
+    return actions

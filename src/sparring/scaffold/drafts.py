@@ -1,0 +1,111 @@
+"""A teacher model drafts reference calls for bare prompts, which wait for the user's approval."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from sparring.envs.records import read_records
+from sparring.envs.replay import ReadyTask
+from sparring.envs.tasks import read_task, read_tasks
+from sparring.errors import InputError
+from sparring.remote.settings import Endpoint
+from sparring.rewards.scoring import Grader
+from sparring.rewards.settings import RewardSettings
+from sparring.rollout.loop import BackgroundLoop
+from sparring.rollout.player import RemotePlayer
+from sparring.rollout.referee import Attempt, Referee
+from sparring.runs.files import write_whole
+from sparring.scaffold.project import CONFIG_FILE, json_lines, require_free, split
+from sparring.seeds import derive_seed
+from sparring.textfiles import read_text
+from sparring.training.config_files import read_config
+from sparring.training.world import connect, make_referee, prepare_tasks
+from sparring.types import Episode, Stop, Task
+
+DRAFTS_FILE = "drafts.jsonl"
+
+
+def read_prompts(path: Path) -> dict[str, Task]:
+    """A text file with a prompt a line, or a task file whose turns need no checks."""
+    if path.suffix.lower() in (".txt", ".md", ""):
+        lines = enumerate(map(str.strip, read_text(path).split("\n")), 1)
+        records = [(f"line {number}", {"prompt": line}) for number, line in lines if line]
+    else:
+        records = read_records(path)
+    if not records:
+        raise InputError(f"{path} has no prompts. Write one on each line.")
+    tasks = {}
+    for at, record in records:
+        unchecked: dict[str, Any] = {"calls": []}
+        if isinstance(turns := record.get("turns"), list):
+            unchecked = {"turns": [t | unchecked if isinstance(t, dict) else t for t in turns]}
+        tasks[f"{path}, {at}"] = read_task(record | unchecked, f"{path}, {at}")
+    return tasks
+
+
+def draft(folder: Path, prompts: dict[str, Task], teacher: Endpoint) -> tuple[int, list[str]]:
+    """Let the teacher play each prompt. Returns how many drafts replay, and why the others fail."""
+    require_free(folder, [DRAFTS_FILE])
+    config = read_config(folder / CONFIG_FILE, {})
+    with BackgroundLoop() as loop:
+        referee = make_referee(config, loop)
+        tasks = prepare_tasks(referee, prompts, loop)
+        grader, model = Grader(RewardSettings()), connect(teacher, loop)
+        player = RemotePlayer(referee, grader, loop, model, config.chat.system)
+        episodes = player.play(
+            [Attempt(r, derive_seed(r.place), teacher.temperature) for r in tasks]
+        )
+        drafts, failures = [], []
+        for ready, episode in zip(tasks, episodes, strict=True):
+            try:
+                drafts.append(_replayed(ready, episode, referee, loop))
+            except InputError as error:
+                failures.append(str(error))
+    if drafts:
+        write_whole(folder / DRAFTS_FILE, json_lines(drafts).encode())
+    return len(drafts), failures
+
+
+def approve(folder: Path) -> dict[str, int]:
+    """Move the drafts that the user has left into the task files."""
+    env, source = read_config(folder / CONFIG_FILE, {}).env, folder / DRAFTS_FILE
+    drafts = [
+        t.model_dump(exclude_defaults=True, exclude={"id"}) for t in read_tasks(source).values()
+    ]
+    shares = split(drafts) if env.eval_tasks else (drafts, [])
+    parts = [(p, tasks) for p, tasks in zip((env.tasks, env.eval_tasks), shares, strict=True) if p]
+    for path, _ in parts:
+        if path.suffix.lower() != ".jsonl":
+            raise InputError(f"{path} is not a .jsonl file. Copy the drafts into it by hand.")
+    for path, tasks in parts:
+        before = read_text(path).strip() if path.exists() else ""
+        new = [t for t in tasks if json.dumps(t, ensure_ascii=False) not in before]
+        write_whole(path, ((before and before + "\n") + json_lines(new)).encode())
+    source.unlink()
+    return {path.name: len(tasks) for path, tasks in parts}
+
+
+def _replayed(
+    ready: ReadyTask, episode: Episode, referee: Referee, loop: BackgroundLoop
+) -> dict[str, Any]:
+    """The task with the teacher's successful calls, if a fresh replay gives the same results."""
+    if episode.stop != Stop.DONE:
+        raise InputError(
+            f"{ready.place}: the teacher did not finish ({episode.error or episode.stop})."
+        )
+    worked = [
+        [action for action in turn.actions if not action.result.fault] for turn in episode.turns
+    ]
+    if any(
+        turn.actions and not actions for turn, actions in zip(episode.turns, worked, strict=True)
+    ):
+        raise InputError(f"{ready.place}: every call of the teacher failed.")
+    turns = [
+        turn.model_copy(update={"calls": [a.call for a in actions], "reply": played.answer or None})
+        for turn, played, actions in zip(ready.task.turns, episode.turns, worked, strict=True)
+    ]
+    task = ready.task.model_copy(update={"turns": turns})
+    [again] = prepare_tasks(referee, {ready.place: task}, loop)
+    if [turn.actions for turn in again.reference or []] != worked:
+        raise InputError(f"{ready.place}: the teacher's calls give other results when replayed.")
+    return task.model_dump(exclude_defaults=True)

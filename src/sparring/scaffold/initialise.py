@@ -1,0 +1,79 @@
+"""Decides what `init` was asked for, and does it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sparring.errors import InputError
+from sparring.remote.settings import Endpoint
+from sparring.scaffold import drafts, sources
+from sparring.scaffold.project import CONFIG_FILE, Project, json_lines, require_free
+from sparring.types import Tool
+
+_EXAMPLES_FILE = "examples.jsonl"
+
+
+@dataclass(frozen=True)
+class Origins:
+    """What the user has. At most one of the first three."""
+
+    python: str | None
+    mcp: str | None
+    openapi: Path | None
+    logs: Path | None
+    api_key_env: str | None
+
+
+def initialise(
+    folder: Path, origins: Origins, prompts: Path | None, teacher: Endpoint | None
+) -> dict[str, Any]:
+    """Write a project, draft tasks for one, or both."""
+    if (prompts is None) != (teacher is None):
+        raise InputError("--prompts and --teacher go together. Give both.")
+    unsolved = drafts.read_prompts(prompts) if prompts else {}
+    has_origin = origins.python or origins.mcp or origins.openapi or origins.logs
+    project, files = Project(folder), []
+    if has_origin or not (prompts and (folder / CONFIG_FILE).exists()):
+        require_free(folder, [CONFIG_FILE])
+        _fill(project, origins, drafting=bool(prompts))
+        files = project.write()
+    result = {"folder": str(folder), "files": files, "notes": project.notes}
+    if teacher is None:
+        return result
+    try:
+        count, failures = drafts.draft(folder, unsolved, teacher)
+    except InputError as error:
+        again = " The project is written: repeat with only --prompts and --teacher."
+        raise InputError(f"{error}{again if files else ''}") from None
+    if count:
+        files.append(drafts.DRAFTS_FILE)
+        project.notes.append(
+            f"{count} of {len(unsolved)} prompts have model-written drafts that replay. Read "
+            f"{drafts.DRAFTS_FILE}, correct or delete the wrong ones, and then repeat `sparring "
+            "init` with only --approve."
+        )
+    return result | {"drafts": count, "failures": failures}
+
+
+def _fill(project: Project, origins: Origins, *, drafting: bool) -> None:
+    if sum(map(bool, (origins.python, origins.mcp, origins.openapi))) > 1:
+        raise InputError("give only one of --python, --mcp and --openapi.")
+    tools: list[Tool] = []
+    if origins.python:
+        tools = sources.from_python(project, origins.python)
+    elif origins.mcp:
+        tools = sources.from_mcp(project, origins.mcp, origins.api_key_env)
+    elif origins.openapi:
+        tools = sources.from_openapi(project, origins.openapi, origins.api_key_env)
+    if origins.logs:
+        sources.from_logs(project, origins.logs)
+    elif not project.env:
+        sources.from_nothing(project)
+    else:
+        project.add_tasks([], [])
+        if not drafting:
+            project.files[_EXAMPLES_FILE] = json_lines(sources.example_tasks(tools))
+            project.notes.append(
+                "Write a few dozen tasks in train.jsonl and others in test.jsonl. "
+                f"{_EXAMPLES_FILE} shows their form, or --prompts and --teacher draft them."
+            )

@@ -1,0 +1,100 @@
+"""A project's files, gathered in memory and then written without replacing any."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from sparring.errors import InputError
+from sparring.seeds import shuffled
+from sparring.training.config import Config
+
+CONFIG_FILE, TRAIN_FILE, TEST_FILE = "agent.toml", "train.jsonl", "test.jsonl"
+_HELD_OUT_ONE_IN = 4
+_COMMENTS = {
+    "model": "A hub id, a folder or an earlier run.",
+    "sandbox": "Set this to true only if thousands of calls, wrong ones too, can do no harm there.",
+    "stub_writes": "Calls that write are scored but never sent.",
+    "writes": "The tools that change something. Check this list: the others are really called.",
+    "results": "Calls are answered from the logs, and no tool runs.",
+    "sft": "A short warm start on a few of the reference calls.",
+    "experts": "The reference joins a group in which every rollout does worse.",
+}
+
+
+@dataclass
+class Project:
+    """`notes` tell the user what is left to do."""
+
+    folder: Path
+    env: dict[str, Any] = field(default_factory=dict)
+    tables: dict[str, dict[str, Any]] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def refer_to(self, path: Path) -> str:
+        """A path as the configuration names it."""
+        return Path(os.path.relpath(path.resolve(), self.folder.resolve())).as_posix()
+
+    def add_tasks(self, train: Iterable[dict[str, Any]], test: Iterable[dict[str, Any]]) -> None:
+        """Fill the two task files. Without held-out tasks, the configuration names none."""
+        self.files |= {TRAIN_FILE: json_lines(train), TEST_FILE: json_lines(test)}
+
+    def write(self) -> list[str]:
+        """The names of the files written."""
+        files = {CONFIG_FILE: self._config_text()} | self.files
+        require_free(self.folder, files)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            for name, text in files.items():
+                (self.folder / name).write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"cannot write in {self.folder} ({error}). Choose another.") from None
+        return list(files)
+
+    def _config_text(self) -> str:
+        too_few = self.files[TRAIN_FILE] and not self.files[TEST_FILE]
+        env = self.env | {"tasks": TRAIN_FILE} | ({} if too_few else {"eval_tasks": TEST_FILE})
+        tables = {"env": env, **self.tables, "sft": {}, "experts": {}, "train": {"steps": 16}}
+        lines = _entry("model", Config.model_fields["model"].default)
+        for name, table in tables.items():
+            lines += ["", *_comment(name), f"[{name}]"]
+            lines += [line for key, value in table.items() for line in _entry(key, value)]
+        return "\n".join([*lines, ""])
+
+
+def require_free(folder: Path, names: Iterable[str]) -> None:
+    """Refuse to replace anything."""
+    for name in names:
+        if (folder / name).exists():
+            raise InputError(f"{folder / name} exists already. Move it, or choose another folder.")
+
+
+def split(tasks: Sequence[dict[str, Any]]) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """Training and held-out tasks. Tasks that open with the same words stay together."""
+
+    def opening(task: dict[str, Any]) -> str:
+        return str(task["turns"][0]["user"]).casefold()
+
+    openings = shuffled(dict.fromkeys(map(opening, tasks)), 0)
+    held_out = set(openings[: len(openings) // _HELD_OUT_ONE_IN])
+    return [t for t in tasks if opening(t) not in held_out], [
+        t for t in tasks if opening(t) in held_out
+    ]
+
+
+def json_lines(records: Iterable[dict[str, Any]]) -> str:
+    """Records as the text of a task file."""
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+
+
+def _entry(key: str, value: object) -> list[str]:
+    return [*_comment(key), tomli_w.dumps({key: value}).rstrip("\n")]
+
+
+def _comment(key: str) -> list[str]:
+    return [f"# {_COMMENTS[key]}"] if key in _COMMENTS else []

@@ -1,0 +1,1 @@
+"""A trained model at work: in the terminal, behind HTTP, or exported."""

@@ -1,0 +1,131 @@
+"""Writes a run's final model as a standard Hugging Face folder."""
+
+import json
+import shutil
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import yaml
+from safetensors import SafetensorError
+
+from sparring.chat.compact import TYPE_NAMES
+from sparring.chat.template import FIXED_DATE, ChatTemplate
+from sparring.engine import loading
+from sparring.engine.tuning import load_merged
+from sparring.errors import InputError, SparringError
+from sparring.runs.files import read_json, write_json
+from sparring.runs.folder import RunFolder
+from sparring.serving.deployment import SETTINGS_FILE
+from sparring.training.config import Config
+from sparring.training.config_files import read_config
+from sparring.training.setup import load_template, weights_of
+from sparring.types import Call
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_PARSERS = {"compact": "pythonic", "hermes": "hermes", "llama": "llama3_json"}
+_STAGES = {"base": "Untrained", "sft": "After the warm start", "final": "This model"}
+
+
+def export(run: RunFolder, folder: Path, *, adapter: bool) -> dict[str, Any]:
+    """The folder appears whole or not at all."""
+    if folder.is_file() or any(folder.glob("*")):
+        raise InputError(f"{folder} is not an empty folder. Choose another.")
+    config, weights = read_config(run.config_file, {}), weights_of(str(run.path))
+    if adapter and not loading.has_adapter(weights):
+        raise InputError(f"{run.path} trained all weights, so it has no adapter. Drop --adapter.")
+    tokenizer, template = load_template(weights, config.chat)
+    try:
+        folder.absolute().parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.absolute().parent) as scratch:
+            (partial := Path(scratch, "model")).mkdir()
+            _write_weights(weights, partial, template, adapter)
+            tokenizer.chat_template = standalone_template(tokenizer, template)
+            tokenizer.save_pretrained(partial)
+            write_json(partial / SETTINGS_FILE, _serving_settings(config, template))
+            if run.tools_file.exists():
+                listed = json.dumps(read_json(run.tools_file)["tools"], indent=2)
+                (partial / "tools.json").write_text(listed + "\n", encoding="utf-8")
+            card = _model_card(run, config, template, folder.absolute().name, adapter)
+            (partial / "README.md").write_text(card, encoding="utf-8")
+            if folder.is_dir():
+                folder.rmdir()
+            partial.rename(folder)
+    except (OSError, SafetensorError) as error:
+        raise SparringError(f"cannot write {folder} ({error}). The run is untouched.") from None
+    parser = _PARSERS[template.call_format.name]
+    return {"folder": str(folder), "adapter": adapter, "tool_call_parser": parser}
+
+
+def standalone_template(tokenizer: Any, template: ChatTemplate) -> str:
+    """A chat template that does by itself what `ChatTemplate.render` adds to the model's own."""
+    facts = {
+        "format": template.call_format.name,
+        "native": template.native,
+        "heading": template.list_tools([]),
+        "system": template.system,
+        "system_role": template.has_system_role,
+        "tool_role": template.has_tool_role,
+        "type_names": TYPE_NAMES,
+        "date": FIXED_DATE,
+    }
+    own = tokenizer.get_chat_template(tools=[] if template.native else None)
+    # JSON is a Jinja literal too, so a system prompt stays text whatever it holds.
+    literal = json.dumps(facts, ensure_ascii=False, indent=1)
+    prelude = (_TEMPLATES / "prelude.jinja").read_text(encoding="utf-8")
+    return f"{{%- set sparring = {literal} -%}}\n{prelude}{own}"
+
+
+def _write_weights(weights: str, folder: Path, template: ChatTemplate, adapter: bool) -> None:
+    from transformers import GenerationConfig
+
+    if adapter:
+        for name in ("adapter_config.json", "adapter_model.safetensors"):
+            shutil.copyfile(Path(weights, name), folder / name)
+    else:
+        with loading.without_progress_bars():
+            load_merged(weights).save_pretrained(folder)
+    # The publisher's defaults, such as a repetition penalty, had no part in training.
+    stops = sorted(template.stop_ids)
+    GenerationConfig(eos_token_id=stops, pad_token_id=template.end_of_turn).save_pretrained(folder)
+
+
+def _serving_settings(config: Config, template: ChatTemplate) -> dict[str, Any]:
+    return {
+        "chat": {"format": template.call_format.name, "system": config.chat.system},
+        "rollout": config.rollout.model_dump(include={"max_reply_tokens", "max_context_tokens"}),
+        "env": {"redact": config.env.redact},
+    }
+
+
+def _model_card(
+    run: RunFolder, config: Config, template: ChatTemplate, name: str, adapter: bool
+) -> str:
+    summary = run.summary()
+    on_the_hub = not Path(config.model).is_absolute()
+    front = {
+        "library_name": "peft" if adapter else "transformers",
+        "pipeline_tag": "text-generation",
+    }
+    front |= {"base_model": config.model} if on_the_hub else {}
+    stages = [stage for stage in _STAGES if config.sft or stage != "sft"]
+    cards = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES), trim_blocks=True, keep_trailing_newline=True
+    )
+    return cards.get_template("card.md").render(
+        front_matter=yaml.safe_dump(front | {"tags": ["sparring", "grpo", "tool-use"]}).strip(),
+        name=name,
+        base=config.model if on_the_hub else "a local model",
+        version=version("sparring"),
+        steps=run.checkpoints.state().step or 0,
+        warm_start=config.sft is not None,
+        scores=summary and {_STAGES[stage]: summary["eval"][stage] for stage in stages},
+        held_out=config.env.eval_tasks is not None,
+        parser=_PARSERS[template.call_format.name],
+        example=template.call_format.write([Call(name="tool", arguments={"name": "value"})]),
+        adapter=adapter,
+        reply_tokens=config.rollout.max_reply_tokens,
+        has_tools=run.tools_file.exists(),
+    )

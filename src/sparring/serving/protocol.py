@@ -1,0 +1,99 @@
+"""What a chat completion request may hold."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+from sparring.chat.openai_format import ChatMessage, ToolEntry
+
+# Ignoring these would give something other than was asked for.
+_ONLY_NEUTRAL: dict[str, object] = {
+    "n": 1,
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+    "logprobs": False,
+    "logit_bias": {},
+    "response_format": {"type": "text"},
+    "functions": [],
+}
+
+
+class Refusal(Exception):
+    """A request that gets an error status."""
+
+    def __init__(self, status: int, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        kind = "server_error" if status >= 500 else "invalid_request_error"
+        self.body = {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+class NamedChoice(BaseModel):
+    """A `tool_choice` that names its tool."""
+
+    function: ToolEntry
+
+
+class StreamOptions(BaseModel):
+    """Whether a last chunk gives the usage."""
+
+    include_usage: bool = False
+
+
+class ChatRequest(BaseModel):
+    """Keys that change no reply, such as `user` and `model`, are ignored."""
+
+    messages: list[ChatMessage] = Field(min_length=1)
+    tools: list[ToolEntry] = []
+    tool_choice: Literal["auto", "none", "required"] | NamedChoice = "auto"
+    parallel_tool_calls: bool = True
+    temperature: float = Field(default=0.0, ge=0, le=2)
+    top_p: float = Field(default=1.0, ge=0, le=1)
+    seed: int | None = None
+    max_tokens: int | None = Field(default=None, ge=1)
+    max_completion_tokens: int | None = Field(default=None, ge=1)
+    stop: list[Annotated[str, Field(min_length=1)]] = Field(default=[], max_length=4)
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_what_is_not_supported(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            raise ValueError("send a JSON object.")
+        given = {key: value for key, value in given.items() if value is not None}
+        for key, neutral in _ONLY_NEUTRAL.items():
+            if given.get(key, neutral) != neutral:
+                raise ValueError(f"'{key}' is not supported. Leave it out.")
+        return given
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _accept_one(cls, stop: object) -> object:
+        return [stop] if isinstance(stop, str) else stop
+
+    @field_validator("temperature")
+    @classmethod
+    def _round_to_greedy(cls, temperature: float) -> float:
+        return temperature if temperature > 1e-4 else 0.0  # logits divided by less would overflow
+
+    @model_validator(mode="after")
+    def _require_something_to_answer(self) -> Self:
+        if self.messages[-1].role not in ("user", "tool"):
+            raise ValueError("the last message must be the user's or a tool's.")
+        if self.must_call and not self.allowed:
+            raise ValueError("'tool_choice' asks for a tool that 'tools' does not list.")
+        return self
+
+    @property
+    def must_call(self) -> bool:
+        """Whether a reply without a call would be wrong."""
+        return self.tool_choice not in ("auto", "none")
+
+    @property
+    def allowed(self) -> list[str]:
+        """The names of the tools that may be called."""
+        names, choice = [tool.name for tool in self.tools], self.tool_choice
+        if isinstance(choice, NamedChoice):
+            return [name for name in names if name == choice.function.name]
+        return [] if choice == "none" else names

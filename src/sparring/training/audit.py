@@ -1,0 +1,97 @@
+"""Finds tasks that would waste a run or flatter its score."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+
+from sparring.envs.replay import ReadyTask
+from sparring.errors import InputError
+from sparring.rewards.checks import checks_hold
+from sparring.training.world import World, prepare_tasks
+from sparring.types import Episode, PlayedTurn, Task, Turn
+
+_IDLE = [Turn(user="-", calls=[])]
+
+
+def audit(world: World) -> list[str]:
+    """Warnings. Raises InputError where a task's own reference would not pass it."""
+    return [*_changing_results(world), *_idle_passes(world), *_overlap(world)]
+
+
+def _changing_results(world: World) -> Iterator[str]:
+    tasks = _replayed(world)
+    again = prepare_tasks(world.referee, {r.place: r.task for r in tasks}, world.loop)
+    changing = []
+    for ready, second in zip(tasks, again, strict=True):
+        if second.reference == ready.reference:
+            continue
+        changing.append(ready)
+        episode = Episode(ready.task, turns=second.reference or [], reference=ready.reference)
+        for index, turn in enumerate(ready.task.turns):
+            if turn.calls and not checks_hold(episode, index):
+                raise InputError(
+                    f"{ready.place}: the tools are not deterministic, so the reference fails its "
+                    f"own task: {_difference(ready, second)} differs between two replays. Fix "
+                    "clocks and random ids, hide them behind '_', or set 'env.results' to 'record'."
+                )
+    if changing:
+        yield (
+            f"The tools are not deterministic in {_count(changing)}. Right calls will look stray: "
+            "set 'env.results' to 'record', or 'train.cut_short' to false."
+        )
+
+
+def _difference(first: ReadyTask, second: ReadyTask) -> str:
+    for one, other in zip(first.reference or [], second.reference or [], strict=True):
+        for action, repeated in zip(one.actions, other.actions, strict=True):
+            if action.call and action.result != repeated.result:
+                return f"the result of '{action.call.name}'"
+        for name in one.state | other.state:
+            if one.state.get(name) != other.state.get(name):
+                return f"the state '{name}'"
+    return "something"
+
+
+def _idle_passes(world: World) -> Iterator[str]:
+    # A turn with calls or a rubric cannot be passed by saying "Done.".
+    tasks = [r for r in _replayed(world) if not any(t.calls or t.rubric for t in r.task.turns)]
+    untouched = {r.place: r.task.model_copy(update={"turns": _IDLE}) for r in tasks}
+    passed = []
+    for ready, idle in zip(tasks, prepare_tasks(world.referee, untouched, world.loop), strict=True):
+        turns = [PlayedTurn([], "Done.", turn.state) for turn in idle.reference or []]
+        episode = Episode(ready.task, turns=turns * len(ready.task.turns))
+        if all(checks_hold(episode, index) for index in range(len(episode.turns))):
+            passed.append(ready)
+    if passed:
+        yield (
+            f'An agent that only says "Done." passes {_count(passed)}. Unless that is right, '
+            "add an 'answer', or an 'expect' that does not hold from the start."
+        )
+
+
+def _overlap(world: World) -> Iterator[str]:
+    trained = {_question(ready.task) for ready in world.splits["tasks"]}
+    for name, tasks in world.splits.items():
+        if name != "tasks" and (seen := [r for r in tasks if _question(r.task) in trained]):
+            yield (
+                f"The training tasks include {_count(seen)}, which should be held out. "
+                "Remove them from either file."
+            )
+
+
+def _question(task: Task) -> str:
+    """The same for tasks that differ only in letter case, spacing or punctuation."""
+    words = [re.findall(r"\w+", f"{turn.user} {turn.goal or ''}".casefold()) for turn in task.turns]
+    return json.dumps([words, task.state], sort_keys=True)
+
+
+def _replayed(world: World) -> list[ReadyTask]:
+    return list(
+        {r.place: r for tasks in world.splits.values() for r in tasks if r.reference}.values()
+    )
+
+
+def _count(tasks: Sequence[ReadyTask]) -> str:
+    if len(tasks) == 1:
+        return f"the task at {tasks[0].place}"
+    return f"{len(tasks)} tasks (the first at {tasks[0].place})"

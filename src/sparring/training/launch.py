@@ -1,0 +1,57 @@
+"""Starts or resumes a run in its folder."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from sparring.engine.allocator import reused_memory
+from sparring.envs.toolbox import ToolSource
+from sparring.rewards.scoring import RewardFunction
+from sparring.rollout.loop import BackgroundLoop
+from sparring.runs.folder import RunFolder
+from sparring.training.audit import audit
+from sparring.training.config import Config
+from sparring.training.observer import Observer
+from sparring.training.records import record_inputs
+from sparring.training.setup import set_up, weights_of
+from sparring.training.trackers import open_trackers, require_trackers
+from sparring.training.world import build_world
+
+if TYPE_CHECKING:
+    from sparring.training.trainer import Trainer
+
+
+@contextmanager
+def launch(
+    config: Config,
+    run: RunFolder,
+    observer: Observer,
+    tools: ToolSource | None = None,
+    reward: RewardFunction | None = None,
+    *,
+    resume: bool,
+) -> Iterator["Trainer"]:
+    """A trainer that holds the run's lock. Nothing is written until every check has passed."""
+    started = time.monotonic()
+    observer.begin("Loading")
+    require_trackers(config.log)
+    with BackgroundLoop() as loop:
+        last = run.checkpoints.last()
+        weights = str(last) if last else weights_of(config.model)
+        world = build_world(config, loop, tools, reward)
+        warnings = audit(world)
+        setup = set_up(world, weights)
+        for warning in warnings:
+            observer.note(warning)
+
+        from sparring.training.agent import LoadedAgent
+        from sparring.training.trainer import Trainer
+
+        with run.locked(resume=resume), reused_memory():
+            last = run.checkpoints.last()  # another process may have added one before the lock
+            agent = LoadedAgent(setup, str(last or weights), observer, resuming=last is not None)
+            record_inputs(run, setup)
+            agent.introduce(observer)
+            with open_trackers(config.log, run) as track:
+                yield Trainer(setup, agent, run, observer, started, track)

@@ -1,0 +1,131 @@
+"""A configuration's tools, tasks and reward, made real and checked. It needs no model."""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sparring.envs.env import SharedFactory
+from sparring.envs.kinds import env_factory
+from sparring.envs.logs import read_logs
+from sparring.envs.recordings import Recordings
+from sparring.envs.replay import ReadyTask, prepare_task
+from sparring.envs.settings import EnvSettings
+from sparring.envs.tasks import read_tasks
+from sparring.envs.toolbox import ToolSource
+from sparring.errors import InputError
+from sparring.remote.client import RemoteModel
+from sparring.remote.settings import Endpoint
+from sparring.rewards.judge import Judge
+from sparring.rewards.scoring import Grader, RewardFunction
+from sparring.rollout.loop import BackgroundLoop
+from sparring.rollout.referee import Referee
+from sparring.rollout.simulated_user import SimulatedUser
+from sparring.runs.episodes import read_episodes
+from sparring.runs.folder import RunFolder
+from sparring.training.config import Config
+from sparring.training.preflight import require_helpers, require_solvable
+from sparring.types import Action, Task
+
+_CHECKED_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class World:
+    """What an agent plays in. `splits` is keyed as `task_files` is."""
+
+    config: Config
+    splits: dict[str, list[ReadyTask]]
+    referee: Referee
+    grader: Grader
+    loop: BackgroundLoop
+
+    @property
+    def eval_tasks(self) -> list[ReadyTask]:
+        """The held-out tasks, or the training tasks where there are none."""
+        return self.splits.get("eval_tasks", self.splits["tasks"])
+
+    @property
+    def extra_splits(self) -> dict[str, list[ReadyTask]]:
+        """The further held-out sets, by the names that the user gave them."""
+        return {name: self.splits[f"extra-{name}"] for name in self.config.env.extra_eval_tasks}
+
+
+def task_files(settings: EnvSettings) -> dict[str, Path]:
+    """Every task file, under the name of its split."""
+    files = {key: getattr(settings, key) for key in ("tasks", "validation_tasks", "eval_tasks")}
+    files |= {f"extra-{name}": path for name, path in settings.extra_eval_tasks.items()}
+    return {name: path for name, path in files.items() if path}
+
+
+def build_world(
+    config: Config,
+    loop: BackgroundLoop,
+    tools: ToolSource | None = None,
+    reward: RewardFunction | None = None,
+) -> World:
+    """Read the tasks and replay their references."""
+    referee, grader = make_referee(config, loop, tools), make_grader(config, loop, reward)
+    files = {name: read_tasks(path) for name, path in task_files(config.env).items()}
+    splits = {name: prepare_tasks(referee, tasks, loop) for name, tasks in files.items()}
+    for ready in (ready for tasks in splits.values() for ready in tasks):
+        require_helpers(ready, config)
+        require_solvable(ready)
+    return World(config, splits, referee, grader, loop)
+
+
+def make_referee(config: Config, loop: BackgroundLoop, tools: ToolSource | None = None) -> Referee:
+    """The environment with its limits. Whatever it starts ends with the loop."""
+    factory = env_factory(config.env, tools, Recordings(list(_traces(config.env.recordings))))
+    concurrency = config.rollout.concurrency
+    if isinstance(factory, SharedFactory):
+        loop.at_exit(factory.close)
+        concurrency = min(concurrency, factory.at_once or concurrency)
+    limits = config.rollout.model_copy(update={"concurrency": concurrency})
+    user = SimulatedUser(connect(config.user, loop), config.user) if config.user else None
+    return Referee(factory, limits, config.env.timeout, user)
+
+
+def make_grader(config: Config, loop: BackgroundLoop, reward: RewardFunction | None) -> Grader:
+    """The reward, with its judge if it has one."""
+    judge = Judge(connect(config.judge, loop), config.judge.rubric) if config.judge else None
+    return Grader(config.reward, reward, judge)
+
+
+def connect(endpoint: Endpoint, loop: BackgroundLoop) -> RemoteModel:
+    """A model whose connections end with the loop."""
+    model = RemoteModel(endpoint)
+    loop.at_exit(model.close)
+    return model
+
+
+def prepare_tasks(
+    referee: Referee, tasks: Mapping[str, Task], loop: BackgroundLoop
+) -> list[ReadyTask]:
+    """Replay each task, and raise the first failure by line, whichever came first in time."""
+    items, size = list(tasks.items()), min(_CHECKED_AT_ONCE, referee.limits.concurrency)
+
+    async def prepare(batch: Sequence[tuple[str, Task]]) -> list[ReadyTask | BaseException]:
+        jobs = [prepare_task(referee.env_factory, t, place, referee.timeout) for place, t in batch]
+        return await asyncio.gather(*jobs, return_exceptions=True)
+
+    ready = []
+    for start in range(0, len(items), size):
+        for outcome in loop.submit(prepare(items[start : start + size])).result():
+            if isinstance(outcome, BaseException):
+                raise outcome
+            ready.append(outcome)
+    return ready
+
+
+def _traces(sources: Sequence[Path]) -> Iterator[tuple[Task, list[Action]]]:
+    for source in sources:
+        if not source.is_dir():
+            yield from ((logged.task, logged.actions) for logged in read_logs(source).values())
+            continue
+        if not (run := RunFolder(source)).exists:
+            raise InputError(f"'env.recordings': {source} is not a run. Name a run or a log file.")
+        for path in run.episode_files():
+            for episode in read_episodes(path):
+                for turns in (episode.reference or [], episode.turns):
+                    yield episode.task, [action for turn in turns for action in turn.actions]

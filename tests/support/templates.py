@@ -1,0 +1,23 @@
+"""Chat templates of each kind, and calls to write in them."""
+
+from hypothesis import strategies as st
+
+from sparring.types import Call
+from support.models import CHATML
+
+LISTING = "{% for tool in tools or [] %}{{ tool | tojson }}{% endfor %}"
+HERMES = LISTING + '<tool_call>\n{"name": ...}\n</tool_call>' + CHATML
+LLAMA = LISTING + '{"name": function name, "parameters": ...}' + CHATML
+DROPS_REASONING = CHATML.replace("m.content", "m.content.split('</think>')[-1]")
+USER_AND_ASSISTANT_ONLY = (
+    "{% for m in messages %}{% if m.role != ['user', 'assistant'][loop.index0 % 2] %}"
+    "{{ raise_exception('roles must alternate') }}{% endif %}{% endfor %}" + CHATML
+)
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(-1e9, 1e9) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=6,
+)
+CALLS = st.builds(
+    Call, name=st.just("ping"), arguments=st.dictionaries(st.sampled_from("abc"), VALUES)
+)
