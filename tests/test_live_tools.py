@@ -113,6 +113,10 @@ def test_redaction_follows_values_into_text_and_leaves_the_rest():
     ]
 
 
+def test_redacted_arguments_are_still_json():
+    assert redact({"arguments": '{"pin": 12}'}, ["pin"]) == {"arguments": '{"pin": "[redacted]"}'}
+
+
 class Note(BaseModel):
     text: str
     replies: list["Note"] = []

@@ -56,7 +56,8 @@ def test_a_failing_server_gives_no_score_and_shows_no_key(project, monkeypatch, 
 
 def test_what_a_url_cannot_do(project):
     with scripted_model(refunder, models=("a", "b")) as (url, _):
-        assert "serves 2 models" in evaluate(project, url).stderr
+        assert_refused(evaluate(project, url), "serves 2 models")
+        assert_refused(evaluate(project, url.removesuffix("/v1")), "usually ends in /v1")
         assert json.loads(evaluate(project, url, "remote.model=b").stdout)["success"] == 1
         assert_refused(evaluate(project, url, "remote.api_key_env=ABSENT_KEY"), "ABSENT_KEY")
         assert_refused(run("train", project, "--set", f"model={url}"), "only `sparring eval`")

@@ -4,10 +4,13 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from sparring.api.settings import Overrides, PathLike, Source, settings_to_play
-from sparring.errors import InputError, suggest
+from sparring.envs.tasks import read_tasks
+from sparring.errors import InputError
 from sparring.experiments.players import open_contender
 from sparring.remote.settings import Endpoint
 from sparring.reporting.page import write_report
+from sparring.rewards.scoring import Grader
+from sparring.rewards.settings import RewardSettings
 from sparring.rollout.loop import BackgroundLoop
 from sparring.runs.folder import RunFolder
 from sparring.scaffold import drafts
@@ -15,7 +18,7 @@ from sparring.scaffold.initialise import Origins, initialise
 from sparring.serving import terminal_chat
 from sparring.serving.deployment import find_deployment
 from sparring.training.display import PlainLines
-from sparring.training.world import build_world
+from sparring.training.world import World, make_referee, prepare_tasks
 from sparring.validation import validate
 
 
@@ -64,16 +67,17 @@ def report(*runs: PathLike, out: PathLike | None = None) -> dict[str, Any]:
 
 def chat(source: Source, out: TextIO, task: str | None, overrides: Overrides) -> None:
     """Talk to a run on standard input. The state is that of `task`, or of the first held out."""
-    # Nothing is scored, so a reward that was an object need not be passed again.
-    settings = settings_to_play(source, {**(overrides or {}), "reward.kind": "progress"}, None)
+    settings = settings_to_play(source, {**(overrides or {}), "user": False}, None)
+    files = [settings.env.eval_tasks or settings.env.tasks, settings.env.tasks]
+    tasks = [placed for file in files for placed in read_tasks(file).items()]
+    if not (chosen := [(place, one) for place, one in tasks if task in (None, one.id)][:1]):
+        raise InputError(f"there is no task '{task}'. Give an id such as '{tasks[0][1].id}'.")
     with BackgroundLoop() as loop:
-        world = build_world(settings, loop)
-        tasks = {ready.task.id: ready.task for ready in [*world.splits["tasks"], *world.eval_tasks]}
-        if task is not None and task not in tasks:
-            raise InputError(f"there is no task '{task}'. {suggest(task, list(tasks)[:20])}")
+        referee = make_referee(settings, loop)
+        splits = {"tasks": prepare_tasks(referee, dict(chosen), loop)}
+        world = World(settings, splits, referee, Grader(RewardSettings()), loop)
         with open_contender(world, PlainLines()) as contender:
-            start = tasks[task] if task else world.eval_tasks[0].task
-            terminal_chat.chat(contender.player, start, out)
+            terminal_chat.chat(contender.player, chosen[0][1], out)
 
 
 def serve(

@@ -12,6 +12,10 @@ from sparring.remote.settings import Endpoint
 from sparring.types import Tool
 
 
+class NoReply(SparringError):
+    """A server failed, after any retries."""
+
+
 @dataclass(frozen=True)
 class Completion:
     """An assistant's message in OpenAI's form, and whether it ran out of tokens."""
@@ -32,7 +36,7 @@ class RemoteModel:
         import openai  # takes most of a second
 
         self._endpoint = endpoint
-        self._name = endpoint.model
+        self._name = endpoint.model or ""
         self._slots = asyncio.Semaphore(endpoint.concurrency)
         self._key = secret(endpoint.api_key_env) if endpoint.api_key_env else None
         self._client = openai.AsyncOpenAI(
@@ -51,7 +55,7 @@ class RemoteModel:
         seed: int = 0,
         temperature: float | None = None,
     ) -> Completion:
-        """The model's next message. Failures raise a SparringError that holds no key."""
+        """The model's next message. Failures raise NoReply, which holds no key."""
         endpoint = self._endpoint
         request: dict[str, Any] = {
             "messages": messages,
@@ -63,26 +67,36 @@ class RemoteModel:
             request["tools"] = [tool_entry(tool) for tool in tools]
         try:
             async with self._slots:
-                self._name = self._name or await self._only_model()
                 answer = await self._client.chat.completions.create(model=self._name, **request)
             choice = answer.choices[0]
             message = choice.message.model_dump(exclude_none=True, warnings=False)
-        except InputError:
-            raise
         except Exception as error:  # a server that is not what it claims breaks in many ways
             cause = without(self._key, describe(error))
-            raise SparringError(f"{endpoint.url} gave no reply ({cause:.300})") from None
+            raise NoReply(f"{endpoint.url} gave no reply ({cause:.300})") from None
         return Completion(message, choice.finish_reason == "length")
 
     async def close(self) -> None:
         """Drop the connections."""
         await self._client.close()
 
-    async def _only_model(self) -> str:
-        names = [model.id for model in (await self._client.models.list()).data]
-        if len(names) != 1:
+    async def find(self) -> None:
+        """Settle the model's name, and refuse a wrong address or key before any work is done."""
+        import openai
+
+        url = self._endpoint.url
+        try:
+            names = [model.id for model in (await self._client.models.list()).data]
+        except Exception as error:
+            hopeless = isinstance(error, openai.APIConnectionError | openai.AuthenticationError)
+            if self._name and not hopeless:
+                return  # not every server lists its models
             raise InputError(
-                f"{self._endpoint.url} serves {len(names)} models. Name one, as in "
-                f'model = "{next(iter(names), "name")}", in the table that reaches it.'
+                f"cannot use {url} ({without(self._key, describe(error)):.200}). Check that it "
+                "is running, its address, which usually ends in /v1, and 'api_key_env'."
+            ) from None
+        if not self._name and len(names) != 1:
+            raise InputError(
+                f"{url} serves {len(names)} models. Name one in 'remote.model', 'judge.model', "
+                "'user.model' or --teacher-model."
             )
-        return names[0]
+        self._name = self._name or names[0]

@@ -102,7 +102,7 @@ def _errors(_: Metrics, groups: Sequence[StepGroup]) -> Chart:
 
 def _experts(metrics: Metrics, _: Sequence[StepGroup]) -> Chart | None:
     series = _by_step(metrics, "", lambda m: m.get("expert_groups", 0.0))
-    note = "Groups in which the reference beat every rollout, and joined them."
+    note = "Groups that the reference joined, beating every rollout."
     return Chart("Experts", note, "lines", [series], share=True) if any(series.y) else None
 
 
@@ -111,4 +111,4 @@ def _seconds(metrics: Metrics, _: Sequence[StepGroup]) -> Chart:
     return Chart("Seconds a step", "Steps get quicker as rollouts agree.", "lines", [series])
 
 
-PANELS = (_success, _reward, _informative, _reward_parts, _stops, _errors, _experts, _seconds)
+PANELS = (_success, _reward, _informative, _reward_parts, _stops, _seconds, _errors, _experts)

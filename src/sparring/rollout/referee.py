@@ -8,6 +8,7 @@ from sparring.envs.env import EnvFactory
 from sparring.envs.replay import ReadyTask
 from sparring.envs.session import Session, open_session
 from sparring.errors import describe
+from sparring.remote.client import NoReply
 from sparring.rewards.checks import checks_hold, stray_calls
 from sparring.rollout.settings import RolloutSettings
 from sparring.rollout.simulated_user import SimulatedUser
@@ -61,6 +62,8 @@ class Referee:
                         episode.turns[-1].state = await session.state()
                     if episode.stop != Stop.DONE:
                         break
+        except NoReply as error:
+            episode.stop, episode.error = Stop.ENV_ERROR, str(error)
         except Exception as error:
             episode.stop = Stop.ENV_ERROR
             episode.error = f"the environment failed ({describe(error)})"

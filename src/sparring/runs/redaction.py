@@ -5,6 +5,8 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from sparring.jsontext import parse_json
+
 MARK = "[redacted]"
 # What makes a stored record readable again, and holds nothing that anybody said.
 _STRUCTURE = {"role", "type", "stop", "origin", "fault", "name", "tools", "id", "tool_call_id"}
@@ -41,11 +43,7 @@ def _values(
     elif wanted and not isinstance(part, bool | None):
         yield str(part)
     elif isinstance(part, str):
-        try:
-            parsed = json.loads(part) if part.lstrip()[:1] in ("{", "[") else None
-        except (ValueError, RecursionError):
-            parsed = None
-        if parsed is None:
+        if (parsed := _as_json(part)) is None:
             yield from ("".join(groups) for groups in named.findall(part))
         else:
             yield from _values(parsed, names, named, True, False)
@@ -61,7 +59,16 @@ def _blanked(part: Any, pattern: re.Pattern[str], in_data: bool) -> Any:
             key: item if key in _STRUCTURE else _blanked(item, pattern, key in _DATA)
             for key, item in part.items()
         }
+    if isinstance(part, str) and in_data and isinstance(parsed := _as_json(part), dict):
+        return json.dumps(_blanked(parsed, pattern, True))  # a call's arguments must stay JSON
     if isinstance(part, str):
         return pattern.sub(MARK, part)
     is_number = type(part) in (int, float)
     return MARK if in_data and is_number and pattern.fullmatch(str(part)) else part
+
+
+def _as_json(text: str) -> Any:
+    try:
+        return parse_json(text) if text.lstrip()[:1] in ("{", "[") else None
+    except ValueError:
+        return None

@@ -96,6 +96,8 @@ def from_mcp(project: Project, server: str, api_key_env: str | None) -> list[Too
         referee = make_referee(config, loop)
         tools, writes = loop.submit(list_tools()).result()
     project.env |= {"writes": sorted(writes), "stub_writes": True}
+    if len(writes) == len(tools):
+        project.notes.append("No tool says that it only reads. Take those that do out of 'writes'.")
     project.notes.append(
         "Each episode gets a new connection, and calls that write are stubbed. If the server has "
         "a tool that resets it, name that in 'reset_tool', which is much quicker."

@@ -93,9 +93,10 @@ def make_grader(config: Config, loop: BackgroundLoop, reward: RewardFunction | N
 
 
 def connect(endpoint: Endpoint, loop: BackgroundLoop) -> RemoteModel:
-    """A model whose connections end with the loop."""
+    """A model that is known to be there, whose connections end with the loop."""
     model = RemoteModel(endpoint)
     loop.at_exit(model.close)
+    loop.submit(model.find()).result()
     return model
 
 

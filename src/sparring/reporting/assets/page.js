@@ -85,7 +85,7 @@ function barTraces(chart) {
 
 function draw(plot, chart) {
   const theme = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
-  const axis = { gridcolor: theme("--line"), zeroline: false, automargin: true, fixedrange: true };
+  const axis = { gridcolor: theme("--line"), zeroline: false, automargin: true, fixedrange: true, ticklabelstandoff: 5 };
   const sideways = chart.kind === "bars";
   const range = chart.share ? { range: [0, 1.02], tickformat: ".0%" } : { rangemode: "tozero" };
   const fewSteps = Math.max(...runs.map((run) => run.steps[0])) < 8 ? { dtick: 1 } : {};
@@ -106,7 +106,7 @@ function showCharts(run) {
   const holder = byId("charts");
   holder.querySelectorAll(".plot").forEach((plot) => Plotly.purge(plot));
   const charts = run.charts.filter((chart) => chart.series.length);
-  const plots = charts.map(() => styled("div", "plot"));
+  const plots = charts.map((chart) => styled("div", `plot ${chart.kind}`));
   holder.replaceChildren(...charts.map((chart, index) => {
     const whose = runs.length > 1 && chart.kind !== "lines" ? `: ${run.name}` : "";
     return styled("div", "card", element("h3", {}, chart.title + whose), styled("p", "muted", chart.note), plots[index]);
