@@ -32,14 +32,14 @@ def test_the_settings_page_has_every_key_and_default():
 
 def test_the_examples_train(tmp_path, model_folder):
     [toolbox], [config] = code_blocks("README.md", "python"), code_blocks("README.md", "toml")
-    (tmp_path / "shop.py").write_text(toolbox + code_blocks("docs/tasks.md", "python")[0])
+    (tmp_path / "tools.py").write_text(toolbox + code_blocks("docs/tasks.md", "python")[0])
     (tmp_path / "shop.toml").write_text(config)
     (tmp_path / "train.jsonl").write_text(code_blocks("README.md", "json")[0])
     (tmp_path / "test.jsonl").write_text(code_blocks("docs/tasks.md", "json")[0])
     overrides = {
         "model": str(model_folder),
         "train.steps": 1,
-        "reward.kind": f"{tmp_path}/shop.py:brief",
+        "reward.kind": f"{tmp_path}/tools.py:brief",
     }
     summary = sparring.train(tmp_path / "shop.toml", out=tmp_path / "run", overrides=overrides)
     assert summary["eval"]["final"]["tasks"] == 2

@@ -25,6 +25,7 @@ FORMS = {
     "case.csv": CSV.replace("prompt,answer", " Prompt , ANSWER"),
     "title.csv": "My prompt list, May,,\n\n" + CSV,
     "excel.csv": "sep=,\n" + CSV.replace("answer\n", "answer,\n,,\n"),
+    "notes.csv": CSV.replace("answer\n", "answer,Notes\n").replace("4\n", "4,check this\n"),
     "joined.csv": CSV.replace("4\n", "4\n\nprompt,answer\n"),
 }
 

@@ -55,7 +55,7 @@ def describe_check(found: dict[str, Any]) -> str:
         f"Ready: {found['tasks']} training, {found['validation_tasks']} validation and "
         f"{found['eval_tasks']} held-out tasks; {found['call_format']} calls to "
         f"{', '.join(found['tools']) or 'no tools'}.",
-        f"Training ({found['tuning']}) takes up to about {found['memory_mb'] / 1024:.1f} GB.",
+        f"Training ({found['tuning']}) takes about {found['memory_mb'] / 1024:.1f} GB.",
     ]
     if probe := found.get("probe"):
         zones = ", ".join(f"{probe[zone]:.0%} {zone}" for zone in ("hard", "boundary", "mastered"))

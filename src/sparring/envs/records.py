@@ -1,15 +1,18 @@
 """The records of a file that is JSON Lines, a JSON array, CSV or TSV."""
 
 import csv
+import difflib
 import io
 import json
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from sparring.errors import InputError
 from sparring.jsontext import parse_json
 from sparring.textfiles import read_text
+from sparring.types import Task, Turn
 
 Record = tuple[str, dict[str, Any]]  # with its place in the file, such as "line 3"
 _SEPARATORS = ",\t;|"
@@ -111,13 +114,20 @@ def _row(names: list[str], row: list[str], place: str, separator: str) -> dict[s
                 f"cell that holds {separator!r}."
             )
         try:
-            if cell:
+            if cell and _is_meant_for_us(name):
                 record[name] = parse_json(cell) if name in _JSON_COLUMNS else cell
         except ValueError as error:
             raise InputError(
                 f"{place}: '{name}' is not valid JSON ({error}). Correct it."
             ) from None
     return record
+
+
+@cache
+def _is_meant_for_us(column: str) -> bool:
+    """A sheet's own columns, such as notes, are skipped. A misspelt key must be refused."""
+    keys = [*_KEY_COLUMNS, *Task.model_fields, *Turn.model_fields]
+    return bool(difflib.get_close_matches(column, keys)) or "answer" in column
 
 
 def _name(cell: str) -> str:
