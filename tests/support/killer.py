@@ -12,7 +12,7 @@ import transformers
 import sparring
 import sparring.training.trainer  # imported once, so that each fork starts at once
 
-STRIDE = 5
+STRIDE = 11
 
 
 def train_in_a_fork(config, out, fatal_operation):
