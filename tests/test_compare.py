@@ -75,6 +75,7 @@ def test_variants_share_a_warm_start_resume_and_equal_lone_runs(comparison, proj
     usual, other = json.loads((out / "comparison.json").read_text())["variants"]
     assert (usual["rollouts"], usual["difference"], other["difference"]["mean"]) == (8, None, 0)
     assert usual["interval"][0] == 0 < 0.5 < usual["interval"][1]  # one task tells next to nothing
+    assert other["difference"]["interval"][0] < -0.5
     alone = {"seed": 1, "train.steps": 2, "train.learning_rate": 2e-3}
     alone["reward.kind"] = f"{project.parent}/rewards.py:length"
     sparring.train(project, out=project.parent / "alone", overrides=alone, progress=False)

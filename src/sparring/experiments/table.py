@@ -58,4 +58,7 @@ def _difference(scores: _Scores, first: _Scores) -> dict[str, Any] | None:
         return None  # other held-out tasks
     gains = [[a[task] - b[task] for task in first[0]] for a, b in zip(scores, first, strict=True)]
     low, high = over_seeds_and_tasks(gains)
+    if low == high:  # tasks that were not tried could still differ
+        unseen = wilson(0, len(first[0]))[1]
+        low, high = low - unseen, high + unseen
     return {"mean": fmean(map(fmean, gains)), "interval": [max(-1.0, low), min(1.0, high)]}
