@@ -10,6 +10,7 @@ from jinja2 import TemplateError
 from sparring.chat.calls import CallFormat
 from sparring.chat.compact import CompactFormat, list_tools
 from sparring.chat.native import HermesFormat, LlamaFormat
+from sparring.chat.openai_format import tool_entry
 from sparring.chat.settings import ChatSettings
 from sparring.errors import InputError
 from sparring.types import Call, Message, Tool
@@ -97,7 +98,7 @@ class ChatTemplate:
     ) -> str:
         text = self._tokenizer.apply_chat_template(
             entries,
-            tools=[{"type": "function", "function": tool.model_dump()} for tool in tools] or None,
+            tools=[tool_entry(tool) for tool in tools] or None,
             add_generation_prompt=prompt,
             tokenize=False,
             date_string=FIXED_DATE,

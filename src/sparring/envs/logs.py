@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from sparring.chat.openai_format import ChatMessage, ToolEntry, results_in_call_order
-from sparring.envs.records import read_records
+from sparring.envs.records import Record, read_records
 from sparring.errors import InputError
 from sparring.types import Action, Call, Result, Task, Tool
 from sparring.validation import validate
@@ -49,9 +49,14 @@ def is_log(record: dict[str, Any]) -> bool:
 
 
 def read_logs(path: Path) -> dict[str, Logged]:
-    """The file's conversations by place. One that a later one only continues is left out."""
-    records = {f"{path}, {place}": record for place, record in read_records(path)}
-    logs = {place: read_conversation(record, place) for place, record in records.items()}
+    """The file's conversations by place."""
+    return conversations_in(read_records(path), path)
+
+
+def conversations_in(records: list[Record], path: Path) -> dict[str, Logged]:
+    """A file's records as conversations. One that a later one only continues is left out."""
+    placed = {f"{path}, {place}": record for place, record in records}
+    logs = {place: read_conversation(record, place) for place, record in placed.items()}
     if not logs:
         raise InputError(f"{path} has no conversations. Write one on each line.")
     beginnings: set[int] = set()

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from sparring.envs.logs import is_log, read_conversation, read_logs
+from sparring.envs.logs import conversations_in, is_log, read_conversation
 from sparring.envs.records import read_records
 from sparring.errors import InputError, suggest
 from sparring.types import Task, Turn
@@ -19,7 +19,7 @@ def read_tasks(path: Path) -> dict[str, Task]:
     if not records:
         raise InputError(f"{path} has no tasks. Write one JSON object on each line.")
     if all(is_log(record) for _, record in records):
-        found = {place: logged.task for place, logged in read_logs(path).items()}
+        found = {place: logged.task for place, logged in conversations_in(records, path).items()}
     else:
         found = {f"{path}, {at}": read_task(record, f"{path}, {at}") for at, record in records}
     tasks: dict[str, Task] = {}

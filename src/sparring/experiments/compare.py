@@ -60,18 +60,22 @@ class Comparison:
                 self.observer.note(f"Run {number} of {len(jobs)}: {run.path}")
                 if starts.count(start) > 1 and not run.path.exists():
                     self._begin_from(start, config, run)
-                with launch(
-                    config, run, self.observer, self.tools, self.reward, resume=True
-                ) as trainer:
-                    trainer.train()
-                del trainer
-                gc.collect()  # or the next model would be loaded beside this one
+                self._train(config, run)
         except Interrupted:
             raise Interrupted("Stopped and saved. The same command continues.") from None
         result = {"folder": str(self.folder)} | tabulate(runs)
         write_json(self.folder / RESULT_FILE, result)
         write_report([run for same in runs.values() for run in same], self.folder / "report.html")
         return result
+
+    def _train(self, config: Config, run: RunFolder, *, only_warm_up: bool = False) -> None:
+        with launch(config, run, self.observer, self.tools, self.reward, resume=True) as trainer:
+            if only_warm_up:
+                trainer.warm_up()
+            else:
+                trainer.train()
+        del trainer
+        gc.collect()  # or the next model would be loaded beside this one
 
     def _check(self, jobs: Sequence[tuple[Config, RunFolder]]) -> None:
         """Find the last variant's mistakes before the first one has trained."""
@@ -92,12 +96,7 @@ class Comparison:
         checkpoint = shared.checkpoints.folder / step_name(0)
         if not checkpoint.exists():
             own = start.model_copy(update={"reward": config.reward})
-            with launch(
-                own, shared, self.observer, self.tools, self.reward, resume=True
-            ) as trainer:
-                trainer.warm_up()
-            del trainer
-            gc.collect()
+            self._train(own, shared, only_warm_up=True)
         partial = RunFolder(run.path.with_name(run.path.name + PARTIAL))
         shutil.rmtree(partial.path, ignore_errors=True)
         with writing(run.path), partial.locked(resume=False), BackgroundLoop() as loop:
@@ -105,7 +104,7 @@ class Comparison:
             shutil.copytree(checkpoint, target, copy_function=_link)
             for path in shared.episode_files("eval-*"):
                 episodes = read_episodes(path)
-                if not config.env.redact and not config.judge:  # the variant's reward may differ
+                if _can_score_again(config):  # the variant's reward may differ
                     loop.submit(make_grader(config, loop, self.reward).grade_all(episodes)).result()
                 write_episodes(
                     partial.path / path.relative_to(shared.path), [[e] for e in episodes]
@@ -119,9 +118,14 @@ def _start_of(config: Config) -> Config:
     kept = {key: getattr(config.train, key) for key in _IN_THE_WARM_START}
     later: dict[str, Any] = {key: getattr(usual, key) for key in ("grpo", "experts", "log")}
     later["train"] = usual.train.model_copy(update=kept | {"steps": 0})
-    if not config.env.redact and not config.judge:  # otherwise episodes cannot be scored again
+    if _can_score_again(config):
         later["reward"] = usual.reward
     return config.model_copy(update=later)
+
+
+def _can_score_again(config: Config) -> bool:
+    """Whether stored episodes can get another reward: redacted or judged ones cannot."""
+    return not config.env.redact and not config.judge
 
 
 def _link(source: str, target: str) -> None:

@@ -17,13 +17,14 @@ from sparring.training.config import Config
 from sparring.usercode import split_reference
 from sparring.validation import validate
 
-_PATH_KEYS: tuple[str, ...] = (
+_PATH_KEYS = (
     "env.tasks",
     "env.validation_tasks",
     "env.eval_tasks",
     "env.extra_eval_tasks",
+    "env.directory",
+    "env.recordings",
 )
-_PATH_KEYS += ("env.directory", "env.recordings")
 _FILE_ENDINGS = (".py", ".json", ".yaml", ".yml")
 _CODE_KEYS = ("env.kind", "env.tools", "reward.kind")
 
