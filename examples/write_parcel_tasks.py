@@ -70,7 +70,7 @@ def write_task(rng, names, cities, wordings, gap):
     values = {"city": city, "day": rng.choice(DAYS), "euros": 5 * rng.randrange(4, 120)}
 
     requests = [gap] if gap else []
-    while len(requests) < 3:
+    while len(requests) < 2:
         tool, wording = next(wordings)
         if all(tool != other for other, _ in requests):
             requests.append((tool, wording))
