@@ -20,6 +20,7 @@ from sparring.rollout.referee import Referee
 from sparring.rollout.reference import demonstrate
 from sparring.runs import machine
 from sparring.training.config import Config
+from sparring.training.order import Draw
 from sparring.training.step import roll_out, warm_start_terms
 
 WARM_ENOUGH = 0.5
@@ -58,7 +59,7 @@ class Side:
         self.player = LocalPlayer(referee, grader, loop, template, self.engine.sampler)
 
     def roll_out(self, step):
-        return roll_out(self.player, self.tasks, self.config, step, 0)
+        return roll_out(self.player, Draw(self.tasks, 0, self.config.seed), self.config, step)
 
 
 def warm(job):

@@ -23,13 +23,13 @@ from support.servers import serving
 from sparring.chat.openai_format import tool_entry
 from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
+from sparring.engine.batcher import Batcher
 from sparring.engine.requests import Request
 from sparring.engine.sampling import Distributions, Draft, LocalSampler
 from sparring.engine.tree_sampler import TreeSampler
 from sparring.envs.tasks import read_tasks
 from sparring.envs.toolbox import Toolbox
 from sparring.rollout.settings import RolloutSettings
-from sparring.serving.batcher import Batcher
 from sparring.serving.deployment import Deployment
 from sparring.serving.gate import Gate
 from sparring.serving.routes import make_app

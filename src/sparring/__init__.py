@@ -3,7 +3,7 @@
 The names below are the public API. Everything in the submodules is internal.
 """
 
-from sparring.api.learning import check, compare, evaluate, train
+from sparring.api.learning import check, compare, evaluate, synth, train
 from sparring.api.using import export, init, report, serve
 from sparring.envs.env import Env
 from sparring.errors import InputError, SparringError
@@ -29,5 +29,6 @@ __all__ = [
     "read_episodes",
     "report",
     "serve",
+    "synth",
     "train",
 ]

@@ -1,6 +1,7 @@
 """The shared vocabulary: what a task asks for, and what an episode records."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, Self
@@ -36,6 +37,7 @@ class Turn(Checked):
     """What the user says, and the checks that the agent's response must pass.
 
     With a `goal`, a simulated user talks on until it is met, and the checks apply after that.
+    `new_tools` are withheld until this turn.
     """
 
     user: str = Field(min_length=1)
@@ -45,6 +47,7 @@ class Turn(Checked):
     rubric: list[str] | None = None
     goal: str | None = Field(default=None, min_length=1)
     reply: str | None = None  # a closing reply for the warm start to imitate; never checked
+    new_tools: list[str] | None = None
 
     @field_validator("answer", "rubric", mode="before")
     @classmethod
@@ -93,6 +96,13 @@ class Task(Checked):
                 )
             unknown_state |= turn.calls is None and bool(turn.expect)
         return self
+
+
+def listed_tools(tools: Iterable[Tool], task: Task, turn: int) -> list[Tool]:
+    """The tools that the agent is shown in a turn. Latecomers go last, after the shared prefix."""
+    since = {name: index for index, one in enumerate(task.turns) for name in one.new_tools or []}
+    listed = [tool for tool in tools if since.get(tool.name, 0) <= turn]
+    return sorted(listed, key=lambda tool: since.get(tool.name, 0))
 
 
 class Stop(StrEnum):

@@ -39,7 +39,8 @@ def validate(model: type[Model], data: object, place: str) -> Model:
     elif fault["type"] == "missing":
         problem = f"'{key}' is missing. Add it."
     elif fault["type"] == "value_error":
-        problem = (f"'{key}': " if key else "") + fault["msg"].removeprefix("Value error, ")
+        problem = fault["msg"].removeprefix("Value error, ")
+        problem = f"'{key}': {problem}" if key and not problem.startswith(f"'{key}.") else problem
     else:
         wanted = "Input should be a table" if fault["type"] == "model_type" else fault["msg"]
         problem = f"'{key}' is {fault['input']!r:.60}. {wanted}."

@@ -1,7 +1,7 @@
 """Checking, training and scoring."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,13 @@ from sparring.api.settings import (
 )
 from sparring.engine.allocator import reused_memory
 from sparring.envs.toolbox import ToolSource
+from sparring.errors import InputError
 from sparring.evaluation.scores import assess
 from sparring.experiments.compare import Comparison
 from sparring.experiments.comparison import read_comparison
 from sparring.experiments.players import open_contender
+from sparring.experiments.synthesis import require_new_file, synthesise
+from sparring.methods.curriculum.settings import CurriculumSettings
 from sparring.rewards.scoring import RewardFunction
 from sparring.rollout.loop import BackgroundLoop
 from sparring.runs.folder import RunFolder
@@ -129,6 +132,7 @@ def compare(
     *,
     out: PathLike | None = None,
     steps: int | None = None,
+    variants: Sequence[str] = (),
     overrides: Overrides = None,
     tools: ToolSource | None = None,
     reward: RewardFunction | None = None,
@@ -136,12 +140,41 @@ def compare(
 ) -> dict[str, Any]:
     """Train each variant in a comparison file with each seed, and return the table.
 
-    `steps` shortens every variant. A comparison that is already in `out` is continued.
+    `steps` shortens every variant, and `variants` names the only ones to run. A comparison that
+    is already in `out` is continued.
     """
-    variants = read_comparison(Path(file), with_reward(overrides, reward), steps)
+    configs = read_comparison(Path(file), with_reward(overrides, reward), steps, variants)
     name = Path(file).stem + ("" if steps is None else f"-{steps}-steps")
     with choose_observer(progress) as observer:
-        return Comparison(variants, Path(out or Path("runs", name)), observer, tools, reward).run()
+        return Comparison(configs, Path(out or Path("runs", name)), observer, tools, reward).run()
+
+
+def synth(
+    source: Source,
+    out: PathLike,
+    *,
+    count: int | None = None,
+    overrides: Overrides = None,
+    tools: ToolSource | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Write verified variants of the training tasks to a new task file, and return the yield.
+
+    Without `count`, one is tried for each task. `[curriculum]` names the author. Tasks without
+    calls are solved by the configuration's model, or by a run's trained one.
+    """
+    if count is not None and count < 1:
+        raise InputError(f"the count is {count}. Ask for at least one variant.")
+    require_new_file(Path(out))
+    # Only the checks decide what is a success, so the reward need not be at hand.
+    overrides = {**(overrides or {}), "reward.kind": "progress"}
+    settings = settings_to_play(source, overrides, None)
+    curriculum = settings_of(source, overrides, None).curriculum or CurriculumSettings()
+    with BackgroundLoop() as loop, choose_observer(progress) as observer:
+        observer.begin("Loading")
+        world = build_world(settings.model_copy(update={"curriculum": curriculum}), loop, tools)
+        weights = weights_of(settings.model)
+        return synthesise(set_up(world, weights), weights, Path(out), count, observer)
 
 
 def _default_folder(source: Source | None, resume: bool) -> Path:

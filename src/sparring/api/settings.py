@@ -32,4 +32,5 @@ def settings_to_play(source: Source, overrides: Overrides, reward: RewardFunctio
     """The same with nothing to train, and with a run's own result as its model."""
     if not isinstance(source, Mapping) and RunFolder(Path(source)).exists:
         overrides = {"model": str(Path(source).absolute()), **(overrides or {})}
-    return settings_of(source, overrides, reward).model_copy(update={"sft": None, "experts": None})
+    untrained = dict.fromkeys(["sft", "curriculum", "env_tuning", "experts"])
+    return settings_of(source, overrides, reward).model_copy(update=untrained)

@@ -18,7 +18,7 @@ from sparring.scaffold.initialise import Origins, initialise
 from sparring.serving import terminal_chat
 from sparring.serving.deployment import find_deployment
 from sparring.training.display import PlainLines
-from sparring.training.world import World, make_referee, prepare_tasks
+from sparring.training.world import World, make_referee, prepare_tasks, task_files
 from sparring.validation import validate
 
 
@@ -68,8 +68,9 @@ def report(*runs: PathLike, out: PathLike | None = None) -> dict[str, Any]:
 def chat(source: Source, out: TextIO, task: str | None, overrides: Overrides) -> None:
     """Talk to a run on standard input. The state is that of `task`, or of the first held out."""
     settings = settings_to_play(source, {**(overrides or {}), "user": False}, None)
-    files = [settings.env.eval_tasks or settings.env.tasks, settings.env.tasks]
-    tasks = [placed for file in files for placed in read_tasks(file).items()]
+    files = task_files(settings.env)
+    searched = [files[name] for name in ("eval_tasks", "tasks") if name in files]
+    tasks = [placed for file in searched for placed in read_tasks(file).items()]
     if not (chosen := [(place, one) for place, one in tasks if task in (None, one.id)][:1]):
         raise InputError(f"there is no task '{task}'. Give an id such as '{tasks[0][1].id}'.")
     with BackgroundLoop() as loop:

@@ -25,6 +25,10 @@ class Conversation:
         """Append what the user or a tool said."""
         self.messages.append(message)
 
+    def offer(self, tools: Sequence[Tool]) -> None:
+        """List these tools from now on, as a caller of a server would."""
+        self._tools = tools
+
     def context(self) -> tuple[int, ...]:
         """The token ids that the next reply is written after."""
         text = self._template.render(self.messages, self._tools)

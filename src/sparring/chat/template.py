@@ -3,12 +3,14 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
 from typing import Any
 
 from jinja2 import TemplateError
 
 from sparring.chat.calls import CallFormat
 from sparring.chat.compact import CompactFormat, list_tools
+from sparring.chat.grammar import Grammars
 from sparring.chat.native import HermesFormat, LlamaFormat
 from sparring.chat.openai_format import tool_entry
 from sparring.chat.settings import ChatSettings
@@ -44,6 +46,11 @@ class ChatTemplate:
         self.end_of_turn = self._find_end_of_turn()
         self.stop_ids = frozenset({self.end_of_turn, tokenizer.eos_token_id, *stop_ids} - {None})
 
+    @cached_property
+    def grammars(self) -> Grammars:
+        """For replies that must fit a schema."""
+        return Grammars(self._tokenizer, self.end_of_turn)
+
     def render(self, messages: Sequence[Message], tools: Sequence[Tool]) -> str:
         """The prompt for the assistant's next reply, to be passed to `encode`.
 
@@ -53,7 +60,7 @@ class ChatTemplate:
         if messages and messages[0].role == "system":
             system, messages = messages[0].content, messages[1:]
         # Descriptions may come from a server or a request.
-        tools = [Tool.model_validate_json(_split(self._markup, t.model_dump_json())) for t in tools]
+        tools = [_escaped(self._markup, tool.model_dump_json()) for tool in tools]
         listing = self.list_tools(tools) if tools and not self.native else ""
         system = "\n\n".join(filter(None, [_split(self._controls, system), listing]))
         entries = [_said("system", system)] if system else []
@@ -138,6 +145,11 @@ def _said(role: str, content: str = "text") -> dict[str, Any]:
 
 def _split(pattern: re.Pattern[str], text: str) -> str:
     return pattern.sub(lambda match: match[0][0] + _SPLIT + match[0][1:], text)
+
+
+@lru_cache(maxsize=1024)
+def _escaped(markup: re.Pattern[str], tool: str) -> Tool:
+    return Tool.model_validate_json(_split(markup, tool))
 
 
 def _any_of(texts: Iterable[str]) -> re.Pattern[str]:

@@ -56,13 +56,31 @@ def compare(
     file: Annotated[Path, Argument(help="A TOML file that names a config, seeds and variants.")],
     out: Annotated[Path | None, Option(help="The folder; else one under runs/.")] = None,
     steps: Annotated[int | None, Option(min=0, help="Shorten every variant to this.")] = None,
+    variants: Annotated[
+        list[str] | None, Option("--variant", metavar="NAME", help="Run only those named.")
+    ] = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
     """Train variants of one configuration, and compare them. Repeat it to continue."""
     with guarded():
-        table = api.compare(file, out=out, steps=steps, overrides=parsed(overrides))
+        table = api.compare(
+            file, out=out, steps=steps, variants=variants or (), overrides=parsed(overrides)
+        )
     show(table, as_json, results.describe_comparison)
+
+
+def synth(
+    source: Annotated[str, Argument(help="A recipe, a TOML file or a run.")],
+    out: Annotated[Path, Option(help="The new task file.")] = Path("variants.jsonl"),
+    count: Annotated[int | None, Option(min=1, help="How many; else one for each task.")] = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write verified variants of the training tasks."""
+    with guarded():
+        made = api.synth(source, out, count=count, overrides=parsed(overrides))
+    show(made, as_json, results.describe_variants)
 
 
 def recipes(as_json: AsJson = False) -> None:

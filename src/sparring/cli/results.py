@@ -32,6 +32,14 @@ def describe_run(summary: dict[str, Any]) -> str:
     ]
     lines += _table(["", "success", "95% interval", "reward", "tasks"], rows)
     lines += summary["eval"]["final"]["warnings"]
+    lines += _kinds(summary["eval"]["final"])
+    if made := summary.get("curriculum"):
+        retired = sum(made["retired"].values())
+        lines += [
+            "",
+            f"The curriculum added {made['injected']} variants and retired {retired}.",
+            *_yield(made),
+        ]
     if not summary["held_out"]:
         lines.append(_NOT_HELD_OUT)
     cost = f"{_duration(summary['seconds'])} and {summary['peak_memory_mb'] / 1024:.1f} GB"
@@ -58,9 +66,11 @@ def describe_check(found: dict[str, Any]) -> str:
         f"Training ({found['tuning']}) takes about {found['memory_mb'] / 1024:.1f} GB.",
     ]
     if probe := found.get("probe"):
+        verdict = probe["curriculum"]
         zones = ", ".join(f"{probe[zone]:.0%} {zone}" for zone in ("hard", "boundary", "mastered"))
         lines += [
             f"Of {probe['tasks']} tasks at the start of RL: {zones}. Boundary ones teach most.",
+            f"[curriculum] would {'help' if verdict['helps'] else 'not help'}: {verdict['because']}.",
             f"The run would take about {_duration(probe['seconds'])}. "
             f"This probe took {probe['peak_memory_mb'] / 1024:.1f} GB.",
         ]
@@ -71,7 +81,8 @@ def describe_score(score: dict[str, Any]) -> str:
     """What `eval` measured."""
     lines = [
         f"Success {score['success']:.2f} (95% interval {_range(score['interval'])}), "
-        f"reward {score['reward']:.2f} on {score['tasks']} tasks."
+        f"reward {score['reward']:.2f} on {score['tasks']} tasks.",
+        *_kinds(score),
     ]
     if len(score["pass_k"]) > 1:
         passes = ", ".join(f"pass^{k} {share:.2f}" for k, share in score["pass_k"].items())
@@ -95,6 +106,7 @@ def describe_comparison(result: dict[str, Any]) -> str:
             f"{gain['mean']:+.2f} ({_range(gain['interval'], '+')})"
             if (gain := row["difference"])
             else "",
+            f"{row['informative_late']:.0%}",
             f"{row['rollouts']:,.0f}",
             f"{row['tokens_computed']:,.0f}",
             _duration(row["seconds"]),
@@ -106,12 +118,22 @@ def describe_comparison(result: dict[str, Any]) -> str:
     covered = f"Means of {seeds} seeds, with intervals over seeds and tasks."
     return "\n".join(
         [
-            *_table([*header, "rollouts", "tokens", "time"], rows),
+            *_table([*header, "signal", "rollouts", "tokens", "time"], rows),
             covered if seeds > 1 else "One seed, so the intervals cover tasks only.",
+            "Signal is the share of informative groups in the last third of the steps.",
             *([] if all(row["held_out"] for row in variants) else [_NOT_HELD_OUT]),
             f"{result['folder']} holds comparison.json and report.html.",
         ]
     )
+
+
+def describe_variants(made: dict[str, Any]) -> str:
+    """What `synth` wrote, and what it threw away."""
+    kinds = ", ".join(f"{count} {kind}" for kind, count in made["by_kind"].items())
+    wrote = (
+        f"Wrote {made['accepted']} variants of {made['seeds']} tasks to {made['file']}: {kinds}."
+    )
+    return "\n".join([wrote, *_yield(made), *made["warnings"]])
 
 
 def describe_export(written: dict[str, Any]) -> str:
@@ -125,6 +147,23 @@ def describe_export(written: dict[str, Any]) -> str:
 def describe_recipes(listing: dict[str, Any]) -> str:
     """A line for each recipe."""
     return "\n".join(f"{r['name']}  {r['description']}" for r in listing["recipes"])
+
+
+def _yield(made: dict[str, Any]) -> list[str]:
+    passed = ", ".join(f"{stage} {count}" for stage, count in made["passed"].items())
+    lines = [f"Of {made['attempts']} attempts, these passed each stage: {passed}."]
+    reasons = ", ".join(f"{count} {reason}" for reason, count in made["rejected"].items())
+    return lines + ([f"Rejected: {reasons}."] if reasons else [])
+
+
+def _kinds(score: dict[str, Any]) -> list[str]:
+    if len(score["by_kind"]) < 2:
+        return []
+    rows = [
+        [kind, f"{one['success']:.2f}", f"{one['progress']:.2f}", str(one["tasks"])]
+        for kind, one in [*score["by_kind"].items(), ("all", score)]
+    ]
+    return ["", *_table(["kind", "success", "progress", "tasks"], rows)]
 
 
 def _table(header: list[str], rows: list[list[str]]) -> list[str]:

@@ -7,6 +7,16 @@ from typing import Protocol
 from sparring.types import Segment
 
 
+class Constraint(Protocol):
+    """Limits one completion to a grammar."""
+
+    def allowed(self) -> bytes:
+        """A byte for each token, which is zero unless the token may come next."""
+
+    def take(self, token: int) -> None:
+        """Go on after a token."""
+
+
 @dataclass(frozen=True)
 class Request:
     """Asks for one completion. Temperature 0 is greedy."""
@@ -17,8 +27,9 @@ class Request:
     seed: int
     stop_ids: frozenset[int]
     rank: int = 0  # lower ranks are served first when memory is short
-    top_p: float = 1.0  # only serving lowers it: training needs the whole distribution
+    top_p: float = 1.0  # never lowered in training, which needs the whole distribution
     watch: Callable[[tuple[int, ...]], None] | None = None  # hears the completion as it grows
+    constraint: Callable[[], Constraint] | None = None
 
 
 class Sampler(Protocol):

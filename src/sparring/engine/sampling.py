@@ -34,6 +34,7 @@ class Draft:
         self.logprobs: list[float] = []
         self.path: list[int] = []  # the tree nodes that spell `tokens`, as far as known
         self.random = random.Random(request.seed)
+        self.constraint = request.constraint() if request.constraint else None
         self.future: Future[Segment] = Future()
 
     @property
@@ -62,6 +63,19 @@ class Distributions:
 
     def draw(self, row: int, draft: Draft) -> None:
         """Give the draft its next token."""
+        if draft.constraint is None:
+            self._draw(row, draft)
+            return
+        logits_V = self._logits_RV[row]
+        allowed = np.frombuffer(draft.constraint.allowed(), dtype=np.uint8)[: len(logits_V)]
+        tokens = torch.from_numpy(
+            allowed.nonzero()[0] if allowed.any() else np.array([*draft.request.stop_ids])
+        )
+        masked_V = torch.full_like(logits_V, -torch.inf).index_copy_(0, tokens, logits_V[tokens])
+        Distributions(masked_V[None])._draw(0, draft)
+        draft.constraint.take(draft.tokens[-1])
+
+    def _draw(self, row: int, draft: Draft) -> None:
         temperature = draft.request.temperature
         if (scale := temperature or 1.0) not in self._by_temperature:
             self._by_temperature[scale] = self._in_blocks(scale)

@@ -1,5 +1,6 @@
 """What an environment is."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
@@ -14,6 +15,9 @@ class Env(ABC):
 
     writes: frozenset[str] = frozenset()
     """The tools that change something, if the environment knows. `start` may set it."""
+
+    runs_withheld_tools: bool = False
+    """Whether a tool can be called before the turn whose `new_tools` list it."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -41,6 +45,7 @@ class SharedFactory(ABC):
     """A factory whose environments share something that outlives an episode."""
 
     at_once: int | None = None  # the most episodes that may be in play
+    places: asyncio.Semaphore | None = None  # holds episodes and background replays to that
 
     @abstractmethod
     def __call__(self, task: Task) -> Env:

@@ -1,5 +1,6 @@
 """Stands between the agent and tools that reach the outside: resets, stubs, recordings."""
 
+import asyncio
 from collections.abc import Sequence
 
 from sparring.envs.declared import argument_fault
@@ -24,6 +25,7 @@ class Guard(SharedFactory):
         shares_a_server = settings.url is not None and settings.reset_tool is not None
         usual = inner.at_once if isinstance(inner, SharedFactory) else None
         self.at_once = settings.at_once or (1 if shares_a_server else usual)
+        self.places = asyncio.Semaphore(self.at_once) if self.at_once else None
 
     def __call__(self, task: Task) -> Env:
         return _GuardedEnv(self._inner(task), self._settings, self._recordings)
@@ -36,6 +38,7 @@ class Guard(SharedFactory):
 class _GuardedEnv(Env):
     def __init__(self, inner: Env, settings: EnvSettings, recordings: Recordings) -> None:
         super().__init__(inner.task)
+        self.runs_withheld_tools = inner.runs_withheld_tools
         self._inner = inner
         self._settings = settings
         self._recordings = recordings

@@ -59,13 +59,19 @@ def _server(settings: EnvSettings) -> EnvFactory:
 
 
 def _local(settings: EnvSettings, tools: ToolSource | None) -> EnvFactory:
+    if settings.is_benchmark:
+        if tools or settings.tools:
+            raise InputError("'env.kind' is 'bfcl', which has tools of its own. Give no others.")
+        from sparring.envs.bfcl.env import BfclEnv
+
+        return BfclEnv
     if tools is None and settings.kind != "toolbox":
         named = split_reference(settings.kind)[1]
         tools = load_object(settings.kind, "env.kind") if named else None
         if not (isinstance(tools, type) and issubclass(tools, Env)):
             raise InputError(
-                f"'env.kind' is '{settings.kind}'. Set it to 'toolbox', 'mcp', 'openapi', or "
-                "'file.py:Class' for a subclass of sparring.Env."
+                f"'env.kind' is '{settings.kind}'. Set it to 'toolbox', 'mcp', 'openapi', "
+                "'bfcl', or 'file.py:Class' for a subclass of sparring.Env."
             )
     if tools is None:
         if settings.tools is None:

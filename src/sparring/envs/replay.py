@@ -17,6 +17,7 @@ class ReadyTask:
     place: str
     tools: Sequence[Tool]
     reference: list[PlayedTurn] | None
+    fits: bool = True  # whether the reference is within an episode's limits
 
 
 async def prepare_task(factory: EnvFactory, task: Task, place: str, timeout: float) -> ReadyTask:
@@ -29,7 +30,9 @@ async def prepare_task(factory: EnvFactory, task: Task, place: str, timeout: flo
                     raise InputError(f"unknown tool '{call.name}'. {suggest(call.name, names)}")
             if not session.env.replayable:
                 return ReadyTask(task, place, session.tools, None)
-            reference = [await _replay(session, turn) for turn in task.turns]
+            reference = [
+                await _replay(session.in_turn(index), turn) for index, turn in enumerate(task.turns)
+            ]
             return ReadyTask(task, place, session.tools, reference)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None

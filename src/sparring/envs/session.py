@@ -1,12 +1,13 @@
 """Guards an environment: only offered tools are dispatched, and nothing waits forever."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from contextlib import asynccontextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from typing import Self
 
-from sparring.envs.env import Env, EnvFactory
+from sparring.envs.env import Env, EnvFactory, SharedFactory
 from sparring.errors import InputError, suggest
-from sparring.types import Action, Call, Fault, Result, State, Task, Tool
+from sparring.types import Action, Call, Fault, Result, State, Task, Tool, listed_tools
 from sparring.usercode import Overdue, within
 
 
@@ -15,6 +16,7 @@ class Session:
     """A started environment, with the tools that its task offers."""
 
     env: Env
+    task: Task
     tools: Sequence[Tool]
     timeout: float
 
@@ -34,19 +36,33 @@ class Session:
         """The environment's state now."""
         return await within(self.timeout, self.env.state())
 
+    def in_turn(self, turn: int) -> Self:
+        """The same session without the tools that are still withheld."""
+        if self.env.runs_withheld_tools:
+            return self
+        return replace(self, tools=listed_tools(self.tools, self.task, turn))
+
 
 @asynccontextmanager
 async def open_session(factory: EnvFactory, task: Task, timeout: float) -> AsyncIterator[Session]:
     """Build and start a fresh environment for `task`, and close it afterwards."""
-    env = factory(task.model_copy(deep=True))
-    try:
-        tools = list(await within(timeout, env.start()))
-        names = [tool.name for tool in tools]
-        for name in task.tools or []:
-            if name not in names:
-                raise InputError(f"'tools' lists the unknown tool '{name}'. {suggest(name, names)}")
-        offered = [tool for tool in tools if task.tools is None or tool.name in task.tools]
-        yield Session(env, offered, timeout)
-    finally:
-        with suppress(Overdue):
-            await within(timeout, env.close())
+    places = factory.places if isinstance(factory, SharedFactory) else None
+    async with places or nullcontext():
+        env = factory(task.model_copy(deep=True))
+        try:
+            tools = list(await within(timeout, env.start()))
+            _require_known("tools", task.tools, tools)
+            offered = [tool for tool in tools if task.tools is None or tool.name in task.tools]
+            for turn in task.turns:
+                _require_known("new_tools", turn.new_tools, offered)
+            yield Session(env, task, offered, timeout)
+        finally:
+            with suppress(Overdue):
+                await within(timeout, env.close())
+
+
+def _require_known(key: str, listed: list[str] | None, tools: Sequence[Tool]) -> None:
+    names = [tool.name for tool in tools]
+    for name in listed or []:
+        if name not in names:
+            raise InputError(f"'{key}' lists the unknown tool '{name}'. {suggest(name, names)}")

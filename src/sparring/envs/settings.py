@@ -1,9 +1,9 @@
 """The `[env]` table."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from sparring.addresses import Url, VariableName
 from sparring.validation import Checked
@@ -16,10 +16,11 @@ class EnvSettings(Checked):
 
     kind: str = "toolbox"
     tools: str | None = None
-    tasks: Path
+    tasks: Path | None = None
     validation_tasks: Path | None = None
     eval_tasks: Path | None = None
     extra_eval_tasks: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_]+$")], Path] = {}
+    split: Path | None = None
     timeout: float = Field(default=30.0, gt=0)
 
     # Servers: MCP and OpenAPI.
@@ -39,3 +40,18 @@ class EnvSettings(Checked):
     results: Literal["live", "record", "replay"] = "live"
     recordings: list[Path] = []
     redact: list[Annotated[str, Field(min_length=1)]] = []
+
+    @property
+    def is_benchmark(self) -> bool:
+        """Whether the tasks and the pass rule are BFCL's, and so not the user's to change."""
+        return self.kind == "bfcl"
+
+    @model_validator(mode="after")
+    def _require_tasks(self) -> Self:
+        if self.tasks is None and not self.is_benchmark:
+            raise ValueError("'env.tasks' is missing. Add it.")
+        if self.split and not self.is_benchmark:
+            raise ValueError(
+                "'env.split' divides BFCL's tasks. Remove it, or set 'kind' to 'bfcl'."
+            )
+        return self

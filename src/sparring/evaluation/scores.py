@@ -19,6 +19,7 @@ def summarize(episodes: Sequence[Episode]) -> dict[str, Any]:
     return {
         "tasks": len({episode.task.id for episode in episodes}),
         "success": fmean(episode.success for episode in episodes),
+        "progress": fmean(episode.progress for episode in episodes),
         "reward": fmean(episode.reward or 0.0 for episode in scored),
         "reward_parts": {n: fmean(e.reward_parts.get(n, 0.0) for e in scored) for n in parts},
         "stops": {stop.value: stops[stop] for stop in Stop},
@@ -40,7 +41,23 @@ def assess(episodes: Sequence[Episode]) -> dict[str, Any]:
     return score | {
         "interval": [low, high],
         "pass_k": {str(k): fmean(pass_all(task, k) for task in outcomes) for k in tries},
+        "by_kind": _by_kind(episodes),
         "warnings": warnings,
+    }
+
+
+def _by_kind(episodes: Sequence[Episode]) -> dict[str, dict[str, float]]:
+    kinds = defaultdict(list)
+    for episode in episodes:
+        if episode.task.kind:
+            kinds[episode.task.kind].append(episode)
+    return {
+        kind: {
+            "tasks": len({episode.task.id for episode in alike}),
+            "success": fmean(episode.success for episode in alike),
+            "progress": fmean(episode.progress for episode in alike),
+        }
+        for kind, alike in sorted(kinds.items())
     }
 
 

@@ -30,6 +30,7 @@ from sparring.training.world import build_world, make_grader
 RESULT_FILE = "comparison.json"
 _WARM_STARTS = "warm.starts"  # no variant can have this name
 _IN_THE_WARM_START = {"max_grad_norm", "shuffle_tools"}  # of [train]
+_AFTER_THE_WARM_START = ("grpo", "curriculum", "env_tuning", "experts", "log")
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ def _start_of(config: Config) -> Config:
     """The configuration without what matters only once RL has begun."""
     usual = Config(env=config.env)
     kept = {key: getattr(config.train, key) for key in _IN_THE_WARM_START}
-    later: dict[str, Any] = {key: getattr(usual, key) for key in ("grpo", "experts", "log")}
+    later: dict[str, Any] = {key: getattr(usual, key) for key in _AFTER_THE_WARM_START}
     later["train"] = usual.train.model_copy(update=kept | {"steps": 0})
     if _can_score_again(config):
         later["reward"] = usual.reward

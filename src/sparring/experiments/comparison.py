@@ -1,12 +1,12 @@
 """A comparison file: named variants of one configuration, and the seeds to run them with."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from sparring.errors import InputError
+from sparring.errors import InputError, suggest
 from sparring.recipes import config_file
 from sparring.training.config import Config
 from sparring.training.config_files import anchor_paths, flatten, read_config, read_toml
@@ -23,7 +23,7 @@ class _ComparisonFile(Checked):
 
 
 def read_comparison(
-    path: Path, overrides: Mapping[str, Any], most_steps: int | None
+    path: Path, overrides: Mapping[str, Any], most_steps: int | None, only: Sequence[str] = ()
 ) -> dict[str, list[Config]]:
     """Each variant's configuration for each seed. A variant's own settings win over `overrides`."""
     table = read_toml(path)
@@ -50,4 +50,7 @@ def read_comparison(
         if most_steps is not None and most_steps < config.train.steps:
             config = read_config(base, changes | {"train.steps": most_steps})
         variants[name] = [config.model_copy(update={"seed": s}) for s in dict.fromkeys(file.seeds)]
-    return variants
+    for name in only:
+        if name not in variants:
+            raise InputError(f"{path} has no variant '{name}'. {suggest(name, variants)}")
+    return {name: variants[name] for name in only or variants}

@@ -6,17 +6,22 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
+from sparring.methods.curriculum.settings import CurriculumSettings
+from sparring.methods.curriculum.zones import Zone, zone
 from sparring.objectives.grpo import grpo_terms
 from sparring.runs import machine
 from sparring.training.agent import LoadedAgent
 from sparring.training.observer import Observer
+from sparring.training.order import Draw
 from sparring.training.setup import Setup
 from sparring.training.step import learning_rate, roll_out, warm_start_examples, warm_start_terms
+from sparring.training.world import World
 from sparring.types import Group
 
-HARD_BELOW, MASTERED_ABOVE = 0.20, 0.85  # of mean progress, as in RODS
 _STEPS = 2
 _EVAL_TASKS = 16
+_VISITS_THAT_WEAR_OUT = 4
+_ENOUGH_SEEDS = 0.1  # as a share of the tasks
 
 
 def probe(setup: Setup, agent: LoadedAgent, observer: Observer) -> dict[str, Any]:
@@ -30,7 +35,7 @@ def probe(setup: Setup, agent: LoadedAgent, observer: Observer) -> dict[str, Any
     step_seconds = []
     for step in range(1, _STEPS + 1):
         started = time.monotonic()
-        play = partial(roll_out, agent.player, tasks, config, step, len(groups))
+        play = partial(roll_out, agent.player, Draw(tasks, len(groups), config.seed), config, step)
         batch = engine.sample_for_training(play)
         terms = grpo_terms(batch.trained, config.grpo, config.train.temperature, reference)
         for _ in range(config.train.updates_per_step):
@@ -41,10 +46,13 @@ def probe(setup: Setup, agent: LoadedAgent, observer: Observer) -> dict[str, Any
     started = time.monotonic()
     played = agent.evaluate(tasks[:_EVAL_TASKS])  # training tasks, so that the test stays unseen
     eval_seconds = (time.monotonic() - started) / len(played) * _evaluation_episodes(setup)
-    zones = Counter(zone(group) for group in groups)
+    limits = config.curriculum or CurriculumSettings()
+    zones = Counter(zone(_progress(group), limits) for group in groups)
+    shares = {one.value: zones[one] / len(groups) for one in Zone}
     return {
         "tasks": len({group.episodes[0].task.id for group in groups}),
-        **{name: zones[name] / len(groups) for name in ("hard", "boundary", "mastered")},
+        **shares,
+        "curriculum": curriculum_verdict(shares, setup),
         "seconds": round(warm_seconds + eval_seconds + config.train.steps * step_seconds[-1]),
         "peak_memory_mb": machine.peak_memory_mb(),
     }
@@ -63,6 +71,23 @@ def advice(found: dict[str, Any], setup: Setup) -> list[str]:
     return []
 
 
+def curriculum_verdict(shares: dict[str, float], world: World) -> dict[str, Any]:
+    """Whether `[curriculum]` would help this run, and why."""
+    train = world.config.train
+    visits = train.steps * train.tasks_per_step / len(world.splits["tasks"])
+    if obstacle := world.obstacle_to_synthesis():
+        helps, why = False, obstacle
+    elif visits < _VISITS_THAT_WEAR_OUT:
+        helps, why = False, f"the run draws each task only {visits:.1f} times, and wears none out"
+    elif shares["boundary"] >= _ENOUGH_SEEDS:
+        helps, why = True, f"the run draws each task {visits:.0f} times, and some can seed new ones"
+    elif shares["hard"] > shares["mastered"]:
+        helps, why = False, "the tasks are too hard to seed new ones, until a warm start eases them"
+    else:
+        helps, why = False, "the tasks are mastered and seed none, unless 'random_seeds' is set"
+    return {"helps": helps, "because": why}
+
+
 def _warm_start(setup: Setup, agent: LoadedAgent, observer: Observer) -> float:
     config, engine, started = setup.config, agent.engine, time.monotonic()
     if (settings := config.sft) is None:
@@ -78,12 +103,8 @@ def _warm_start(setup: Setup, agent: LoadedAgent, observer: Observer) -> float:
     return time.monotonic() - started
 
 
-def zone(group: Group) -> str:
-    """How hard the group found its task."""
-    progress = fmean([e.progress for e in group.episodes if not e.error] or [0.0])
-    return (
-        "hard" if progress < HARD_BELOW else "mastered" if progress > MASTERED_ABOVE else "boundary"
-    )
+def _progress(group: Group) -> float:
+    return fmean([episode.progress for episode in group.episodes if not episode.error] or [0.0])
 
 
 def _evaluation_episodes(setup: Setup) -> int:

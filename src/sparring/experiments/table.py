@@ -38,12 +38,18 @@ def tabulate(runs: Mapping[str, Sequence[RunFolder]]) -> dict[str, Any]:
                     key: fmean(sum(line[key] for line in lines) for lines in steps)
                     for key in ("rollouts", "tokens_flat", "tokens_computed")
                 },
+                "informative_late": fmean(map(_informative_late, steps)),
                 "seconds": fmean(summary["seconds"] for summary in summaries),
                 "runs": [str(run.path) for run in seeds],
             }
         )
         first = first or scores
     return {"variants": rows}
+
+
+def _informative_late(lines: Sequence[dict[str, Any]]) -> float:
+    """The share of groups that carried signal in the last third of a run."""
+    return fmean([line["informative_groups"] for line in lines[2 * len(lines) // 3 :]] or [0.0])
 
 
 def _by_task(run: RunFolder, summary: dict[str, Any]) -> dict[str, float]:

@@ -22,6 +22,7 @@ class Completion:
 
     message: dict[str, Any]
     cut: bool
+    tokens: int = 0  # of the prompt and the reply, if the server counts them
 
     @property
     def text(self) -> str:
@@ -36,7 +37,7 @@ class RemoteModel:
         import openai  # takes most of a second
 
         self._endpoint = endpoint
-        self._name = endpoint.model or ""
+        self.name = endpoint.model or ""
         self._slots = asyncio.Semaphore(endpoint.concurrency)
         self._key = secret(endpoint.api_key_env) if endpoint.api_key_env else None
         self._client = openai.AsyncOpenAI(
@@ -54,6 +55,8 @@ class RemoteModel:
         *,
         seed: int = 0,
         temperature: float | None = None,
+        top_p: float | None = None,
+        schema: dict[str, Any] | None = None,
     ) -> Completion:
         """The model's next message. Failures raise NoReply, which holds no key."""
         endpoint = self._endpoint
@@ -65,15 +68,22 @@ class RemoteModel:
         }
         if tools:
             request["tools"] = [tool_entry(tool) for tool in tools]
+        if top_p is not None:
+            request["top_p"] = top_p
+        if schema is not None:
+            named = {"name": "reply", "schema": schema}
+            request["response_format"] = {"type": "json_schema", "json_schema": named}
         try:
             async with self._slots:
-                answer = await self._client.chat.completions.create(model=self._name, **request)
+                answer = await self._client.chat.completions.create(model=self.name, **request)
             choice = answer.choices[0]
             message = choice.message.model_dump(exclude_none=True, warnings=False)
+            counted = getattr(answer.usage, "total_tokens", 0)
         except Exception as error:  # a server that is not what it claims breaks in many ways
             cause = without(self._key, describe(error))
             raise NoReply(f"{endpoint.url} gave no reply ({cause:.300})") from None
-        return Completion(message, choice.finish_reason == "length")
+        tokens = counted if isinstance(counted, int) else 0
+        return Completion(message, choice.finish_reason == "length", tokens)
 
     async def close(self) -> None:
         """Drop the connections."""
@@ -88,15 +98,15 @@ class RemoteModel:
             names = [model.id for model in (await self._client.models.list()).data]
         except Exception as error:
             hopeless = isinstance(error, openai.APIConnectionError | openai.AuthenticationError)
-            if self._name and not hopeless:
+            if self.name and not hopeless:
                 return  # not every server lists its models
             raise InputError(
                 f"cannot use {url} ({without(self._key, describe(error)):.200}). Check that it "
                 "is running, its address, which usually ends in /v1, and 'api_key_env'."
             ) from None
-        if not self._name and len(names) != 1:
+        if not self.name and len(names) != 1:
             raise InputError(
                 f"{url} serves {len(names)} models. Name one in 'remote.model', 'judge.model', "
-                "'user.model' or --teacher-model."
+                "'user.model', an author's 'model' or --teacher-model."
             )
-        self._name = self._name or names[0]
+        self.name = self.name or names[0]

@@ -17,6 +17,7 @@ from sparring.evaluation.scores import assess
 from sparring.reporting.panels import PANELS
 from sparring.reporting.sample import sample_file, sample_training
 from sparring.reporting.transcripts import describe_episode, describe_task
+from sparring.reporting.variants import describe_variants
 from sparring.runs.episodes import read_episodes
 from sparring.runs.files import write_whole
 from sparring.runs.folder import RunFolder
@@ -24,6 +25,7 @@ from sparring.textfiles import read_text
 
 MOST_EPISODES = 3000  # of training, shared among the runs
 _MOST_PAIRS = 300
+_MOST_VARIANTS = 1000
 _ASSETS = Path(__file__).with_name("assets")
 _STAGES = {"base": "Untrained", "sft": "After the warm start", "final": "After training"}
 
@@ -70,6 +72,9 @@ def _describe(run: RunFolder, name: str, share: int) -> dict[str, Any]:
             for group in groups
         ],
         "pairs": _before_and_after(files, _MOST_PAIRS // share),
+        "variants": describe_variants(
+            run, len(metrics), _MOST_VARIANTS // share, config["env"].get("redact", [])
+        ),
     }
 
 

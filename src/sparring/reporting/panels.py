@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from sparring.evaluation.intervals import wilson
+from sparring.methods.curriculum.zones import Zone
 from sparring.reporting.sample import StepGroup
 from sparring.rewards.checks import first_wrong_call
 from sparring.types import Fault, Origin, Stop
@@ -111,4 +112,34 @@ def _seconds(metrics: Metrics, _: Sequence[StepGroup]) -> Chart:
     return Chart("Seconds a step", "Steps get quicker as rollouts agree.", "lines", [series])
 
 
-PANELS = (_success, _reward, _informative, _reward_parts, _stops, _seconds, _errors, _experts)
+def _zones(metrics: Metrics, _: Sequence[StepGroup]) -> Chart | None:
+    def zone(name: str) -> Series:
+        return _by_step(metrics, name, lambda m: m["curriculum"][name])
+
+    if "curriculum" not in metrics[0]:
+        return None
+    note = "The pool's tasks by mean progress. Those at the boundary seed variants."
+    return Chart("Zones", note, "stack", list(map(zone, [*Zone, "unmeasured"])))
+
+
+def _rejections(metrics: Metrics, _: Sequence[StepGroup]) -> Chart | None:
+    counts: Counter[str] = Counter()
+    for line in metrics:
+        counts.update(line.get("curriculum", {}).get("rejected", {}))
+    reasons = [reason for reason, _ in counts.most_common(_MOST_TOOLS)]
+    series = [Series("attempts", reasons, [counts[reason] for reason in reasons])]
+    return Chart("Rejected drafts", "By stage and reason.", "bars", series) if counts else None
+
+
+PANELS = (
+    _success,
+    _reward,
+    _informative,
+    _reward_parts,
+    _stops,
+    _seconds,
+    _errors,
+    _experts,
+    _zones,
+    _rejections,
+)

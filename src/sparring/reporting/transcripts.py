@@ -4,7 +4,7 @@ from typing import Any
 
 from sparring.chat.compact import write_call
 from sparring.rewards.checks import first_wrong_call
-from sparring.types import Episode, Task
+from sparring.types import Episode, Task, Turn
 
 _LONGEST_TEXT = 1200
 _MOST_MESSAGES = 60
@@ -12,17 +12,19 @@ _MOST_MESSAGES = 60
 
 def describe_task(task: Task) -> dict[str, Any]:
     """What was asked, and what would have been right."""
-    wanted: list[str] = []
-    for turn in task.turns:
-        wanted += ["no call"] if turn.calls == [] else map(write_call, turn.calls or [])
-        wanted += [f"state: {turn.expect}"] if turn.expect else []
-        wanted += [f"answer: {' or '.join(turn.answer)}"] if turn.answer else []
-        wanted += turn.rubric or []
     return {
         "task": task.id,
-        "prompt": _clip(task.turns[0].user),
-        "wanted": list(map(_clip, wanted)),
+        "prompt": clip(task.turns[0].user),
+        "wanted": [clip(text) for turn in task.turns for text in wanted_in(turn)],
     }
+
+
+def wanted_in(turn: Turn) -> list[str]:
+    """A turn's checks, in words."""
+    wanted = ["no call"] if turn.calls == [] else list(map(write_call, turn.calls or []))
+    wanted += [f"state: {turn.expect}"] if turn.expect else []
+    wanted += [f"answer: {' or '.join(turn.answer)}"] if turn.answer else []
+    return wanted + (turn.rubric or [])
 
 
 def describe_episode(episode: Episode) -> dict[str, Any]:
@@ -32,7 +34,7 @@ def describe_episode(episode: Episode) -> dict[str, Any]:
     messages: list[dict[str, Any]] = []
     reply: dict[str, Any] = {}
     for message in episode.messages:
-        shown: dict[str, Any] = {"role": message.role, "text": _clip(message.content)}
+        shown: dict[str, Any] = {"role": message.role, "text": clip(message.content)}
         messages.append(shown)
         if message.role == "assistant":
             reply = shown
@@ -50,12 +52,13 @@ def describe_episode(episode: Episode) -> dict[str, Any]:
         "parts": episode.reward_parts,
         "stop": episode.stop.value,
         "origin": episode.origin.value,
-        "error": episode.error and _clip(episode.error),
-        "unmet": [_clip(criterion) for criterion, met in criteria if not met],
+        "error": episode.error and clip(episode.error),
+        "unmet": [clip(criterion) for criterion, met in criteria if not met],
         "messages": messages,
     }
 
 
-def _clip(text: str) -> str:
+def clip(text: str) -> str:
+    """As much of a text as the page shows."""
     more = len(text) - _LONGEST_TEXT
     return text if more <= 0 else f"{text[:_LONGEST_TEXT]}… {more} more characters"

@@ -35,6 +35,16 @@ def checks_hold(episode: Episode, index: int) -> bool:
     return bool(played.actions) and _reference_met(episode, index)
 
 
+def passes_bfcl(episode: Episode) -> bool:
+    """BFCL's official rule: every turn is closed, but those that need no call are not checked."""
+    closed = [played for played in episode.turns if played.answer is not None]
+    return len(closed) == len(episode.task.turns) and all(
+        checks_hold(episode, index) and any(action.call for action in closed[index].actions)
+        for index, turn in enumerate(episode.task.turns)
+        if turn.calls != []
+    )
+
+
 def stray_calls(episode: Episode) -> int:
     """How many calls of the latest turn failed, or gave a result that its reference does not."""
     index = len(episode.turns) - 1

@@ -7,6 +7,7 @@ from functools import partial
 from typing import SupportsFloat
 
 from sparring.errors import InputError, describe
+from sparring.rewards.checks import passes_bfcl
 from sparring.rewards.judge import Judge, criteria_met
 from sparring.rewards.progress import call_credit, progress
 from sparring.rewards.settings import FUNCTION_FROM_PYTHON, RewardSettings
@@ -18,14 +19,20 @@ RewardFunction = Callable[[Episode], RewardValue | Awaitable[RewardValue]]
 
 
 class Grader:
-    """Fills in an episode's verdict and reward. `function` takes the place of the setting."""
+    """Fills in an episode's verdict and reward. `function` takes the place of the setting.
+
+    With `official`, success follows BFCL's rule.
+    """
 
     def __init__(
         self,
         settings: RewardSettings,
         function: RewardFunction | None = None,
         judge: Judge | None = None,
+        *,
+        official: bool = False,
     ) -> None:
+        self._official = official
         self._settings = settings
         self._function = function or _named_function(settings.kind)
         self._judge = judge
@@ -40,7 +47,7 @@ class Grader:
             if self._judge:
                 await self._judge.decide(episode)
             episode.progress = progress(episode)
-            episode.success = episode.progress == 1
+            episode.success = passes_bfcl(episode) if self._official else episode.progress == 1
             episode.reward_parts = await self._parts(episode)
         except Exception as error:
             episode.error = f"the reward failed ({describe(error)})"
@@ -54,6 +61,8 @@ class Grader:
     async def _parts(self, episode: Episode) -> dict[str, float]:
         if self._settings.kind == "judge":
             return {"turns": episode.progress, "rubric": criteria_met(episode)}
+        if self._settings.kind == "binary" and self._function is None:
+            return {"success": float(episode.success)}
         if self._function is None:
             calls = {"calls": call_credit(episode)} if self._settings.partial_credit else {}
             return {"turns": episode.progress} | calls
@@ -71,7 +80,7 @@ class Grader:
 
 
 def _named_function(kind: str) -> RewardFunction | None:
-    if kind in ("progress", "judge"):
+    if kind in ("progress", "binary", "judge"):
         return None
     if kind == FUNCTION_FROM_PYTHON:
         raise InputError(
@@ -82,6 +91,7 @@ def _named_function(kind: str) -> RewardFunction | None:
         function = load_object(kind, "reward.kind")
     if not callable(function):
         raise InputError(
-            f"'reward.kind' is '{kind}'. Set it to 'progress', 'judge' or 'file.py:function'."
+            f"'reward.kind' is '{kind}'. Set it to 'progress', 'binary', 'judge' or "
+            "'file.py:function'."
         )
     return function

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from sparring.chat.calls import MalformedCall, without_reasoning
 from sparring.envs.env import EnvFactory
@@ -14,7 +15,18 @@ from sparring.rollout.settings import RolloutSettings
 from sparring.rollout.simulated_user import SimulatedUser
 from sparring.rollout.speakers import Speaker
 from sparring.seeds import derive_seed, shuffled
-from sparring.types import Action, Call, Episode, Fault, Message, PlayedTurn, Result, Stop, Tool
+from sparring.types import (
+    Action,
+    Call,
+    Episode,
+    Fault,
+    Message,
+    PlayedTurn,
+    Result,
+    Stop,
+    Tool,
+    listed_tools,
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +39,7 @@ class Attempt:
     tool_order: int | None = None  # seeds a shuffle of the tool list
     # If set, the episode ends after a failed turn, or after more stray calls in one than this.
     spare_calls: int | None = None
+    hint: Callable[[Episode, Action], str] | None = None  # added to the result of a failed call
 
 
 @dataclass(frozen=True)
@@ -57,7 +70,10 @@ class Referee:
                     ):
                         episode.stop = Stop.OFF_COURSE
                         break
-                    episode.stop = await self._play_turn(speaker, session, episode, attempt)
+                    speaker.offer(listed_tools(tools, task, index))
+                    episode.stop = await self._play_turn(
+                        speaker, session.in_turn(index), episode, attempt
+                    )
                     if episode.stop != Stop.TIMEOUT:  # the hung tool may still be changing it
                         episode.turns[-1].state = await session.state()
                     if episode.stop != Stop.DONE:
@@ -75,6 +91,7 @@ class Referee:
         session: Session,
         played: PlayedTurn,
         off_course: Callable[[], bool] = lambda: False,
+        hint: Callable[[Action], str] | None = None,
     ) -> Stop:
         """Let the agent call tools until it answers what the user has just said."""
         played.answer = None
@@ -92,7 +109,8 @@ class Referee:
                 actions = await _act(session, reply)
             played.actions += actions
             for action in actions:
-                speaker.add(Message("tool", action.result.text))
+                advice = hint(action) if hint and action.result.fault else ""
+                speaker.add(Message("tool", action.result.text + advice))
             if actions[-1].result.fault == Fault.TIMEOUT:
                 return Stop.TIMEOUT
             if off_course():
@@ -109,9 +127,10 @@ class Referee:
         episode.turns.append(played := PlayedTurn(first_message=len(speaker.messages)))
         text: str | None = turn.user
         said = 0
+        hint = partial(attempt.hint, episode) if attempt.hint else None
         while text is not None:
             speaker.add(Message("user", text))
-            stop, said = await self.respond(speaker, session, played, off_course), said + 1
+            stop, said = await self.respond(speaker, session, played, off_course, hint), said + 1
             if stop != Stop.DONE or not (turn.goal and self.user) or said == self.user.max_messages:
                 return stop
             seed = derive_seed(attempt.seed, "user", len(speaker.messages))

@@ -6,14 +6,18 @@ from sparring.chat.conversation import Conversation
 from sparring.chat.template import ChatTemplate
 from sparring.envs.replay import ReadyTask
 from sparring.seeds import shuffled
-from sparring.types import Episode, Message, Origin, Segment
+from sparring.types import Episode, Message, Origin, Segment, listed_tools
 
 
 def has_solution(ready: ReadyTask) -> bool:
     """Whether the task says how to pass each turn, and not only what must hold after it."""
-    return ready.reference is not None and all(
-        not turn.goal and (turn.calls is not None or (turn.answer and not turn.expect))
-        for turn in ready.task.turns
+    return (
+        ready.fits
+        and ready.reference is not None
+        and all(
+            not turn.goal and (turn.calls is not None or (turn.answer and not turn.expect))
+            for turn in ready.task.turns
+        )
     )
 
 
@@ -31,7 +35,8 @@ def demonstrate(template: ChatTemplate, ready: ReadyTask, tool_order: int | None
     if ready.task.system is not None:
         conversation.add(Message("system", ready.task.system))
     turns = []
-    for turn, played in zip(ready.task.turns, ready.reference, strict=True):
+    for index, (turn, played) in enumerate(zip(ready.task.turns, ready.reference, strict=True)):
+        conversation.offer(listed_tools(tools, ready.task, index))
         turns.append(replace(played, first_message=len(conversation.messages)))
         conversation.add(Message("user", turn.user))
         for call, action in zip(turn.calls or [], played.actions, strict=True):

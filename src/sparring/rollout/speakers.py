@@ -27,6 +27,9 @@ class Speaker(Protocol):
     def add(self, message: Message) -> None:
         """Append what the user or a tool said."""
 
+    def offer(self, tools: Sequence[Tool]) -> None:
+        """List these tools from now on."""
+
     async def speak(self) -> list[Call] | Stop:
         """Reply, and return the calls made or the limit met. May raise MalformedCall."""
 
@@ -77,6 +80,9 @@ class RemoteSpeaker:
             self._sent.append(entry | {"tool_call_id": self._unanswered.pop(0)})
         else:  # the complaint about a malformed call
             self._sent.append(entry | {"role": "user"})
+
+    def offer(self, tools: Sequence[Tool]) -> None:
+        self._tools = tools
 
     async def speak(self) -> list[Call] | Stop:
         reply = await self._model.complete(

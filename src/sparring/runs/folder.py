@@ -19,6 +19,7 @@ from sparring.runs.files import (
     write_whole,
     writing,
 )
+from sparring.runs.journal import Journal
 
 _LOCK_FILE = ".sparring-lock"
 _CLAIM_FILE = ".sparring-run"
@@ -35,6 +36,7 @@ class RunFolder:
         self.tools_file = path / "tools.json"
         self.report_file = path / "report.html"
         self.checkpoints = Checkpoints(path / "checkpoints")
+        self.journal = Journal(path / "curriculum")
 
     @property
     def exists(self) -> bool:

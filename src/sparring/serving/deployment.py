@@ -12,7 +12,7 @@ from sparring.rollout.settings import RolloutSettings
 from sparring.runs.files import read_json
 from sparring.runs.folder import RunFolder
 from sparring.training.config_files import read_config
-from sparring.training.setup import fitted_limits, load_template, weights_of
+from sparring.training.setup import fitted_limits, load_sampler, load_template, weights_of
 
 SETTINGS_FILE = "sparring.json"  # in an exported folder
 
@@ -30,12 +30,7 @@ class Deployment:
 
     def load_sampler(self, note: Callable[[str], None]) -> Sampler:
         """The model, as evaluation runs it."""
-        from sparring.engine.engine import Engine
-        from sparring.engine.tuning import open_for_training
-
-        engine = Engine(open_for_training(self.weights, self.engine), self.engine, note)
-        engine.freeze()
-        return engine.sampler
+        return load_sampler(self.weights, self.engine, note)
 
 
 def find_deployment(source: str, overrides: Mapping[str, Any]) -> Deployment:

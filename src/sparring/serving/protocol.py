@@ -13,7 +13,6 @@ _ONLY_NEUTRAL: dict[str, object] = {
     "presence_penalty": 0,
     "logprobs": False,
     "logit_bias": {},
-    "response_format": {"type": "text"},
     "functions": [],
 }
 
@@ -40,6 +39,32 @@ class StreamOptions(BaseModel):
     include_usage: bool = False
 
 
+class NamedSchema(BaseModel):
+    """The `json_schema` of a response format. It is enforced whatever its `strict` says."""
+
+    definition: dict[str, Any] = Field(default={}, alias="schema")
+
+
+class ResponseFormat(BaseModel):
+    """Free text, any JSON object, or JSON that fits a schema."""
+
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: NamedSchema | None = None
+
+    @model_validator(mode="after")
+    def _require_the_schema(self) -> Self:
+        if self.type == "json_schema" and self.json_schema is None:
+            raise ValueError("add 'json_schema', with the schema under 'schema'.")
+        return self
+
+    @property
+    def wanted(self) -> dict[str, Any] | None:
+        """The schema that the reply must fit."""
+        if self.type == "json_schema" and self.json_schema:
+            return self.json_schema.definition
+        return {"type": "object"} if self.type == "json_object" else None
+
+
 class ChatRequest(BaseModel):
     """Keys that change no reply, such as `user` and `model`, are ignored."""
 
@@ -53,6 +78,7 @@ class ChatRequest(BaseModel):
     max_tokens: int | None = Field(default=None, ge=1)
     max_completion_tokens: int | None = Field(default=None, ge=1)
     stop: list[Annotated[str, Field(min_length=1)]] = Field(default=[], max_length=4)
+    response_format: ResponseFormat = ResponseFormat()
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
 
@@ -83,6 +109,8 @@ class ChatRequest(BaseModel):
             raise ValueError("the last message must be the user's or a tool's.")
         if self.must_call and not self.allowed:
             raise ValueError("'tool_choice' asks for a tool that 'tools' does not list.")
+        if self.allowed and self.response_format.wanted is not None:
+            raise ValueError("a JSON 'response_format' leaves no room for calls. Send no 'tools'.")
         return self
 
     @property

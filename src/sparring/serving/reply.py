@@ -12,9 +12,9 @@ from jinja2 import TemplateError
 from sparring.chat.calls import MalformedCall, before_calls, read_calls, with_calls
 from sparring.chat.openai_format import results_in_call_order
 from sparring.chat.template import ChatTemplate
+from sparring.engine.batcher import Batcher
 from sparring.engine.requests import Request
 from sparring.rollout.settings import RolloutSettings
-from sparring.serving.batcher import Batcher
 from sparring.serving.protocol import ChatRequest, Refusal
 from sparring.types import Call, Message
 
@@ -43,6 +43,8 @@ class Reply:
             self.prompt = template.encode(template.render(messages, tools))
         except TemplateError as error:
             raise Refusal(400, f"the model's chat template refuses this: {error}") from None
+        schema = request.response_format.wanted
+        self._constraint = None if schema is None else template.grammars.constraint(schema)
         longest = limits.max_context_tokens
         if len(self.prompt) >= longest:
             message = f"the prompt takes {len(self.prompt)} tokens, but the limit is {longest}."
@@ -110,6 +112,7 @@ class Reply:
             template.stop_ids,
             self._rank,
             request.top_p,
+            constraint=self._constraint,
         )
         async with aclosing(batcher.generate(wanted, request.stream or bool(request.stop))) as news:
             async for tokens in news:

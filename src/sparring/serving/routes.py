@@ -14,8 +14,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from sparring.chat.openai_format import call_entry
+from sparring.engine.batcher import Batcher
 from sparring.errors import InputError, SparringError
-from sparring.serving.batcher import Batcher
 from sparring.serving.deployment import Deployment
 from sparring.serving.gate import Gate
 from sparring.serving.protocol import ChatRequest, Refusal

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import uvicorn
 
+from sparring.engine.batcher import Batcher
 from sparring.errors import InputError
 from sparring.runs.files import stamped
 from sparring.runs.redaction import redact
-from sparring.serving.batcher import Batcher
 from sparring.serving.deployment import Deployment
 from sparring.serving.gate import Gate, is_loopback
 from sparring.serving.routes import Json, make_app

@@ -1,14 +1,15 @@
 """The whole configuration: one table for each component."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from sparring.addresses import is_url, plain_url
 from sparring.chat.settings import ChatSettings
 from sparring.engine.settings import EngineSettings
 from sparring.envs.settings import EnvSettings
 from sparring.evaluation.settings import EvalSettings
+from sparring.methods.curriculum.settings import CurriculumSettings, EnvTuningSettings
 from sparring.methods.guidance.settings import ExpertSettings
 from sparring.objectives.settings import GrpoSettings
 from sparring.remote.settings import Access
@@ -31,6 +32,8 @@ class Config(Checked):
     sft: SftSettings | None = None
     train: TrainSettings = TrainSettings()
     grpo: GrpoSettings = GrpoSettings()
+    curriculum: CurriculumSettings | None = None
+    env_tuning: EnvTuningSettings | None = None
     experts: ExpertSettings | None = None
     eval: EvalSettings = EvalSettings()
     engine: EngineSettings = EngineSettings()
@@ -44,7 +47,13 @@ class Config(Checked):
     def _hold_no_secret(cls, model: str) -> str:
         return plain_url(model) if is_url(model) else model
 
-    @field_validator("sft", "experts", "judge", "user", mode="before")
+    @field_validator("sft", "curriculum", "env_tuning", "experts", "judge", "user", mode="before")
     @classmethod
     def _accept_a_switch(cls, table: object) -> object:
         return ({} if table else None) if isinstance(table, bool) else table
+
+    @model_validator(mode="after")
+    def _refuse_rivals(self) -> Self:
+        if self.curriculum and self.env_tuning:
+            raise ValueError("[env_tuning] keeps the tasks fixed. Set curriculum=false.")
+        return self

@@ -11,6 +11,7 @@ import tomli_w
 
 from sparring.errors import InputError
 from sparring.jsontext import MAX_NESTING
+from sparring.methods.curriculum.settings import POLICY
 from sparring.runs.files import FORMAT_VERSION
 from sparring.textfiles import read_text
 from sparring.training.config import Config
@@ -22,6 +23,7 @@ _PATH_KEYS = (
     "env.validation_tasks",
     "env.eval_tasks",
     "env.extra_eval_tasks",
+    "env.split",
     "env.directory",
     "env.recordings",
 )
@@ -120,6 +122,18 @@ def anchor_paths(table: dict[str, Any], folder: Path) -> None:
         holder = table.get(parent) if parent else table
         if isinstance(holder, dict) and name in holder:
             holder[name] = _apply(rule, holder[name])
+    authors = (
+        curriculum.get("authors")
+        if isinstance(curriculum := table.get("curriculum"), dict)
+        else None
+    )
+    for author in authors if isinstance(authors, list) else []:
+        if (
+            isinstance(author, dict)
+            and "url" not in author
+            and author.get("model", POLICY) != POLICY
+        ):
+            author["model"] = _apply(model, author["model"])
 
 
 def _apply(rule: Callable[[str], str], value: Any) -> Any:

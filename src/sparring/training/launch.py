@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from sparring.engine.allocator import reused_memory
@@ -12,9 +12,11 @@ from sparring.rollout.loop import BackgroundLoop
 from sparring.runs.folder import RunFolder
 from sparring.training.audit import audit
 from sparring.training.config import Config
+from sparring.training.curriculum import Curriculum
 from sparring.training.observer import Observer
 from sparring.training.records import record_inputs
 from sparring.training.setup import set_up, weights_of
+from sparring.training.supply import open_supply
 from sparring.training.trackers import open_trackers, require_trackers
 from sparring.training.world import build_world
 
@@ -53,5 +55,13 @@ def launch(
             agent = LoadedAgent(setup, str(last or weights), observer, resuming=last is not None)
             record_inputs(run, setup)
             agent.introduce(observer)
-            with open_trackers(config.log, run) as track:
-                yield Trainer(setup, agent, run, observer, started, track)
+            with ExitStack() as stack:
+                curriculum = None
+                if config.curriculum:
+                    replies, note = run.journal.folder / "replies", observer.note
+                    supply = open_supply(
+                        setup, config.curriculum, replies, lambda: agent.engine.sampler, note
+                    )
+                    curriculum = Curriculum(setup, stack.enter_context(supply), run, note)
+                track = stack.enter_context(open_trackers(config.log, run))
+                yield Trainer(setup, agent, run, observer, started, track, curriculum)

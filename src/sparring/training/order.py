@@ -4,11 +4,21 @@ import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from sparring.envs.replay import ReadyTask
 from sparring.seeds import derive_seed, shuffled
 
 _REPEAT_WORTH = 0.25
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Where a step's tasks come from: `take` from these, after those that were drawn before."""
+
+    tasks: Sequence[ReadyTask]
+    drawn: int
+    seed: int
 
 
 def take(tasks: Sequence[ReadyTask], start: int, count: int, seed: int) -> list[ReadyTask]:

@@ -53,6 +53,15 @@ def require_solvable(ready: ReadyTask) -> None:
             )
 
 
+def fits(ready: ReadyTask, template: ChatTemplate, limits: RolloutSettings) -> bool:
+    """Whether `require_fit` would accept the task."""
+    try:
+        require_fit(ready, template, limits)
+    except InputError:
+        return False
+    return True
+
+
 def require_fit(ready: ReadyTask, template: ChatTemplate, limits: RolloutSettings) -> None:
     """The prompt, and the reference solution if there is one, must fit an episode's limits."""
 

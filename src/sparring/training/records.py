@@ -23,6 +23,7 @@ _MAY_CHANGE = (
     "engine.memory_mb",
     "env.timeout",
     "env.tools",
+    "env.split",
     "env.command",
     "env.directory",
     "env.url",
@@ -30,6 +31,8 @@ _MAY_CHANGE = (
     "env.api_key_env",
     "env.at_once",
     "reward.timeout",
+    "curriculum.authors",
+    "curriculum.token_budget",
     "log.tensorboard",
     "log.wandb",
     *(

@@ -1,17 +1,22 @@
 """Checks everything that can be checked before a model's weights are loaded."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sparring.addresses import is_url
+from sparring.addresses import is_url, secret
 from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
+from sparring.engine.requests import Sampler
+from sparring.engine.settings import EngineSettings
+from sparring.envs.replay import ReadyTask
 from sparring.errors import InputError
+from sparring.methods.curriculum.settings import POLICY, CurriculumSettings
 from sparring.rollout.reference import has_solution
 from sparring.rollout.settings import RolloutSettings
 from sparring.runs.folder import RunFolder
-from sparring.training.preflight import require_callable, require_fit
+from sparring.training.preflight import fits, require_callable, require_fit
 from sparring.training.world import World
 
 
@@ -21,6 +26,10 @@ class Setup(World):
 
     template: ChatTemplate
     tokenizer: Any
+
+    def measured(self, ready: ReadyTask) -> ReadyTask:
+        """The task, marked if its reference is beyond an episode's limits."""
+        return replace(ready, fits=fits(ready, self.template, self.referee.limits))
 
 
 def weights_of(model: str) -> str:
@@ -46,15 +55,41 @@ def set_up(world: World, weights: str) -> Setup:
             f"[{table}] needs reference calls that can be replayed, and {config.env.tasks} has "
             f"none. Give some tasks 'calls', or set {table}=false."
         )
+    if config.curriculum:
+        _require_authors(world, config.curriculum)
     tokenizer, template = load_template(weights, config.chat)
     limits = fitted_limits(weights, world.referee.limits)
     every_task = [ready for tasks in world.splits.values() for ready in tasks]
     for tool in {tool.name: tool for ready in every_task for tool in ready.tools}.values():
         require_callable(tool, template)
+    referee = replace(world.referee, limits=limits)
+    setup = Setup(config, world.splits, referee, world.grader, world.loop, template, tokenizer)
+    if config.env.is_benchmark:  # a task that is too long is still played, and fails
+        training = list(map(setup.measured, world.splits["tasks"]))
+        return replace(setup, splits=world.splits | {"tasks": training})
     for ready in every_task:
         require_fit(ready, template, limits)
-    referee = replace(world.referee, limits=limits)
-    return Setup(config, world.splits, referee, world.grader, world.loop, template, tokenizer)
+    return setup
+
+
+def _require_authors(world: World, settings: CurriculumSettings) -> None:
+    if obstacle := world.obstacle_to_synthesis():
+        raise InputError(f"variants cannot be verified, because {obstacle}. Set curriculum=false.")
+    for author in settings.authors:
+        if author.api_key_env:
+            secret(author.api_key_env)
+        if not author.url and author.model and author.model != POLICY:
+            load_template(weights_of(author.model), ChatSettings())
+
+
+def load_sampler(weights: str, settings: EngineSettings, note: Callable[[str], None]) -> Sampler:
+    """A model that only writes, as evaluation runs it."""
+    from sparring.engine.engine import Engine
+    from sparring.engine.tuning import open_for_training
+
+    engine = Engine(open_for_training(weights, settings), settings, note)
+    engine.freeze()
+    return engine.sampler
 
 
 def load_template(weights: str, settings: ChatSettings) -> tuple[Any, ChatTemplate]:

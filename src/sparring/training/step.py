@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean, stdev
 from typing import Any
 
@@ -9,6 +10,7 @@ from sparring.chat.template import ChatTemplate
 from sparring.engine.terms import Term
 from sparring.envs.replay import ReadyTask
 from sparring.evaluation.scores import summarize
+from sparring.methods.curriculum.env_tuning import Stage, hint, reward_format, stage_at
 from sparring.methods.guidance.experts import with_expert
 from sparring.objectives.advantages import is_informative
 from sparring.objectives.sft import sft_terms
@@ -17,7 +19,7 @@ from sparring.rollout.referee import Attempt
 from sparring.rollout.reference import demonstrate, has_solution
 from sparring.seeds import derive_seed
 from sparring.training.config import Config
-from sparring.training.order import take, varied_examples
+from sparring.training.order import Draw, take, varied_examples
 from sparring.training.settings import SftSettings, TrainSettings
 from sparring.types import Episode, Group, Origin, Stop
 
@@ -66,22 +68,17 @@ class Batch:
             yield "No rollout earned any reward, so nothing was learned. [sft] gives RL a start."
 
 
-def roll_out(
-    player: LocalPlayer, tasks: Sequence[ReadyTask], config: Config, step: int, tasks_drawn: int
-) -> Batch:
+def roll_out(player: LocalPlayer, source: Draw, config: Config, step: int) -> Batch:
     """Sample a group for each of the next tasks, replacing uninformative groups if asked to."""
-    settings = config.train
-    tool_order = _tool_order(config, "train", step)
-    # Only the Progress Reward can tell, before an episode ends, that it is lost.
-    spare_calls = (
-        settings.spare_calls if settings.cut_short and config.reward.kind == "progress" else None
-    )
+    settings, tool_order = config.train, _tool_order(config, "train", step)
+    stage = stage_at(config.env_tuning, step, settings.steps)
+    tasks, spare_calls = stage.tasks(source.tasks), _spare_calls(config, stage)
     sampled: list[Group] = []
     informative: list[Group] = []
     experts: dict[int, Episode] = {}
     for _ in range(1 + settings.redraws):
-        start, count = tasks_drawn + len(sampled), settings.tasks_per_step - len(informative)
-        drawn = take(tasks, start, count, config.seed)
+        start, count = source.drawn + len(sampled), settings.tasks_per_step - len(informative)
+        drawn = take(tasks, start, count, source.seed)
         attempts = [
             Attempt(
                 ready,
@@ -89,14 +86,18 @@ def roll_out(
                 settings.temperature,
                 tool_order,
                 spare_calls,
+                partial(hint, ready.tools) if stage.hints else None,
             )
             for draw, ready in enumerate(drawn, start)
             for index in range(settings.group_size)
         ]
         episodes = player.play(attempts)
+        if stage.rewards_format:
+            reward_format(episodes)
         size = settings.group_size
         groups = [Group(episodes[first : first + size]) for first in range(0, len(episodes), size)]
-        guided = _with_experts(player, groups, drawn, tool_order) if config.experts else groups
+        aided = config.experts and not stage.rewards_format
+        guided = _with_experts(player, groups, drawn, tool_order) if aided else groups
         experts |= {
             index: episode
             for index, group in enumerate(guided, len(sampled))
@@ -130,6 +131,18 @@ def learning_rate(settings: SftSettings | TrainSettings, step: int) -> float:
     """The rate at a step, counted from 1. With `decay` it falls linearly over the second half."""
     remaining = (settings.steps - step + 1) / settings.steps
     return settings.learning_rate * (min(1.0, 2 * remaining) if settings.decay else 1.0)
+
+
+def _spare_calls(config: Config, stage: Stage) -> int | None:
+    """None unless the reward can tell, before an episode ends, that it is lost."""
+    settings = config.train
+    if (
+        not settings.cut_short
+        or config.reward.kind not in ("progress", "binary")
+        or stage.rewards_format
+    ):
+        return None
+    return max(settings.spare_calls, int(stage.hints))  # a hint needs another try to be of use
 
 
 def _with_experts(

@@ -18,8 +18,10 @@ from sparring.runs.episodes import read_episodes, write_episodes
 from sparring.runs.files import write_json
 from sparring.runs.folder import RunFolder
 from sparring.training.agent import LoadedAgent
+from sparring.training.curriculum import Curriculum
 from sparring.training.interrupts import Interrupted, Interrupts
 from sparring.training.observer import Observer
+from sparring.training.order import Draw
 from sparring.training.setup import Setup
 from sparring.training.step import learning_rate, roll_out, warm_start_examples, warm_start_terms
 from sparring.training.trackers import Track
@@ -36,7 +38,9 @@ class Trainer:
         observer: Observer,
         started: float,
         track: Track,
+        curriculum: Curriculum | None,
     ) -> None:
+        self._curriculum = curriculum
         self._setup = setup
         self._config = setup.config
         self._agent = agent
@@ -121,10 +125,12 @@ class Trainer:
 
     def _step(self, step: int) -> None:
         config, engine, state = self._config, self._agent.engine, self._state
-        started, tokens_before = time.monotonic(), engine.tokens_computed
-        tasks = self._setup.splits["tasks"]
+        started, curriculum = time.monotonic(), self._curriculum
+        fixed = Draw(self._setup.splits["tasks"], state.tasks_drawn, config.seed)
+        source = curriculum.draw(step) if curriculum else fixed
+        tokens_before = engine.tokens_computed
         batch = engine.sample_for_training(
-            lambda: roll_out(self._agent.player, tasks, config, step, state.tasks_drawn)
+            lambda: roll_out(self._agent.player, source, config, step)
         )
         terms = grpo_terms(batch.trained, config.grpo, config.train.temperature, self._reference)
         loss = engine.backward(terms)
@@ -138,6 +144,7 @@ class Trainer:
             metrics |= {"loss": loss, "gradient_norm": gradient_norm, "learning_rate": rate}
             metrics["tokens_computed"] = engine.tokens_computed - tokens_before
             metrics["seconds"] = round(time.monotonic() - started, 3)
+            metrics |= curriculum.record(batch.sampled) if curriculum else {}
             groups = batch.stored
             write_episodes(self._run.episode_file(step_name(step)), groups, config.env.redact)
             self._run.append_metrics(metrics)
@@ -161,7 +168,7 @@ class Trainer:
         if tasks and all(score["step"] != step for score in self._state.validation):
             score = self._evaluate(f"validation-{step_name(step)}", tasks, validating=True)
             self._observer.note(f"Validation at step {step}: success {score['success']:.2f}")
-            entry = {"step": step, "success": score["success"], "reward": score["reward"]}
+            entry = {"step": step} | {key: score[key] for key in ("success", "progress", "reward")}
             self._state.validation.append(entry)
 
     def _evaluate(
@@ -185,6 +192,8 @@ class Trainer:
         def write_model(folder: Path) -> None:
             self._agent.engine.save(folder)
             self._setup.tokenizer.save_pretrained(folder)
+            if self._curriculum:
+                self._curriculum.save(folder)
 
         with self._interrupts.deferred():
             self._update_costs()
@@ -197,6 +206,9 @@ class Trainer:
         self._state.peak_memory_mb = max(self._state.peak_memory_mb, machine.peak_memory_mb())
 
     def _finish(self, scores: dict[str, Any]) -> dict[str, Any]:
+        methods = (
+            {"curriculum": self._curriculum.finish(self._run.metrics())} if self._curriculum else {}
+        )
         best = self._state.best_step
         final = self._state.name if best is None else step_name(best)
         if final != self._state.name:
@@ -213,6 +225,7 @@ class Trainer:
             "validation": self._state.validation,
             "steps": self._state.step,
             "final_checkpoint": final,
+            **methods,
             "seconds": self._state.seconds,
             "peak_memory_mb": self._state.peak_memory_mb,
             "versions": machine.versions(),

@@ -14,6 +14,7 @@ from sparring.envs.settings import EnvSettings
 from sparring.envs.tasks import read_tasks
 from sparring.envs.toolbox import ToolSource
 from sparring.errors import InputError
+from sparring.methods.curriculum.duplicates import fingerprints
 from sparring.remote.client import RemoteModel
 from sparring.remote.settings import Endpoint
 from sparring.rewards.judge import Judge
@@ -50,10 +51,27 @@ class World:
         """The further held-out sets, by the names that the user gave them."""
         return {name: self.splits[f"extra-{name}"] for name in self.config.env.extra_eval_tasks}
 
+    def fingerprints(self) -> set[str]:
+        """Those of every task, held out or not, which no variant may share."""
+        tasks = (ready.task for tasks in self.splits.values() for ready in tasks)
+        return {one for task in tasks for one in fingerprints(task)}
+
+    def obstacle_to_synthesis(self) -> str | None:
+        """Why new calls cannot be tried here, if they cannot."""
+        if self.config.env.results == "replay":
+            return "'env.results' is 'replay', which knows only the recorded calls"
+        replayable = all(ready.reference is not None for ready in self.splits["tasks"])
+        return None if replayable else "the environment cannot be replayed"
+
 
 def task_files(settings: EnvSettings) -> dict[str, Path]:
     """Every task file, under the name of its split."""
     files = {key: getattr(settings, key) for key in ("tasks", "validation_tasks", "eval_tasks")}
+    if settings.is_benchmark and not all(files.values()):
+        from sparring.envs.bfcl.tasks import split_files
+
+        published = split_files(settings.split)
+        files = {key: path or published.get(key) for key, path in files.items()}
     files |= {f"extra-{name}": path for name, path in settings.extra_eval_tasks.items()}
     return {name: path for name, path in files.items() if path}
 
@@ -89,7 +107,7 @@ def make_referee(config: Config, loop: BackgroundLoop, tools: ToolSource | None 
 def make_grader(config: Config, loop: BackgroundLoop, reward: RewardFunction | None) -> Grader:
     """The reward, with its judge if it has one."""
     judge = Judge(connect(config.judge, loop), config.judge.rubric) if config.judge else None
-    return Grader(config.reward, reward, judge)
+    return Grader(config.reward, reward, judge, official=config.env.is_benchmark)
 
 
 def connect(endpoint: Endpoint, loop: BackgroundLoop) -> RemoteModel:

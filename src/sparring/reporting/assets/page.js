@@ -32,7 +32,9 @@ function showScores(run) {
       styled("span", "muted", score.stage),
       element("b", {}, percent(score.success)),
       styled("div", "range", range),
-      styled("small", "muted", `${percent(low)} to ${percent(high)}, on ${count(score.tasks)} tasks`));
+      styled("small", "muted", `${percent(low)} to ${percent(high)}, on ${count(score.tasks)} tasks`),
+      Object.entries(score.by_kind ?? {}).map(([kind, one]) =>
+        styled("small", "muted kind", `${kind}: ${percent(one.success)}, progress ${percent(one.progress)}`)));
   }));
   const checked = run.validation.map((score) => `${percent(score.success)} at step ${score.step}`);
   byId("scores-note").textContent =
@@ -143,30 +145,50 @@ function detail(group) {
   ];
 }
 
-function listEntry(group, select) {
+function caption(group) {
   const marks = group.episodes.filter((episode) => episode.origin !== "expert")
     .map((episode) => styled("span", episode.success ? "good" : "bad", episode.success ? "✓" : "✗"));
-  const place = group.step === undefined ? group.task : `step ${group.step} · ${group.task}`;
+  return [group.prompt, group.step === undefined ? group.task : `step ${group.step} · ${group.task}`, marks];
+}
+
+// How a browser lists, searches and shows one kind of thing.
+const GROUPS = { caption, detail, messages: (group) => group.episodes.flatMap((episode) => episode.messages) };
+const FATES = { burn_in: "retired: too hard", drift: "retired: drifted", capacity: "retired: no room" };
+const fate = (variant) => FATES[variant.fate] ?? variant.fate;
+const VARIANTS = {
+  caption: (variant) => [variant.sides[1][0].text, `step ${variant.step} · ${variant.task}`, fate(variant)],
+  messages: (variant) => variant.sides.flat(),
+  detail: (variant) => [styled("div", "rollouts", [`Seed ${variant.seed}`, `Variant ${variant.task}`].map((title, side) =>
+    styled("article", "card", element("h3", {}, title),
+      variant.sides[side].map(({ role, text }) => styled("div", `message ${role}`, text)))))],
+};
+
+function listEntry(group, view, select) {
+  const [prompt, place, marks] = view.caption(group);
   const button = element("button", { onclick: () => select(group, button) },
-    styled("span", "prompt", group.prompt),
+    styled("span", "prompt", prompt),
     element("small", {}, styled("span", "muted", place), element("span", {}, marks)));
   return element("li", {}, button);
 }
 
+function menu(all, values, name, test) {
+  return new Map([[all, () => true], ...distinct(values).map((value) => [name(value), (g) => test(g, value)])]);
+}
+
 // Each menu maps its options' names to tests of a group.
-function showBrowser(section, groups, menus) {
+function showBrowser(section, groups, menus, view = GROUPS) {
   const [filters, list, shown] = [".filters", ".list", ".detail"].map((part) => section.querySelector(part));
   const search = element("input", { type: "search", placeholder: "Search tasks, calls and results", ariaLabel: "Search" });
   const selects = Object.entries(menus).map(([name, options]) =>
     element("select", { ariaLabel: name }, [...options.keys()].map((option) => element("option", {}, option))));
   const found = styled("span", "muted");
   const texts = new Map(groups.map((group) => [group,
-    [group.task, ...group.episodes.flatMap((e) => e.messages.map((m) => m.text))].join("\n").toLowerCase()]));
+    [group.task, ...view.messages(group).map((message) => message.text)].join("\n").toLowerCase()]));
 
   function select(group, button) {
     list.querySelector("[aria-current]")?.removeAttribute("aria-current");
     button.setAttribute("aria-current", "true");
-    shown.replaceChildren(...detail(group));
+    shown.replaceChildren(...view.detail(group));
   }
   function filter() {
     const tests = Object.values(menus).map((options, index) => [...options.values()][selects[index].selectedIndex]);
@@ -174,7 +196,7 @@ function showBrowser(section, groups, menus) {
     const kept = groups.filter((group) => texts.get(group).includes(words) && tests.every((test) => test(group)));
     const cut = kept.length > MOST_LISTED ? `, the first ${MOST_LISTED} listed` : "";
     found.textContent = `${count(kept.length)} of ${count(groups.length)}${cut}`;
-    list.replaceChildren(...kept.slice(0, MOST_LISTED).map((group) => listEntry(group, select)));
+    list.replaceChildren(...kept.slice(0, MOST_LISTED).map((group) => listEntry(group, view, select)));
     shown.replaceChildren(styled("p", "muted", "Nothing matches."));
     list.querySelector("button")?.click();
   }
@@ -187,8 +209,6 @@ function showBrowser(section, groups, menus) {
 function showEpisodes(run) {
   const own = (group) => group.episodes.filter((episode) => episode.origin !== "expert");
   const passes = (group) => own(group).filter((episode) => episode.success).length;
-  const menu = (all, values, name, test) =>
-    new Map([[all, () => true], ...distinct(values).map((value) => [name(value), (g) => test(g, value)])]);
   const wrongCalls = (group) => group.episodes.flatMap((e) => e.messages.flatMap((m) => m.wrong ?? []));
   const stops = (group) => group.episodes.map((episode) => episode.stop);
   const sampled = run.groups.reduce((sum, group) => sum + own(group).length, 0);
@@ -217,10 +237,18 @@ function showEpisodes(run) {
   });
 }
 
+function showVariants({ variants }) {
+  showBrowser(byId("variants"), variants, {
+    Kind: menu("Any kind", variants.map((v) => v.kind), String, (v, kind) => v.kind === kind),
+    Fate: menu("Any fate", variants.map(fate), String, (v, one) => fate(v) === one),
+  }, VARIANTS);
+}
+
 function show(run) {
   showScores(run);
   showCharts(run);
   showEpisodes(run);
+  showVariants(run);
 }
 
 if (runs.length > 1) showAllRuns();

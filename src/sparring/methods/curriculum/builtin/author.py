@@ -1,0 +1,168 @@
+"""Keeps the seed's graph, and changes its scenes, values and wordings."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sparring.methods.curriculum.author import Author, Brief
+from sparring.methods.curriculum.bench import Bench
+from sparring.methods.curriculum.builtin.library import Library
+from sparring.methods.curriculum.builtin.redrawing import Redrawing
+from sparring.methods.curriculum.builtin.repairs import changes, with_records, with_switches
+from sparring.methods.curriculum.builtin.scenes import (
+    ANSWER,
+    Scene,
+    Slot,
+    joined,
+    placed_slots,
+    scenes_of,
+)
+from sparring.methods.curriculum.builtin.swaps import other_scene, other_wording
+from sparring.methods.curriculum.traces import From, Rejected, Trace, calls_of
+from sparring.methods.curriculum.values import (
+    KEY,
+    Renaming,
+    Value,
+    is_value,
+    leaves,
+    like,
+    mentions,
+    offered_by,
+    parsed,
+    spell,
+    with_leaf,
+)
+from sparring.rewards.checks import state_holds
+from sparring.types import Call, Result, State, Task
+
+_SWAP_CHANCE = 0.6  # for each scene; halved with each failed attempt
+
+
+class BuiltinAuthor(Author):
+    """It changes only what it can trace, so that the words keep asking for the calls."""
+
+    def __init__(self, brief: Brief, library: Library, bench: Bench, seed: int) -> None:
+        self._brief, self._library, self._bench = brief, library, bench
+        self._rng = random.Random(seed)
+        self._scenes: list[Scene] = []
+        self._rename = Renaming({})
+        self._old: dict[str, str] = {}  # by new value
+
+    async def plan(self) -> Task:
+        brief, rng, task = self._brief, self._rng, self._brief.seed.task
+        scenes = (own := scenes_of(brief.seed)).copy()
+        for index in rng.sample(range(len(scenes)), len(scenes)):
+            if rng.random() < _SWAP_CHANCE / 2**brief.attempt:
+                scenes[index] = (
+                    other_scene(scenes, index, self._library, brief, rng) or scenes[index]
+                )
+        replaced = [
+            replace(old, slots=tuple(slot for slot in old.slots if slot.source.kind == From.RESULT))
+            for old, scene in zip(own, scenes, strict=True)
+            if old is not scene
+        ]
+        words = " ".join([task.system or "", *(t.user for t in joined(scenes, task).turns)])
+        redrawing = Redrawing(scenes + replaced, words, task.state, self._library)
+        new = redrawing.draw(brief.blocked_values, rng)
+        self._rename = Renaming(new.entities)
+        self._old = {value: old for old, value in (new.entities | new.requested).items()}
+        self._scenes = [scene.saying(new.entities | new.requested) for scene in scenes]
+        changed = {"state": self._renamed(task.state), "system": self._rename(task.system)}
+        return joined(self._scenes, task).model_copy(update=changed)
+
+    async def fill(self, draft: Task, done: Sequence[Result]) -> Call:
+        calls, results = calls_of(draft), [result.text for result in done]
+        call = calls[len(done)]
+        for made, slot in placed_slots(self._scenes):
+            if made == len(done) and slot.link and slot.place != ANSWER:
+                value = self._follow(slot, calls[:made], results)
+                call = Call(name=call.name, arguments=with_leaf(call.arguments, slot.place, value))
+        return call
+
+    async def patch(self, draft: Task, call: Call, failure: Result) -> State | None:
+        values = [leaf for _, leaf in leaves(call.arguments) if is_value(leaf)]
+        for scene in self._scenes:
+            if scene.origin is not self._brief.seed and call.name in scene.tools:
+                donor = self._renamed(scene.origin.task.state)
+                mended = with_records(draft.state, donor, values), with_switches(draft.state, donor)
+                if state := next((one for one in mended if one != draft.state), None):
+                    return dict(state)
+        # The tools may know a value that the state does not hold. The next plan leaves it.
+        text = " ".join(map(spell, values))
+        self._brief.blocked_values.update(old for new, old in self._old.items() if new in text)
+        return None
+
+    async def word(self, trace: Trace, *, rewrite: bool) -> Task:
+        scenes = scenes_of(Trace(await self._with_checks(trace), trace.tools, trace.results))
+        for index in range(len(scenes)) if rewrite else []:
+            scenes[index] = other_wording(scenes, index, self._library, self._rng) or scenes[index]
+        return joined(scenes, trace.task)
+
+    async def judge(self, trace: Trace) -> str | None:
+        seed = self._brief.seed
+        words = " ".join(f"{turn.user} {turn.reply} {turn.rubric}" for turn in trace.task.turns)
+        for index, call in enumerate(trace.calls):
+            if call.name != seed.calls[index].name:
+                continue
+            before, now = self._rename(parsed(seed.results[index])), parsed(trace.results[index])
+            if _outline(before) != _outline(now):
+                raise Rejected("other_outcome")
+            was, current = dict(leaves(before)), dict(leaves(now))
+            for place, old in was.items():
+                gone = is_value(old) and len(spell(old)) > 1 and current.get(place, old) != old
+                if gone and mentions(words, old) and not mentions(trace.results[index], old):
+                    return f"The user speaks of {old!r}, which is no longer so."
+        return None
+
+    def vouches_for(self, value: Value) -> bool:
+        """An implied value came with the seed's own words for it, and both are unchanged."""
+        sources = (slot.source for _, slot in placed_slots(self._scenes))
+        return any(source.kind == From.IMPLIED and source.value == value for source in sources)
+
+    def _follow(self, slot: Slot, before: Sequence[Call], results: Sequence[str]) -> Value:
+        """What a slot's link points at now."""
+        link, planned = slot.link, slot.source.value
+        if link is None or (target := link.target(before)) is None:
+            raise Rejected("lost_value")
+        if link.kind == From.EARLIER:
+            return like(before[target].arguments[link.name], planned)
+        offered = offered_by(results[target])
+        value = offered.get(tuple(self._rename(k) if isinstance(k, str) else k for k in link.place))
+        if value is None:
+            raise Rejected("lost_value")
+        moved = value != planned and spell(planned) in map(spell, offered.values())
+        if moved and (KEY in link.place or any(isinstance(key, int) for key in link.place)):
+            raise Rejected("lost_value")  # the user may have meant the thing, or its position
+        if link.decimals is not None and isinstance(value, float):
+            value = round(value, link.decimals)
+        return like(value, planned)
+
+    async def _with_checks(self, trace: Trace) -> Task:
+        """The task with the answers and expected states that its calls lead to."""
+        turns, index, made = list(trace.task.turns), -1, 0
+        states = await self._bench.states(trace.task) if any(t.expect for t in turns) else []
+        for scene in self._scenes:
+            index, made = index + len(scene.turns), made + len(scene.calls)
+            for slot in (slot for slot in scene.slots if slot.place == ANSWER and slot.link):
+                if (
+                    answer := self._follow(slot, trace.calls[:made], trace.results)
+                ) != slot.source.value:
+                    turns[index] = turns[index].model_copy(update={"answer": [spell(answer)]})
+            expect, borrowed = turns[index].expect, scene.origin is not self._brief.seed
+            if expect and (borrowed or not state_holds(expect, states[index + 1])):
+                changed = changes(states[index], states[index + 1])
+                if not (expect := {name: changed[name] for name in expect if name in changed}):
+                    raise Rejected("no_effect")
+                turns[index] = turns[index].model_copy(update={"expect": expect})
+        return trace.task.model_copy(update={"turns": turns})
+
+    def _renamed(self, state: State) -> State:
+        """Its top keys are the toolbox's parameters, and stay."""
+        return {name: self._rename(part) for name, part in state.items()}
+
+
+def _outline(result: object) -> object:
+    """What kind of result it is: a search that finds nothing is not one that finds something."""
+    if isinstance(result, dict):
+        return {key: bool(item) for key, item in result.items() if isinstance(item, dict | list)}
+    return bool(result) if isinstance(result, list) else None

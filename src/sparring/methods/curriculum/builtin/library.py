@@ -1,0 +1,38 @@
+"""What the training tasks have to lend: scenes, and the values seen for each parameter."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from sparring.methods.curriculum.builtin.scenes import ANSWER, Scene, scenes_of
+from sparring.methods.curriculum.traces import Trace
+from sparring.methods.curriculum.values import Value, is_value, leaves
+
+Role = tuple[str, str]  # a tool and one of its parameters
+
+
+class Library:
+    """It is made of training tasks alone, so nothing held out can reach a variant."""
+
+    def __init__(self, traces: Iterable[Trace]) -> None:
+        self._scenes: dict[tuple[int, int], dict[str, Scene]] = defaultdict(dict)
+        self._arguments: dict[Role, dict[Value, None]] = defaultdict(dict)
+        self._fields: dict[str, dict[Value, None]] = defaultdict(dict)
+        for trace in traces:
+            for scene in scenes_of(trace):
+                if scene.is_portable:
+                    words = " ".join(turn.user for turn in scene.turns)
+                    self._scenes[len(scene.turns), len(scene.calls)].setdefault(words, scene)
+                for slot in (slot for slot in scene.slots if slot.place != ANSWER):
+                    role = scene.tools[slot.call], str(slot.place[0])
+                    self._arguments[role][slot.source.value] = None
+            for place, leaf in leaves(trace.task.state):
+                if place and is_value(leaf):
+                    self._fields[str(place[-1])][leaf] = None
+
+    def scenes_like(self, scene: Scene) -> Sequence[Scene]:
+        """The portable scenes with as many turns and calls."""
+        return list(self._scenes[len(scene.turns), len(scene.calls)].values())
+
+    def values(self, role: Role) -> list[Value]:
+        """What the parameter was given, and what states hold under its name."""
+        return list(self._arguments[role] | self._fields[role[1]])

@@ -1,0 +1,158 @@
+"""Decides which of a draft's values can change without making its words wrong, and to what."""
+
+import json
+import random
+import re
+from collections import defaultdict
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, field
+
+from sparring.methods.curriculum.builtin import drawing
+from sparring.methods.curriculum.builtin.library import Library, Role
+from sparring.methods.curriculum.builtin.scenes import ANSWER, Scene
+from sparring.methods.curriculum.traces import From, choices, schema_of
+from sparring.methods.curriculum.values import Value, keys_in, mentions, spell
+from sparring.types import State
+
+_IDENTIFIER = re.compile(r"(^|_)(ids?|number|code|token|password|pin|key)$|[a-z]Ids?$")
+_LABEL = re.compile(r"file|folder|dir|path|source|destination", re.IGNORECASE)
+_LONG_RUN = re.compile(r"(?<![^\W_])\d{4,}(?![^\W_])")
+_DATE = re.compile(r"\d+[-/]\d+([-/]\d+)?")
+_TRIES = 4
+
+
+@dataclass
+class _Uses:
+    """All that a draft does with one value."""
+
+    value: Value = ""
+    roles: list[Role] = field(default_factory=list)
+    kinds: set[From] = field(default_factory=set)
+    choices: list[Value] = field(default_factory=list)
+    times_said: int = 0
+    plain: bool = True  # whether no story surrounds it
+
+
+@dataclass(frozen=True)
+class NewValues:
+    """Entities change everywhere. What the user merely asks for leaves the state alone."""
+
+    entities: dict[str, str]
+    requested: dict[str, str]
+
+
+class Redrawing:
+    """Looks at one draft. `scenes` may include replaced ones, whose ids the state still holds."""
+
+    def __init__(self, scenes: Sequence[Scene], words: str, state: State, library: Library) -> None:
+        self._library = library
+        self._words = words
+        self._state = json.dumps(state, ensure_ascii=False)
+        self._keys = set(keys_in(state))
+        self._uses: dict[str, _Uses] = defaultdict(_Uses)
+        self._derived = False
+        for scene in scenes:
+            self._note(scene)
+
+    def draw(self, blocked: Set[str], rng: random.Random) -> NewValues:
+        """Something unheard of in this draft for each value that can change."""
+        new = NewValues({}, {})
+        taken = f"{self._words} {self._state} {' '.join(self._uses)}"
+        for old, uses in list(self._uses.items()):
+            if old in blocked or not uses.kinds.isdisjoint({From.IMPLIED, From.SCHEMA}):
+                continue
+            for _ in range(_TRIES):
+                entity = self._entity(old, uses, rng)
+                drawn = entity or self._request(old, uses, rng)
+                if drawn and not any(mentions(taken, value) for value in drawn.values()):
+                    (new.entities if entity else new.requested).update(drawn)
+                    taken += " " + " ".join(drawn.values())
+                    break
+        return new
+
+    def _note(self, scene: Scene) -> None:
+        for slot in scene.slots:
+            value, kind = slot.source.value, slot.source.kind
+            if kind == From.IMPLIED:
+                computed = re.search(r"\d", spell(value)) and not _DATE.fullmatch(spell(value))
+                self._derived |= slot.place == ANSWER or bool(computed)
+            if slot.place == ANSWER:
+                continue
+            uses, tool = self._uses[spell(value)], scene.tools[slot.call]
+            uses.value = value
+            uses.roles.append((tool, str(slot.place[0])))
+            uses.kinds.add(kind)
+            uses.choices = uses.choices or choices(schema_of(scene.origin.tool(tool), slot.place))
+            uses.times_said += kind == From.SAID
+            uses.plain &= scene.is_plain
+
+    def _entity(self, old: str, uses: _Uses, rng: random.Random) -> dict[str, str] | None:
+        """Another name for the same thing, which changes no meaning."""
+        in_state = bool(mentions(self._state, old))
+        # A result that the state does not hold was made by the tools, and would be made again.
+        if uses.choices or not (in_state or From.SAID in uses.kinds):
+            return None
+        parameters = [parameter for _, parameter in uses.roles]
+        is_identifier = any(map(_IDENTIFIER.search, parameters)) or old in self._keys
+        if is_identifier and (runs := _LONG_RUN.findall(old)) and drawing.new_code(runs[-1], rng):
+            # People also name a card by its last digits.
+            return {runs[-1]: drawing.new_code(runs[-1], rng) or old}
+        new = None
+        if self._is_person(uses) and not self._echoes(old, old.split(" ")):
+            new = drawing.new_name(old, rng)
+        elif is_identifier and "." not in old and not self._echoes(old, [old]):
+            new = drawing.new_code(old, rng)
+        if new is None and any(map(_LABEL.search, parameters)) and self._is_only_a_label(old):
+            new = drawing.new_label(old, rng)
+        if new is None and in_state and uses.plain and isinstance(uses.value, str):
+            # A lookup's key; what is merely written may be anything that the state also holds.
+            new = self._seen(old, uses, rng) if self._state.count(json.dumps(old)) == 1 else None
+        return {old: new} if new else None
+
+    def _request(self, old: str, uses: _Uses, rng: random.Random) -> dict[str, str] | None:
+        """Another thing to ask for, where nothing else was worked out from this one."""
+        said = mentions(self._words, old)
+        roles = {parameter for _, parameter in uses.roles}
+        if self._derived or From.SAID not in uses.kinds or len(said) > uses.times_said:
+            return None
+        if isinstance(uses.value, str):
+            new = self._seen(old, uses, rng) if uses.plain else None
+            return {old: new} if new else None
+        if len(roles) > 1 or any(map(_IDENTIFIER.search, roles)) or mentions(self._state, old):
+            return None
+        if uses.choices or not re.fullmatch(r"[\d.]+", old) or not (uses.plain or uses.value >= 10):
+            return None
+        known = self._library.values(uses.roles[0]) if uses.plain else []
+        seen = [value for value in known if not isinstance(value, str)]
+        return {old: drawing.new_quantity(old, seen, rng)}
+
+    def _seen(self, old: str, uses: _Uses, rng: random.Random) -> str | None:
+        """A text that the parameter takes elsewhere."""
+        options = uses.choices or self._library.values(uses.roles[0])
+        texts = [one for one in options if isinstance(one, str) and len(one.split()) <= 3]
+        is_phrase = len(old.split()) > 3
+        usable = texts and not is_phrase and not self._echoes(old, [old])
+        return rng.choice(texts) if usable else None
+
+    def _is_person(self, uses: _Uses) -> bool:
+        """Paris is a first name too, so the parameter's other values decide."""
+        known = {spell(value) for value in [uses.value, *self._library.values(uses.roles[0])]}
+        return drawing.is_name(spell(uses.value)) and 2 * sum(map(drawing.is_name, known)) > len(
+            known
+        )
+
+    def _is_only_a_label(self, old: str) -> bool:
+        """Whether the word is never used as prose, and no other argument is made from it."""
+        said = mentions(self._words, old)
+        quoted = all(self._words[max(0, m.start() - 1)] in "'\"`/" for m in said)
+        stem = old.rpartition(".")[0] or old
+        others = [text for text in self._uses if stem.lower() in text.lower() and text != old]
+        implied = any(From.IMPLIED in self._uses[text].kinds for text in others)
+        exact = all(match[0] == old for match in said)
+        return exact and not implied and (quoted or stem != old)
+
+    def _echoes(self, old: str, parts: Sequence[str]) -> bool:
+        """Whether a part of it also stands where a replacement would not reach."""
+        texts = [self._words, *(text for text in self._uses if text != old)]
+        rest = re.sub(rf"(?<!\w){re.escape(old)}(?!\w)", " ", " ".join(texts)).lower()
+        return any(re.search(rf"(?<![^\W_]){re.escape(part.lower())}", rest) for part in parts)

@@ -1,0 +1,187 @@
+"""Cuts a task into scenes, each a request with its calls, that can move between tasks."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from sparring.methods.curriculum.traces import From, Source, Trace
+from sparring.methods.curriculum.values import Place, Renaming, mentions, spell
+from sparring.types import Call, Task, Turn
+
+_PLAIN_WORDS = 20  # a longer request tells a story, which other values or tools may contradict
+_PARTICULARS = re.compile(r"""\d|(?<!\w)['"\u2018\u201c]|[#@]\w""")
+_PROPER_NOUN = re.compile(r"(?<=[\w,;] )(?!I\b)[A-Z]\w*")
+_CONNECTIVE = re.compile(r"(after|also|and|finally|great|last|next|now|ok|same|thank|then)", re.I)
+ANSWER: Place = ("#answer",)
+
+
+@dataclass(frozen=True)
+class Link:
+    """Points at the result of the last but `back` call to a tool, or at a parameter's last value."""
+
+    kind: From
+    name: str
+    back: int = 0
+    place: Place = ()
+    decimals: int | None = None
+
+    def target(self, before: Sequence[Call]) -> int | None:
+        """Which of the calls before it is meant."""
+        found = [
+            index
+            for index, call in enumerate(before)
+            if (call.name == self.name if self.kind == From.RESULT else self.name in call.arguments)
+        ]
+        return found[-1 - self.back] if self.back < len(found) else None
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A value that a scene's call takes or, with the place ANSWER, that the agent must say."""
+
+    call: int  # within the scene
+    place: Place
+    source: Source
+    link: Link | None
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A turn with calls, after any turns without that lead up to it."""
+
+    turns: tuple[Turn, ...]
+    slots: tuple[Slot, ...]
+    origin: Trace
+    follows: tuple[str, ...] | None  # the tools of the scene before it, if there is one
+
+    @property
+    def calls(self) -> list[Call]:
+        """Those of its last turn."""
+        return self.turns[-1].calls or []
+
+    @property
+    def tools(self) -> tuple[str, ...]:
+        """The names of its calls."""
+        return tuple(call.name for call in self.calls)
+
+    @property
+    def said(self) -> list[Slot]:
+        """The slots that its own words fill."""
+        return [slot for slot in self.slots if slot.source.kind == From.SAID]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it only asks, and tells no story."""
+        return all(len(turn.user.split()) <= _PLAIN_WORDS for turn in self.turns)
+
+    @property
+    def can_open(self) -> bool:
+        """Whether it makes sense as the first thing said."""
+        standalone = self.is_plain and self.said and not _CONNECTIVE.match(self.turns[0].user)
+        return self.follows is None or bool(standalone)
+
+    @cached_property
+    def is_portable(self) -> bool:
+        """Whether its slots are all that ties it to its task."""
+        for slot in self.slots:
+            link, kind = slot.link, slot.source.kind
+            positional = link and (link.back or any(isinstance(key, int) for key in link.place))
+            if positional or (link is None and kind not in (From.SAID, From.SCHEMA)):
+                return False
+        if not self.calls or any(turn.rubric or turn.new_tools for turn in self.turns):
+            return False
+        words = " ".join(turn.user for turn in self.turns)
+        said = {spell(slot.source.value) for slot in self.said}
+        if not all(any(m[0] == v or v[0].isdigit() for m in mentions(words, v)) for v in said):
+            return False  # in another letter case, which no replacement would follow
+        quoted = {f"{mark}{value}{mark}": "x" for value in said for mark in "'\""}
+        words = Renaming(quoted | dict.fromkeys(said, "x"))(words)
+        if _PARTICULARS.search(words):
+            return False
+        if nouns := _PROPER_NOUN.findall(words):
+            own = json.dumps([self.origin.task.state, list(self.origin.results)])
+            if not self.is_plain or any(noun in own for noun in nouns):
+                return False
+        return not any(mentions(words, value) for value in _entities(self.origin))
+
+    def saying(self, values: Mapping[str, str]) -> Self:
+        """The same with other values in its words and its calls."""
+        rename = Renaming(values)
+        slots = [
+            replace(slot, source=replace(slot.source, value=rename(slot.source.value)))
+            for slot in self.slots
+        ]
+        turns = [renamed_turn(turn, rename) for turn in self.turns]
+        return replace(self, turns=tuple(turns), slots=tuple(slots))
+
+
+def scenes_of(trace: Trace) -> list[Scene]:
+    """A task's scenes. Turns without calls at its end make one of their own."""
+    scenes: list[Scene] = []
+    turns, start, first_call = trace.task.turns, 0, 0
+    for index, turn in enumerate(turns):
+        if turn.calls or turn.answer or index == len(turns) - 1:
+            slots = tuple(_slots(trace, index, first_call))
+            follows = scenes[-1].tools if scenes else None
+            scenes.append(Scene(tuple(turns[start : index + 1]), slots, trace, follows))
+            start, first_call = index + 1, first_call + len(turn.calls or [])
+    return scenes
+
+
+def joined(scenes: Sequence[Scene], task: Task) -> Task:
+    """The task with these scenes for its turns."""
+    return task.model_copy(update={"turns": [turn for scene in scenes for turn in scene.turns]})
+
+
+def placed_slots(scenes: Sequence[Scene]) -> Iterator[tuple[int, Slot]]:
+    """Each slot, after the number of calls that are made before it is needed."""
+    before = 0
+    for scene in scenes:
+        yield from ((before + slot.call, slot) for slot in scene.slots)
+        before += len(scene.calls)
+
+
+def renamed_turn(turn: Turn, rename: Renaming) -> Turn:
+    """A turn with other values. The names of tools and parameters stay."""
+    fields = {key: rename(getattr(turn, key)) for key in ("user", "answer", "rubric", "reply")}
+    calls = [
+        Call(name=call.name, arguments={key: rename(v) for key, v in call.arguments.items()})
+        for call in turn.calls or []
+    ]
+    expect = turn.expect and {key: rename(value) for key, value in turn.expect.items()}
+    return turn.model_copy(update=fields | {"calls": calls, "expect": expect})
+
+
+def _slots(trace: Trace, turn: int, first_call: int) -> Iterator[Slot]:
+    count = len(trace.task.turns[turn].calls or [])
+    for offset in range(count):
+        for place, source in trace.sources[first_call + offset].items():
+            yield Slot(offset, place, source, _link(trace, first_call + offset, place, source))
+    for answer in (trace.task.turns[turn].answer or [])[:1]:
+        source = trace.source(answer, turn, first_call + count, {})
+        if source.kind != From.RESULT:  # even if the user said it, the agent must choose it
+            source = Source(answer, From.IMPLIED)
+        yield Slot(count, ANSWER, source, _link(trace, first_call + count, ANSWER, source))
+
+
+def _link(trace: Trace, calls_made: int, place: Place, source: Source) -> Link | None:
+    before = trace.calls[:calls_made]
+    if source.kind == From.RESULT:
+        tool = before[source.call].name
+        back = sum(call.name == tool for call in before[source.call + 1 :])
+        return Link(From.RESULT, tool, back, source.place, source.decimals)
+    if source.kind == From.EARLIER and len(place) == 1:
+        link = Link(From.EARLIER, str(place[0]))
+        if (last := link.target(before)) is not None:
+            return link if before[last].arguments[link.name] == source.value else None
+    return None
+
+
+def _entities(trace: Trace) -> set[str]:
+    """The texts among a task's arguments, which mean nothing in another task."""
+    sources = [source for sources in trace.sources for source in sources.values()]
+    given = [source.value for source in sources if source.kind != From.SCHEMA]
+    return {value for value in given if isinstance(value, str) and len(value) > 2}

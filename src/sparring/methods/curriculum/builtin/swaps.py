@@ -1,0 +1,104 @@
+"""Puts another task's scene, or only its wording, in the place of a scene."""
+
+import json
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sparring.methods.curriculum.author import Brief
+from sparring.methods.curriculum.builtin.library import Library
+from sparring.methods.curriculum.builtin.scenes import ANSWER, Scene, placed_slots
+from sparring.methods.curriculum.traces import From
+from sparring.methods.curriculum.values import is_value, leaves, mentions, spell
+
+
+def other_scene(
+    scenes: Sequence[Scene], index: int, library: Library, brief: Brief, rng: random.Random
+) -> Scene | None:
+    """A scene with other tools that feeds, and is fed by, the same calls as the one at `index`."""
+    # Later requests may speak of this one, unless their slots are all that they depend on.
+    if not all(scene.is_plain and scene.is_portable for scene in scenes[index:]):
+        return None
+    offered = {tool.name for tool in brief.seed.tools}
+    wiring, host = _wiring(scenes), scenes[index]
+    present = {scene.tools[-1] for scene in scenes if scene.tools}
+    donors = [
+        donor
+        for donor in library.scenes_like(host)
+        if donor.is_plain
+        and donor.tools[-1] not in present
+        and offered.issuperset(donor.tools)
+        and brief.blocked_tools.isdisjoint(set(donor.tools) - set(host.tools))
+        and (index or donor.can_open)
+        and _wiring([*scenes[:index], donor, *scenes[index + 1 :]]) == wiring
+    ]
+    return _about_the_same_things(rng.choice(donors), host) if donors else None
+
+
+def other_wording(
+    scenes: Sequence[Scene], index: int, library: Library, rng: random.Random
+) -> Scene | None:
+    """The scene at `index` in the words of another that makes the same calls."""
+    host = scenes[index]
+    # With the same calls, another question may still have another answer.
+    if not host.is_portable or any(turn.answer for turn in host.turns):
+        return None
+    follows = scenes[index - 1].tools if index else None
+    options = []
+    for donor in library.scenes_like(host):
+        in_place = (index or donor.can_open) if donor.is_plain else donor.follows == follows
+        if in_place and donor.tools == host.tools and _form(donor) == _form(host):
+            pairs = list(zip(donor.said, host.said, strict=True))
+            values = {
+                spell(theirs.source.value): spell(ours.source.value) for theirs, ours in pairs
+            }
+            if len(values) == len({spell(ours.source.value) for ours in host.said}):
+                options.append(donor.saying(values))
+    if not options:
+        return None
+    turns = [
+        ours.model_copy(update={"user": theirs.user, "reply": theirs.reply})
+        for ours, theirs in zip(host.turns, rng.choice(options).turns, strict=True)
+    ]
+    return replace(host, turns=tuple(turns))
+
+
+def _wiring(scenes: Sequence[Scene]) -> set[tuple[int | None, int, From]]:
+    calls = [call for scene in scenes for call in scene.calls]
+    return {
+        (slot.link.target(calls[:made]), made, slot.link.kind)
+        for made, slot in placed_slots(scenes)
+        if slot.link
+    }
+
+
+def _form(scene: Scene) -> object:
+    """What two scenes must share for the words of one to ask for the calls of the other."""
+    words = [turn.user for turn in scene.turns]
+    slots = [
+        (
+            slot.call,
+            slot.place,
+            slot.link,
+            slot.source.value if slot.source.kind == From.SCHEMA else None,
+            [bool(mentions(text, slot.source.value)) for text in words],
+        )
+        for slot in scene.slots
+    ]
+    switches = [
+        [(place, leaf) for place, leaf in leaves(call.arguments) if not is_value(leaf)]
+        for call in scene.calls
+    ]
+    return slots, switches
+
+
+def _about_the_same_things(donor: Scene, host: Scene) -> Scene:
+    """The donor with the host's values in place of those that name a part of its own state."""
+    state = json.dumps(donor.origin.task.state, ensure_ascii=False)
+    ours = {slot.place: spell(slot.source.value) for slot in host.said if slot.place != ANSWER}
+    values = {
+        spell(slot.source.value): ours[slot.place]
+        for slot in donor.said
+        if slot.place in ours and mentions(state, slot.source.value)
+    }
+    return donor.saying(values)

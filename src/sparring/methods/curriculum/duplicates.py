@@ -1,0 +1,18 @@
+"""Tells whether a variant repeats a task."""
+
+import hashlib
+import json
+import re
+
+from sparring.methods.curriculum.traces import calls_of
+from sparring.types import Task
+
+
+def fingerprints(task: Task) -> set[str]:
+    """Tasks share one if they have the same words, and the same state or the same calls."""
+    # Leaving out announcements makes a task with a withheld tool a copy of the plain one.
+    said = " ".join(turn.user for turn in task.turns if not turn.new_tools)
+    words = re.findall(r"\w+", said.casefold())
+    beside = [task.state, *([[call.key for call in calls]] if (calls := calls_of(task)) else [])]
+    texts = (json.dumps([words, one], sort_keys=True) for one in beside)
+    return {hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts}

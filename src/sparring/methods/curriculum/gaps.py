@@ -1,0 +1,99 @@
+"""Withholds a tool or a value until the next turn, which inserts a turn that needs no call."""
+
+import random
+import re
+
+from sparring.methods.curriculum.author import Author
+from sparring.methods.curriculum.traces import From, Rejected, Trace
+from sparring.methods.curriculum.values import Value, leaves, mentions, spell
+from sparring.types import Task, Turn
+
+_ANNOUNCEMENT = "You have another tool now. Please try again."
+
+
+def has_gap(task: Task) -> bool:
+    """Whether a turn without calls leads up to one with them."""
+    pairs = zip(task.turns, task.turns[1:], strict=False)
+    return any(not first.calls and second.calls for first, second in pairs)
+
+
+def without_tool_gaps(task: Task) -> Task:
+    """The task as it would be with every tool from the start, where announcements say no more."""
+    turns: list[Turn] = []
+    for turn in task.turns:
+        values = [leaf for call in turn.calls or [] for _, leaf in leaves(call.arguments)]
+        says_more = any(len(str(v)) > 1 and mentions(turn.user, v) for v in values if v)
+        if turn.new_tools and turns and turns[-1].calls == [] and not says_more:
+            turn = turn.model_copy(update={"user": turns.pop().user, "new_tools": None})
+        turns.append(turn)
+    return task.model_copy(update={"turns": turns})
+
+
+def withhold_tool(trace: Trace, seed: Task, rng: random.Random) -> Task:
+    """Hold back a tool that one request is about, in the seed's words for that."""
+    turns, options = trace.task.turns, []
+    seen: set[str] = set()
+    withheld = {name for turn in seed.turns for name in turn.new_tools or []}
+    for index, turn in enumerate(turns):
+        names = [call.name for call in turn.calls or []]
+        if index == 0 or turns[index - 1].calls:
+            # An earlier call of a turn is only a means, which another tool might replace.
+            needed = (withheld.intersection(names) | set(names[-1:])) - seen
+            options += [(index, name) for name in sorted(needed)]
+        seen.update(names)
+    if not options:
+        raise Rejected("nothing_to_withhold")
+    index, name = rng.choice(options)
+    announcement = next((t.user for t in seed.turns if t.new_tools), _ANNOUNCEMENT)
+    if any(mentions(announcement, other) for other in withheld - {name}):
+        announcement = _ANNOUNCEMENT
+    replies = [turn.reply for turn in seed.turns if turn.calls == [] and turn.reply]
+    asked = Turn(user=turns[index].user, calls=[], reply=next(iter(replies), "I lack a tool."))
+    again = turns[index].model_copy(update={"user": announcement, "new_tools": [name]})
+    return _split(trace.task, index, asked, again)
+
+
+async def withhold_value(trace: Trace, author: Author, rng: random.Random) -> Task:
+    """Hold back a required value that one request alone gives."""
+    options = [
+        (trace.turn_of[index], str(place[0]), source.value)
+        for index, call in enumerate(trace.calls)
+        for place, source in trace.sources[index].items()
+        if source.kind == From.SAID
+        and place[0] in trace.tool(call.name).parameters.get("required", [])
+        and _is_news(source.value, trace, index)
+    ]
+    if not options:
+        raise Rejected("nothing_to_withhold")
+    index, name, value = rng.choice(options)
+    turn, noun = trace.task.turns[index], re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower()
+    vague, answer = await author.withhold(turn, noun, value) or _blanked(turn.user, noun, value)
+    if mentions(vague, value) or not mentions(answer, value) or not vague.strip():
+        raise Rejected("value_not_withheld")
+    asked = Turn(user=vague, calls=[], reply=f"Please tell me the {noun}.")
+    return _split(trace.task, index, asked, turn.model_copy(update={"user": answer}))
+
+
+def _is_news(value: Value, trace: Trace, call: int) -> bool:
+    turn = trace.turn_of[call]
+    before = [
+        *(one.user for one in trace.task.turns[:turn]),
+        *trace.results[: trace.turn_of.index(turn)],
+    ]
+    said = mentions(trace.task.turns[turn].user, value)
+    return len(said) == 1 and not any(mentions(text, value) for text in before)
+
+
+def _blanked(request: str, noun: str, value: Value) -> tuple[str, str]:
+    [said] = mentions(request, value)
+    start, end = said.span()
+    if start and request[start - 1] in "'\"" and request[end : end + 1] == request[start - 1]:
+        start, end = start - 1, end + 1
+    blank = f"a certain {noun}" if isinstance(value, str) else "some"
+    return request[:start] + blank + request[end:], f"The {noun}: {spell(value)}."
+
+
+def _split(task: Task, index: int, *parts: Turn) -> Task:
+    return task.model_copy(
+        update={"turns": [*task.turns[:index], *parts, *task.turns[index + 1 :]]}
+    )

@@ -1,0 +1,220 @@
+"""A model in each of the paper's roles: planner, orchestrator, patcher, rewriter and judge."""
+
+import copy
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from sparring.chat.compact import list_tools, write_call
+from sparring.jsontext import require_plain
+from sparring.methods.curriculum.author import Author, Brief
+from sparring.methods.curriculum.profile import data_edges
+from sparring.methods.curriculum.scribe import Schema, Scribe
+from sparring.methods.curriculum.traces import From, Rejected, Trace, calls_of
+from sparring.methods.curriculum.values import Value
+from sparring.types import Call, Result, State, Task, Turn
+
+_LONGEST_STATE = 4000  # characters that a prompt shows
+_LONGEST_RESULT = 400
+_UNWORDED = "…"
+_SENTENCE = {"type": "string", "minLength": 4, "maxLength": 200}
+_REQUEST = {"type": "string", "minLength": 4, "maxLength": 600}
+_VERDICTS = ["good", "unclear", "wrong calls"]
+
+Roles = dict[str, set[tuple[bool, bool]]]  # by tool: whether it was fed, and whether it fed
+
+
+def roles_in(traces: Sequence[Trace]) -> Roles:
+    """How each tool has been seen to take and give values."""
+    roles: Roles = {}
+    for trace in traces:
+        for call, role in zip(trace.calls, _roles(trace), strict=True):
+            roles.setdefault(call.name, set()).add(role)
+    return roles
+
+
+class ModelAuthor(Author):
+    """Its variants are checked by their calls, whatever checks the seed had."""
+
+    def __init__(self, brief: Brief, roles: Roles, scribe: Scribe) -> None:
+        self._brief, self._seed, self._known_roles, self._scribe = brief, brief.seed, roles, scribe
+        self._story = ""
+
+    async def plan(self) -> Task:
+        seed, blocked = self._seed, self._brief.blocked_tools
+        fields: dict[str, Schema] = {}
+        for index, (fed, feeds) in enumerate(_roles(seed)):
+            # A small planner mostly fails unless offered only tools that can stand here.
+            fitting = [
+                tool.name
+                for tool in seed.tools
+                for known in [self._known_roles.get(tool.name, {(fed, feeds)})]
+                if any(was_fed == fed and (has_fed or not feeds) for was_fed, has_fed in known)
+            ]
+            allowed = [name for name in fitting if name not in blocked]
+            fields[f"call_{index + 1}"] = {"enum": allowed or [seed.calls[index].name]}
+        needs = [f"call_{b + 1} needs call_{a + 1}" for a, b in sorted(self._brief.profile.edges)]
+        plan = await self._ask(
+            seed.task.state,
+            f"An example task:\n{_dialogue(seed)}\n\n"
+            f"Plan a different task of the same shape: {'; '.join(needs) or 'independent calls'}. "
+            f"Name a tool for each of {', '.join(fields)}. Then, as story, say in one sentence "
+            "what the user wants, with other people and values than in the example.",
+            _table(fields | {"story": _SENTENCE}),
+        )
+        self._story, names = plan["story"], iter(plan[key] for key in fields)
+        turns = [
+            Turn(user=_UNWORDED, calls=[Call(name=next(names)) for _ in turn.calls])
+            for turn in seed.task.turns
+            if turn.calls
+        ]
+        return seed.task.model_copy(update={"turns": turns, "evidence": None})
+
+    async def fill(self, draft: Task, done: Sequence[Result]) -> Call:
+        calls = calls_of(draft)
+        tool = self._seed.tool(calls[len(done)].name)
+        if not tool.parameters.get("properties"):
+            return Call(name=tool.name)
+        made = [
+            _made(n, call, one.text) for n, (call, one) in enumerate(zip(calls, done, strict=False))
+        ]
+        feeding = sorted(a + 1 for a, b in data_edges(self._seed) if b == len(done))
+        uses = "".join(f" Use the result of call_{number}." for number in feeding)
+        arguments = await self._ask(
+            draft.state,
+            "\n".join([f"The story: {self._story}", *made])
+            + f"\nWrite the arguments of the next call, to {tool.name}."
+            + (uses or " Whatever they name should exist in the state."),
+            {"type": "object", "additionalProperties": False} | tool.parameters,
+        )
+        return Call(name=tool.name, arguments=arguments)
+
+    async def patch(self, draft: Task, call: Call, failure: Result) -> State | None:
+        path = {"type": "array", "items": {"type": "string"}, "minItems": 1, "maxItems": 8}
+        edits = {"type": "array", "items": _table({"path": path, "value": {}}), "maxItems": 4}
+        reply = await self._ask(
+            draft.state,
+            f"{write_call(call)} fails: {failure.text:.{_LONGEST_RESULT}}\n"
+            "Edit the state so that it works. Each of the edits has a path, which lists the keys "
+            "from the top, and the value to put there. Give none if the state is not the cause.",
+            _table({"edits": edits}),
+        )
+        state = copy.deepcopy(draft.state)
+        try:
+            for edit in reply["edits"]:
+                _put(state, edit["path"], edit["value"])
+            require_plain(state)
+        except (TypeError, ValueError):
+            return None
+        return state if state != draft.state else None
+
+    async def word(self, trace: Trace, *, rewrite: bool) -> Task:
+        turns = range(len(trace.task.turns))
+        if rewrite:
+            return _saying(trace, await self._requests(trace, turns, f"The story: {self._story}"))
+        return _saying(trace, [(await self._requests(trace, [n], ""))[0] for n in turns])
+
+    async def judge(self, trace: Trace) -> str | None:
+        reply = await self._ask(
+            trace.task.state,
+            f"{_dialogue(trace)}\n\nDoes the user ask for what these calls do? Give a short reason, "
+            "and then the verdict: good; unclear, if the user should put it better; or wrong calls.",
+            _table({"reason": _SENTENCE, "verdict": {"enum": _VERDICTS}}),
+        )
+        if reply["verdict"] == "wrong calls":
+            raise Rejected("bad_reference")
+        return None if reply["verdict"] == "good" else str(reply["reason"])
+
+    async def repair(self, trace: Trace, complaint: str) -> Task | None:
+        earlier = " ".join(json.dumps(turn.user, ensure_ascii=False) for turn in trace.task.turns)
+        blank = Trace(
+            _saying(trace, [_UNWORDED] * len(trace.task.turns)), trace.tools, trace.results
+        )
+        context = f"The story: {self._story}\nThis wording will not do: {earlier} {complaint}"
+        return _saying(trace, await self._requests(blank, range(len(trace.task.turns)), context))
+
+    async def withhold(self, turn: Turn, name: str, value: Value) -> tuple[str, str] | None:
+        reply = await self._ask(
+            {},
+            f"A user wrote: {turn.user}\nWrite this request again without the {name}, {value}, so "
+            "that the assistant must ask for it. Then write the user's answer, which gives it.",
+            _table({"request": _REQUEST, "answer": _SENTENCE}),
+        )
+        return reply["request"], reply["answer"]
+
+    async def _requests(self, trace: Trace, turns: Sequence[int], context: str) -> list[str]:
+        """What the user says in some turns of a task that has no words yet."""
+        lines, told = [], set()
+        for turn in turns:
+            calls = [index for index, of in enumerate(trace.turn_of) if of == turn]
+            sources = [source for index in calls for source in trace.sources[index].values()]
+            hidden = dict.fromkeys(str(s.value) for s in sources if s.kind == From.RESULT)
+            named = dict.fromkeys(str(s.value) for s in sources if s.kind != From.RESULT)
+            news = [value for value in named if value not in told]
+            told.update(news)
+            lines.append(
+                f"turn_{turn + 1} leads to: {', '.join(write_call(trace.calls[i]) for i in calls)}."
+                + (f" It must mention {' and '.join(news)}." if news else "")
+                + (f" The user does not know {' or '.join(hidden)}." if hidden else "")
+            )
+        example = " ".join(json.dumps(t.user, ensure_ascii=False) for t in self._seed.task.turns)
+        reply = await self._ask(
+            trace.task.state,
+            "\n".join(filter(None, [f"In another task, the user said: {example}", context, *lines]))
+            + "\nWrite what the user says in each turn: a request in plain words, naming no tool.",
+            _table({f"turn_{turn + 1}": _REQUEST for turn in turns}),
+        )
+        return [reply[f"turn_{turn + 1}"].strip() or _UNWORDED for turn in turns]
+
+    async def _ask(self, state: State, question: str, schema: Schema) -> Any:
+        tools = list_tools(self._seed.tools).partition("\n")[2]
+        setting = (
+            f"You write practice tasks for an assistant, and reply in JSON. Its tools:\n{tools}\n"
+            f"The state: {json.dumps(state, ensure_ascii=False):.{_LONGEST_STATE}}"
+        )
+        return await self._scribe.ask(setting, question, schema)
+
+
+def _roles(trace: Trace) -> list[tuple[bool, bool]]:
+    edges = data_edges(trace)
+    feeding, fed = {a for a, _ in edges}, {b for _, b in edges}
+    return [(index in fed, index in feeding) for index in range(len(trace.calls))]
+
+
+def _table(fields: dict[str, Any]) -> Schema:
+    closed = {"required": list(fields), "additionalProperties": False}
+    return {"type": "object", "properties": fields} | closed
+
+
+def _made(index: int, call: Call, result: str) -> str:
+    return f"call_{index + 1}: {write_call(call)} returns {result:.{_LONGEST_RESULT}}"
+
+
+def _dialogue(trace: Trace) -> str:
+    lines = []
+    for number, turn in enumerate(trace.task.turns):
+        lines.append(f"The user: {turn.user}")
+        calls = [index for index, of in enumerate(trace.turn_of) if of == number]
+        lines += [_made(index, trace.calls[index], trace.results[index]) for index in calls]
+    return "\n".join(lines)
+
+
+def _saying(trace: Trace, requests: Sequence[str]) -> Task:
+    pairs = zip(trace.task.turns, requests, strict=True)
+    turns = [turn.model_copy(update={"user": request}) for turn, request in pairs]
+    return trace.task.model_copy(update={"turns": turns})
+
+
+def _put(holder: Any, path: Sequence[str], value: Any) -> None:
+    """Set a value, making tables on the way. An index past a list's end appends."""
+    key, *rest = path
+    if isinstance(holder, list):
+        holder += [{}] if (index := min(abs(int(key)), len(holder))) == len(holder) else []
+        holder[index] = value if not rest else holder[index]
+        inner = holder[index]
+    elif isinstance(holder, dict):
+        inner = holder[key] = holder.get(key, {}) if rest else value
+    else:
+        raise TypeError("the path leads through a plain value")
+    if rest:
+        _put(inner, rest, value)

@@ -1,0 +1,76 @@
+"""The `[curriculum]` and `[env_tuning]` tables."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from sparring.addresses import Url, is_url
+from sparring.remote.settings import Access
+from sparring.validation import Checked
+
+POLICY = "policy"  # as an author's `model`: the agent that is being trained
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class AuthorSettings(Access):
+    """A model that writes variants: at `url`, or else a hub id, a folder or the policy."""
+
+    url: Url | None = None
+    temperature: float = Field(default=1.0, ge=0)
+    top_p: float = Field(default=0.7, gt=0, le=1)
+    constrained: bool = True
+
+    @model_validator(mode="after")
+    def _require_a_model(self) -> Self:
+        if not self.url and not self.model:
+            raise ValueError(f"give a 'url', or a 'model': a hub id, a folder or '{POLICY}'.")
+        if is_url(self.model or ""):
+            raise ValueError("give a server's address as 'url', not as 'model'.")
+        return self
+
+
+class CurriculumSettings(Checked):
+    """Which tasks seed variants, who writes those, and when they join and leave the pool."""
+
+    window: int = Field(default=16, ge=4)
+    hard_below: Share = 0.20
+    mastered_above: Share = 0.85
+    seeds: int = Field(default=16, ge=1)
+    seeds_per_kind: int | None = Field(default=None, ge=1)
+    random_seeds: bool = False
+    cooldown: int = Field(default=1, ge=0)
+    variants_per_seed: int = Field(default=1, ge=1, le=64)
+
+    authors: list[AuthorSettings] = []
+    token_budget: int = Field(default=2_000_000, ge=1)
+    attempts: int = Field(default=3, ge=1, le=100)
+    rewrite: bool = True
+
+    epoch_tasks: int | None = Field(default=None, ge=1)
+    injection: float = Field(default=0.20, gt=0)
+    capacity: int = Field(default=400, ge=1)
+    retire: bool = True
+    retire_below: Share = 0.20
+    retire_above: Share = 0.95
+    offline: bool = False
+
+    @model_validator(mode="after")
+    def _require_room_between_limits(self) -> Self:
+        for low, high in (("hard_below", "mastered_above"), ("retire_below", "retire_above")):
+            if getattr(self, low) >= getattr(self, high):
+                raise ValueError(f"'{low}' must be less than '{high}'.")
+        if len(self.authors) > 1 and any(one.model == POLICY for one in self.authors):
+            raise ValueError("the policy cannot write in the background. List it alone.")
+        return self
+
+
+class EnvTuningSettings(Checked):
+    """The shares of the steps at which the first three stages end."""
+
+    stage_ends: tuple[Share, Share, Share] = (0.1, 0.4, 0.7)
+
+    @model_validator(mode="after")
+    def _require_order(self) -> Self:
+        if list(self.stage_ends) != sorted(self.stage_ends):
+            raise ValueError("list 'stage_ends' from the smallest up.")
+        return self
