@@ -11,8 +11,6 @@ from support.models import tiny_model, tiny_tokenizer
 from support.playing import Shop
 
 import sparring
-from sparring.experiments.probe import zone
-from sparring.types import Episode, Group
 
 # Qwen3-4B's published shape.
 QWEN3_4B = {
@@ -67,13 +65,6 @@ def test_a_tool_that_compact_calls_cannot_spell(project):
     (project.parent / "test.jsonl").write_text('{"prompt": "Go.", "answer": "x"}')
     result = run("check", project, "--set", f"env.tools={project.parent}/tools.json")
     assert "set 'chat.format' to 'hermes'" in result.stderr
-
-
-@pytest.mark.parametrize(
-    ("mean", "name"), [(0.19, "hard"), (0.2, "boundary"), (0.85, "boundary"), (0.86, "mastered")]
-)
-def test_zones(mean, name):
-    assert zone(Group([Episode(None, progress=mean), Episode(None, error="broken")])) == name
 
 
 def test_a_probe_reports_zones_and_costs_and_stores_nothing(project, monkeypatch):

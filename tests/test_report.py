@@ -74,6 +74,21 @@ def test_episodes_show_as_text_side_by_side_and_can_be_filtered(browser, trained
         assert page.locator("#groups li").count() == 0
 
 
+def test_zones_and_each_variant_beside_its_seed(browser, project):
+    turn = REFUND_TASK.turns[0].model_copy(update={"user": f"Refund Ada. {ATTACK}"})
+    seed = REFUND_TASK.model_copy(update={"turns": [turn]})
+    (project.parent / "train.jsonl").write_text(seed.model_dump_json())
+    overrides = {"curriculum": {"random_seeds": True, "injection": 1, "cooldown": 0}}
+    overrides |= {"rollout.max_reply_tokens": 40, "sft": False, "env.redact": ["order_id"]}
+    sparring.train(project, out=project.parent / "run", overrides=overrides, progress=False)
+    with opened(browser, project.parent / "run/report.html") as page:
+        assert "Zones" in page.inner_text("#charts")
+        page.select_option("#variants [aria-label=Fate]", "retired: too hard")
+        before, after = page.locator("#variants article").all_inner_texts()
+        assert ("Refund Ada." in before, "Refund Ada." in after) == (True, False)
+        assert (ATTACK in after, "41" in before) == (True, False)
+
+
 def test_runs_are_overlaid(browser, trained):
     shutil.copytree(trained, other := trained.with_name("<b>other"))
     sparring.report(trained, other, out=trained.parent / "both.html")

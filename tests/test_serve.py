@@ -30,7 +30,7 @@ from sparring.engine.tree_sampler import TreeSampler
 from sparring.envs.tasks import read_tasks
 from sparring.envs.toolbox import Toolbox
 from sparring.rollout.settings import RolloutSettings
-from sparring.serving.deployment import Deployment
+from sparring.serving.deployment import Deployment, find_deployment
 from sparring.serving.gate import Gate
 from sparring.serving.routes import make_app
 from sparring.types import Call
@@ -84,6 +84,36 @@ def ask(client, stream, messages=HELLO, **options):
     ):
         state.handle_chunk(chunk)
     return state.current_completion_snapshot
+
+
+def test_a_response_format_holds_a_random_model_to_its_schema(model_folder):
+    deployment = find_deployment(str(model_folder), {"engine.precision": "fp32"})
+    fields = {"day": {"enum": ["Mon", "Tue"]}, "sure": {"type": "boolean"}}
+    schema = {"properties": fields, "required": list(fields), "additionalProperties": False}
+
+    def wanting(schema):
+        return {"type": "json_schema", "json_schema": {"name": "plan", "schema": schema}}
+
+    with (
+        Batcher(deployment.load_sampler(print)) as batcher,
+        serving(make_app(deployment, batcher, Gate(None, 10_000, True), lambda _: None)) as url,
+        openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client,
+    ):
+        options = {"response_format": wanting(schema | {"type": "object"}), "temperature": 2}
+        replies = [ask(client, seed % 2 == 1, seed=seed, **options) for seed in range(8)]
+        found = {tuple(json.loads(reply.choices[0].message.content).values()) for reply in replies}
+        assert {day for day, _ in found} == {"Mon", "Tue"}
+        assert {type(sure) for _, sure in found} == {bool}
+        any_object = ask(client, False, response_format={"type": "json_object"}, max_tokens=2)
+        assert any_object.choices[0].message.content[0] == "{"
+        for wrong, word in [
+            ({"response_format": wanting({"type": "text"})}, "cannot be enforced"),
+            ({"response_format": wanting({"$ref": f"{url}/v1/models"})}, "cannot be enforced"),
+            ({"response_format": {"type": "json_schema"}}, "'json_schema'"),
+            (options | {"tools": TOOLS}, "no room for calls"),
+        ]:
+            with pytest.raises(openai.BadRequestError, match=word):
+                ask(client, False, **wrong)
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -10,7 +10,7 @@ from sparring import read_episodes
 def metrics(run):
     """Each step's metrics, without the time it took."""
     lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-    return [{key: value for key, value in line.items() if key != "seconds"} for line in lines]
+    return [{key: value for key, value in line.items() if "seconds" not in key} for line in lines]
 
 
 def sampled(run):

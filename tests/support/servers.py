@@ -1,5 +1,6 @@
 """Real HTTP servers on loopback, for the length of a test."""
 
+import asyncio
 import json
 import socket
 import threading
@@ -40,7 +41,7 @@ def scripted_model(answer, models=("only",)):
     @app.post("/v1/chat/completions")
     async def complete(request: Request):
         requests.append(body := await request.json() | {"key": request.headers["authorization"]})
-        if isinstance(said := answer(body), Response):
+        if isinstance(said := await asyncio.to_thread(answer, body), Response):
             return said
         message = {"role": "assistant", "content": said if isinstance(said, str) else None}
         for name, arguments in [] if isinstance(said, str) else said:

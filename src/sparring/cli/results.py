@@ -66,11 +66,11 @@ def describe_check(found: dict[str, Any]) -> str:
         f"Training ({found['tuning']}) takes about {found['memory_mb'] / 1024:.1f} GB.",
     ]
     if probe := found.get("probe"):
-        verdict = probe["curriculum"]
+        helps, because = probe["curriculum"]["helps"], probe["curriculum"]["because"]
         zones = ", ".join(f"{probe[zone]:.0%} {zone}" for zone in ("hard", "boundary", "mastered"))
         lines += [
             f"Of {probe['tasks']} tasks at the start of RL: {zones}. Boundary ones teach most.",
-            f"[curriculum] would {'help' if verdict['helps'] else 'not help'}: {verdict['because']}.",
+            f"[curriculum] would {'help' if helps else 'not help'}: {because}.",
             f"The run would take about {_duration(probe['seconds'])}. "
             f"This probe took {probe['peak_memory_mb'] / 1024:.1f} GB.",
         ]

@@ -1,11 +1,10 @@
 """Withholds a tool or a value until the next turn, which inserts a turn that needs no call."""
 
 import random
-import re
 
 from sparring.methods.curriculum.author import Author
 from sparring.methods.curriculum.traces import From, Rejected, Trace
-from sparring.methods.curriculum.values import Value, leaves, mentions, spell
+from sparring.methods.curriculum.values import Value, in_words, leaves, mentions, spell
 from sparring.types import Task, Turn
 
 _ANNOUNCEMENT = "You have another tool now. Please try again."
@@ -66,7 +65,7 @@ async def withhold_value(trace: Trace, author: Author, rng: random.Random) -> Ta
     if not options:
         raise Rejected("nothing_to_withhold")
     index, name, value = rng.choice(options)
-    turn, noun = trace.task.turns[index], re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower()
+    turn, noun = trace.task.turns[index], in_words(name)
     vague, answer = await author.withhold(turn, noun, value) or _blanked(turn.user, noun, value)
     if mentions(vague, value) or not mentions(answer, value) or not vague.strip():
         raise Rejected("value_not_withheld")

@@ -117,8 +117,9 @@ class ModelAuthor(Author):
     async def judge(self, trace: Trace) -> str | None:
         reply = await self._ask(
             trace.task.state,
-            f"{_dialogue(trace)}\n\nDoes the user ask for what these calls do? Give a short reason, "
-            "and then the verdict: good; unclear, if the user should put it better; or wrong calls.",
+            f"{_dialogue(trace)}\n\nDoes the user ask for what these calls do? Give a short "
+            "reason, and then the verdict: good; unclear, if the user should put it better; or "
+            "wrong calls.",
             _table({"reason": _SENTENCE, "verdict": {"enum": _VERDICTS}}),
         )
         if reply["verdict"] == "wrong calls":

@@ -73,6 +73,11 @@ def spell(value: Value) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
+def in_words(name: str) -> str:
+    """A parameter's name as a person would say it."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower()
+
+
 def like(text: Value, model: Value) -> Value:
     """`text` in the type of `model`, where it can be."""
     if isinstance(model, str):

@@ -17,7 +17,7 @@ from sparring.methods.curriculum.builtin.scenes import (
     placed_slots,
     scenes_of,
 )
-from sparring.methods.curriculum.builtin.swaps import other_scene, other_wording
+from sparring.methods.curriculum.builtin.swaps import other_scene, other_wording, spelt_out
 from sparring.methods.curriculum.traces import From, Rejected, Trace, calls_of
 from sparring.methods.curriculum.values import (
     KEY,
@@ -96,6 +96,7 @@ class BuiltinAuthor(Author):
         scenes = scenes_of(Trace(await self._with_checks(trace), trace.tools, trace.results))
         for index in range(len(scenes)) if rewrite else []:
             scenes[index] = other_wording(scenes, index, self._library, self._rng) or scenes[index]
+            scenes[index] = spelt_out(scenes[index], trace.task.state)
         return joined(scenes, trace.task)
 
     async def judge(self, trace: Trace) -> str | None:

@@ -20,7 +20,7 @@ ANSWER: Place = ("#answer",)
 
 @dataclass(frozen=True)
 class Link:
-    """Points at the result of the last but `back` call to a tool, or at a parameter's last value."""
+    """Points at a parameter's last value, or at a tool's result from `back` calls to it ago."""
 
     kind: From
     name: str
@@ -109,7 +109,7 @@ class Scene:
 
     def saying(self, values: Mapping[str, str]) -> Self:
         """The same with other values in its words and its calls."""
-        rename = Renaming(values)
+        rename = Renaming({old: new for old, new in values.items() if old != new})
         slots = [
             replace(slot, source=replace(slot.source, value=rename(slot.source.value)))
             for slot in self.slots

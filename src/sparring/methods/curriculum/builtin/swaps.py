@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,7 +10,8 @@ from sparring.methods.curriculum.author import Brief
 from sparring.methods.curriculum.builtin.library import Library
 from sparring.methods.curriculum.builtin.scenes import ANSWER, Scene, placed_slots
 from sparring.methods.curriculum.traces import From
-from sparring.methods.curriculum.values import is_value, leaves, mentions, spell
+from sparring.methods.curriculum.values import in_words, is_value, leaves, mentions, spell
+from sparring.types import State
 
 
 def other_scene(
@@ -61,6 +63,20 @@ def other_wording(
         for ours, theirs in zip(host.turns, rng.choice(options).turns, strict=True)
     ]
     return replace(host, turns=tuple(turns))
+
+
+def spelt_out(scene: Scene, state: State) -> Scene:
+    """The scene, saying the texts that its calls take and that no agent could find or work out."""
+    held, request = json.dumps(state, ensure_ascii=False), scene.turns[-1]
+    unsaid = {
+        f'Use "{value}" for the {in_words(str(slot.place[0]))}.': None
+        for slot in scene.slots
+        if slot.source.kind == From.IMPLIED and slot.place != ANSWER
+        if isinstance(value := slot.source.value, str) and re.search("[a-z]{3}", value)
+        if not mentions(held, value)
+    }
+    last = request.model_copy(update={"user": " ".join([request.user, *unsaid])})
+    return replace(scene, turns=(*scene.turns[:-1], last))
 
 
 def _wiring(scenes: Sequence[Scene]) -> set[tuple[int | None, int, From]]:

@@ -1,0 +1,90 @@
+"""Ways to make and inspect variants without a training run."""
+
+import asyncio
+import json
+import re
+
+from sparring.envs.kinds import env_factory
+from sparring.envs.settings import EnvSettings
+from sparring.envs.tasks import read_tasks
+from sparring.methods.curriculum.bench import Bench
+from sparring.methods.curriculum.duplicates import fingerprints
+from sparring.methods.curriculum.profile import profile_of
+from sparring.methods.curriculum.scribe import Budget
+from sparring.methods.curriculum.settings import CurriculumSettings
+from sparring.methods.curriculum.workshop import Order, Sources, Workshop, solved
+from sparring.recipes import config_file
+from sparring.types import Task
+
+PARCELS = list(read_tasks(config_file("curriculum-small").parent / "parcels/train.jsonl").values())
+
+
+def call(tool, **arguments):
+    return {"name": tool, "arguments": arguments}
+
+
+def task(state, *turns, name="seed", kind=None):
+    """Each turn is the user's words and then the calls."""
+    listed = [
+        turn if isinstance(turn, dict) else {"user": turn[0], "calls": turn[1:]} for turn in turns
+    ]
+    return Task(id=name, kind=kind, state=state, turns=listed)
+
+
+def bench_of(tools):
+    return Bench(env_factory(EnvSettings(tasks="-"), tools), 5.0)
+
+
+def profile(tools, one):
+    async def find():
+        return await profile_of(await (bench := bench_of(tools)).trace(one), bench)
+
+    return asyncio.run(find())
+
+
+def arrivals(tools, seed, others=(), count=1, known=(), solution=None, backbones=(), **settings):
+    """What comes of `count` orders. `others` are training tasks, and `known` held-out ones."""
+    bench, settings = bench_of(tools), CurriculumSettings(**settings)
+    budget = Budget(settings.token_budget)
+    workshop = Workshop(settings, 0, bench, lambda _: True, backbones, budget, None)
+    existing = {mark for one in (seed, *others, *known) for mark in fingerprints(one)}
+
+    async def fill():
+        sources = Sources([await bench.trace(one) for one in (solved(seed, solution), *others)])
+        orders = [Order(number=n, seed=seed, solution=solution) for n in range(count)]
+        return [await workshop.fill(one, f"v{one.number}", sources, existing) for one in orders]
+
+    return asyncio.run(fill())
+
+
+def variants(*arguments, **options):
+    found = [arrival.variant for arrival in arrivals(*arguments, **options)]
+    assert all(found)
+    return found
+
+
+def words(one):
+    return [turn.user for turn in one.turns]
+
+
+def calls(one):
+    return [call for turn in one.turns for call in turn.calls or []]
+
+
+def shop_author(request):
+    """Plays every role of a model author well, for the shop, with a new customer each time."""
+    fields = list(request["response_format"]["json_schema"]["schema"]["properties"])
+    question = request["messages"][-1]["content"]
+    if "story" in fields:
+        story = f"Refund Eve{request['seed'] % 10_000}."
+        return json.dumps({"call_1": "find_order", "call_2": "refund_order", "story": story})
+    customer = next(iter(re.findall(r"Eve\d+", question)), "Eve")
+    replies = {
+        "customer": {"customer": customer},
+        "order_id": {"order_id": 77},
+        "edits": {"edits": [{"path": ["orders", customer], "value": 77}]},
+        "turn_1": {"turn_1": f"Please pay {customer} back."},
+        "reason": {"reason": "It asks for a refund.", "verdict": "good"},
+        "request": {"request": "Please pay someone back.", "answer": f"I mean {customer}."},
+    }
+    return json.dumps(replies[fields[0]])

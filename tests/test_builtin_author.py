@@ -1,0 +1,212 @@
+"""Dependency profiles, and the variants that need no model."""
+
+import asyncio
+import json
+
+import pytest
+from support.playing import REFUND_TASK, Shop
+from support.variants import (
+    PARCELS,
+    arrivals,
+    bench_of,
+    call,
+    calls,
+    profile,
+    task,
+    variants,
+    words,
+)
+
+from sparring.envs.bfcl import wheel
+from sparring.envs.bfcl.env import BfclEnv
+from sparring.envs.bfcl.tasks import CATEGORIES, all_tasks
+from sparring.errors import SparringError
+from sparring.methods.curriculum.gaps import has_gap, without_tool_gaps
+from sparring.methods.curriculum.profile import Profile
+from sparring.methods.curriculum.values import Renaming, mentions
+from sparring.recipes.parcel_desk import ParcelDesk
+from sparring.types import Call
+
+
+class Bank:
+    def __init__(self, accounts, payees=(), frozen=False):
+        self.accounts, self.payees, self.frozen = accounts, list(payees), frozen
+        self._user = None
+
+    def log_in(self, user: str) -> str:
+        self._user = self.accounts[user]
+        return "welcome"
+
+    def balance(self) -> dict:
+        return {"euros": self._user["euros"]} if self._user else {"error": "log in first"}
+
+    def deposit(self, euros: int) -> str:
+        self._user["euros"] += euros
+        return "ok"
+
+    def pay(self, payee: str) -> str:
+        if payee not in self.payees or self.frozen:
+            raise LookupError("cannot pay")
+        self._user["euros"] -= 1
+        return "paid"
+
+    def note(self, text: str) -> str:
+        return "noted"
+
+
+ACCOUNTS = {"accounts": {"Maria": {"euros": 120}}}
+LOG_IN = ("I am Maria.", call("log_in", user="Maria"))
+DEPOSIT = ("Put in 50 euros.", call("deposit", euros=50))
+
+
+def test_a_profile_has_the_edges_of_data_and_of_hidden_state():
+    assert profile(Shop, REFUND_TASK) == Profile(2, frozenset({(0, 1)}))
+    said = task(REFUND_TASK.state, ("Refund Ada's order, 41.", *REFUND_TASK.turns[0].calls))
+    assert profile(Shop, said).edges == set()
+    noting = ("Note: hello.", call("note", text="hello"))
+    found = profile(Bank, task(ACCOUNTS, LOG_IN, noting, DEPOSIT, ("And now?", call("balance"))))
+    assert (found.edges, found.depth) == ({(0, 2), (2, 3)}, 3)
+
+
+def test_profiles_match_by_shape():
+    fork, chain = Profile(3, frozenset({(0, 1), (0, 2)})), Profile(3, frozenset({(0, 1), (1, 2)}))
+    assert Profile(3, frozenset({(0, 1)})).matches(Profile(3, frozenset({(1, 2)})))
+    assert not fork.matches(chain)
+    assert not Profile(2, frozenset()).matches(Profile(3, frozenset()))
+
+
+def test_renaming_is_simultaneous_and_keeps_to_whole_values():
+    rename = Renaming({"Ada": "Bo", "Bo": "Ada", "41": "77", "20000": "15000", "3478": "1234"})
+    text = "Ada's 41 and Bo's 410, 4.41, 2041-01-41, Adam, card_3478, $20,000."
+    assert rename(text) == "Bo's 77 and Ada's 410, 4.41, 2041-01-41, Adam, card_1234, $15,000."
+    assert rename({"41": [41, 41.0, True, "41"]}) == {"77": [77, 77.0, True, "77"]}
+
+
+def test_new_entities_run_through_the_state_the_calls_and_the_words():
+    found = variants(Shop, REFUND_TASK, count=5)
+    for variant in found:
+        [(customer, order)] = variant.state["orders"].items()
+        assert words(variant) == [f"Refund {customer}."]
+        assert [c.arguments for c in calls(variant)] == [
+            {"customer": customer},
+            {"order_id": order},
+        ]
+    assert len({json.dumps(variant.state) for variant in [REFUND_TASK, *found]}) == 6
+
+
+@pytest.mark.parametrize("seed", PARCELS[2:4], ids=lambda seed: seed.kind)
+def test_tools_and_wordings_are_swapped_within_the_seeds_graph(seed):
+    found = variants(ParcelDesk, seed, PARCELS, count=12)
+    assert found == variants(ParcelDesk, seed, PARCELS, count=12)
+    assert len({tuple(call.name for call in calls(variant)) for variant in found}) > 1
+    assert len({variant.turns[0].user.split()[0] for variant in found}) > 2
+    for variant in found:
+        assert profile(ParcelDesk, variant) == profile(ParcelDesk, seed)
+        assert (variant.kind, has_gap(variant)) == (seed.kind, has_gap(seed))
+        asked = [v for c in calls(variant) for k, v in c.arguments.items() if "_id" not in k]
+        assert all(mentions(" ".join(words(variant)), value) for value in asked)
+
+
+def test_without_the_rewrite_a_request_keeps_its_wording():
+    other = task(REFUND_TASK.state, ("Pay Ada back.", *REFUND_TASK.turns[0].calls), name="other")
+    for rewrite, verbs in [(True, {"Refund", "Pay"}), (False, {"Refund"})]:
+        found = variants(Shop, REFUND_TASK, [other], count=8, rewrite=rewrite)
+        assert {words(variant)[0].split()[0] for variant in found} == verbs
+
+
+def test_a_borrowed_turn_brings_the_state_that_it_needs():
+    paying = ("Pay the plumber.", call("pay", payee="plumber"))
+    donor = task(ACCOUNTS | {"payees": ["plumber", "baker"]}, LOG_IN, paying, name="donor")
+    seed = task(ACCOUNTS | {"payees": [], "frozen": True}, LOG_IN, DEPOSIT)
+    donor.state["frozen"] = False
+    paid = [v for v in variants(Bank, seed, [donor], count=8) if calls(v)[1].name == "pay"]
+    assert paid
+    for variant in paid:
+        assert variant.state["payees"] == [calls(variant)[1].arguments["payee"]]
+        assert variant.state["frozen"] is False
+
+
+def test_what_was_worked_out_from_a_quantity_keeps_it_fixed():
+    doubling = ("Now twice as much.", call("deposit", euros=100))
+    for turns, amounts in [([DEPOSIT], 3), ([DEPOSIT, doubling], 1)]:
+        found = variants(Bank, task(ACCOUNTS, LOG_IN, *turns), count=8)
+        assert min(3, len({calls(variant)[1].arguments["euros"] for variant in found})) == amounts
+
+
+def test_a_text_that_no_agent_could_guess_is_said():
+    seed = task(ACCOUNTS, LOG_IN, ("Leave a note.", call("note", text="call me back")))
+    assert words(variants(Bank, seed)[0])[1] == 'Leave a note. Use "call me back" for the text.'
+
+
+def test_a_variant_repeats_no_training_or_held_out_task():
+    [first] = variants(Shop, REFUND_TASK)
+    held_out = first.model_copy(update={"id": "test", "state": first.state | {"other": 1}})
+    [second] = arrivals(Shop, REFUND_TASK, known=[held_out])
+    assert (second.rejections, words(second.variant) != words(first)) == (
+        ["critique/duplicate"],
+        True,
+    )
+    [stuck] = arrivals(Bank, task(ACCOUNTS, ("Note: hi.", call("note", text="hi"))))
+    assert (stuck.variant, stuck.rejections) == (None, ["critique/duplicate"] * 3)
+
+
+def test_tools_that_answer_differently_each_time_give_no_variant():
+    counter = iter(range(1000))
+
+    def draw(customer: str) -> int:
+        return next(counter)
+
+    [arrival] = arrivals([draw], task({}, ("Draw for Ada.", call("draw", customer="Ada"))))
+    assert set(arrival.rejections) == {"critique/not_repeatable"}
+
+
+def test_an_outcome_only_seed_gives_outcome_only_variants():
+    asking = {"user": "What is my balance?", "answer": "170"}
+    paying = {
+        "user": "I am Maria. Put in 50 euros.",
+        "expect": {"accounts": {"Maria": {"euros": 170}}},
+    }
+    solution = [[Call(**LOG_IN[1]), Call(**DEPOSIT[1])], [Call(name="balance")]]
+    found = arrivals(Bank, task(ACCOUNTS, paying, asking), count=4, solution=solution)
+    for arrival in found:
+        (log_in, deposit), _ = arrival.solution
+        total, (first, second) = 120 + deposit.arguments["euros"], arrival.variant.turns
+        assert first.expect == {"accounts": {log_in.arguments["user"]: {"euros": total}}}
+        assert (first.calls, second.calls, second.answer) == (None, None, [str(total)])
+    assert len({arrival.variant.turns[1].answer[0] for arrival in found}) > 1
+
+
+def test_a_withheld_tool_makes_a_turn_without_calls():
+    [variant] = variants(Shop, REFUND_TASK.model_copy(update={"kind": "miss_func"}))
+    asked, again = variant.turns
+    assert (asked.user[:7], asked.calls, again.new_tools) == ("Refund ", [], ["refund_order"])
+    assert len(without_tool_gaps(variant).turns) == 1
+
+
+def test_a_withheld_value_comes_in_the_next_turn():
+    [variant] = variants(Shop, REFUND_TASK.model_copy(update={"kind": "miss_param"}))
+    [customer] = variant.state["orders"]
+    assert words(variant) == ["Refund a certain customer.", f"The customer: {customer}."]
+    assert [len(turn.calls) for turn in variant.turns] == [0, 2]
+
+
+def test_a_long_context_has_distractors_and_the_same_results():
+    [variant] = variants(ParcelDesk, PARCELS[0].model_copy(update={"kind": "long_context"}))
+    recipients = [parcel["recipient"] for parcel in variant.state["parcels"].values()]
+    assert len(set(recipients)) == len(recipients) > 2 * len(PARCELS[0].state["parcels"])
+    assert profile(ParcelDesk, variant) == profile(ParcelDesk, PARCELS[0])
+
+
+@pytest.mark.parametrize("kind", CATEGORIES)
+def test_bfcl_seeds_of_each_type_give_variants(kind):
+    try:
+        wheel.wheel_path()
+    except SparringError:
+        pytest.skip("pip cannot download the bfcl-eval wheel here")
+    seed = all_tasks()[f"multi_turn_{kind}_160"]
+    [variant] = variants(BfclEnv, seed)
+    assert variant.state["TravelAPI"]["access_token"] != seed.state["TravelAPI"]["access_token"]
+    assert (variant.kind, has_gap(variant)) == (kind, kind.startswith("miss"))
+    shapes = [profile(BfclEnv, without_tool_gaps(one)) for one in (seed, variant)]
+    assert shapes[0] == shapes[1]
+    assert asyncio.run(bench_of(BfclEnv).ready(variant)).reference
