@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import sparring
+from sparring.methods.curriculum.settings import CurriculumSettings, EnvTuningSettings
 from sparring.remote.settings import Access
 from sparring.training.config import Config
 from sparring.training.config_files import flatten
@@ -22,6 +23,10 @@ def test_the_settings_page_has_every_key_and_default():
     helper = {"url": "http://localhost"}
     config = Config(env={"tasks": "-"}, sft={}, judge=helper, user=helper)
     defaults = flatten(config.model_dump(mode="json"))
+    methods = {"curriculum": CurriculumSettings(), "env_tuning": EnvTuningSettings()}
+    for name, table in methods.items():  # these two exclude each other
+        defaults |= flatten(table.model_dump(mode="json"), f"{name}.")
+        del defaults[name]
     defaults |= dict.fromkeys(["env.tasks", "judge.url", "user.url"])
     for key in Access.model_fields:  # the page gives these once, for all three tables
         assert (

@@ -40,3 +40,6 @@ class Sampler(Protocol):
 
     def serve(self, players: Callable[[], int]) -> None:
         """Work on the calling thread while any of the coroutines that may call `sample` remain."""
+
+    def forget(self) -> None:
+        """Drop whatever was computed with the present weights."""

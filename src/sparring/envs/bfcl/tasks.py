@@ -34,7 +34,7 @@ def split_files(split: Path | None) -> dict[str, Path]:
 @cache
 def all_tasks() -> dict[str, Task]:
     """Every task, by its published id."""
-    tasks = {}
+    tasks: dict[str, Task] = {}
     for category in CATEGORIES:
         name = f"BFCL_v4_multi_turn_{category}"
         answers = {a["id"]: a["ground_truth"] for a in wheel.read_lines(f"possible_answer/{name}")}

@@ -29,8 +29,8 @@ class Profile:
 
         if self == other:
             return True
-        graphs = [networkx.DiGraph(list(one.edges)) for one in (self, other)]
-        return self.calls == other.calls and networkx.is_isomorphic(*graphs)
+        ours, theirs = (networkx.DiGraph(list(one.edges)) for one in (self, other))
+        return self.calls == other.calls and networkx.is_isomorphic(ours, theirs)
 
 
 def data_edges(trace: Trace) -> set[Edge]:
