@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import pytest
 from support.playing import REFUND_TASK, Shop
@@ -105,6 +106,30 @@ def test_tools_and_wordings_are_swapped_within_the_seeds_graph(seed):
         assert (variant.kind, has_gap(variant)) == (seed.kind, has_gap(seed))
         asked = [v for c in calls(variant) for k, v in c.arguments.items() if "_id" not in k]
         assert all(mentions(" ".join(words(variant)), value) for value in asked)
+
+
+def test_a_request_is_learnt_by_name_from_one_with_a_pronoun_and_the_reverse():
+    find = call("find_parcel", recipient="Ada")
+    hold, rush = (call(tool, parcel_id=412) for tool in ("hold_parcel", "expedite_parcel"))
+    insure = call("insure_parcel", parcel_id=412, euros=50)
+    state = {"parcels": {"412": {"recipient": "Ada"}}, "drivers": {}}
+    seed = task(state, ("Hold Ada's parcel.", find, hold), ("Rush it now.", rush))
+    other = task(state, ("Cover Ada's parcel for 50.", find, insure), ("Hold it.", hold), name="2")
+    wordings = {
+        (re.sub(r"\w+'s|\d+", "_", turn.user), turn.calls[-1].name, len(turn.calls))
+        for one in (seed, other)
+        for variant in variants(ParcelDesk, one, [seed, other], count=16)
+        for turn in variant.turns
+    }
+    assert wordings == {
+        (wording.format(thing), tool, count)
+        for thing, count in [("_ parcel", 2), ("it", 1)]
+        for wording, tool in [
+            ("Hold {}.", "hold_parcel"),
+            ("Rush {} now.", "expedite_parcel"),
+            ("Cover {} for _.", "insure_parcel"),
+        ]
+    }
 
 
 def test_without_the_rewrite_a_request_keeps_its_wording():

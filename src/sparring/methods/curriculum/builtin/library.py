@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from sparring.methods.curriculum.builtin.references import other_references
 from sparring.methods.curriculum.builtin.scenes import ANSWER, Scene, scenes_of
 from sparring.methods.curriculum.traces import Trace
 from sparring.methods.curriculum.values import Value, is_value, leaves
@@ -17,17 +18,19 @@ class Library:
         self._scenes: dict[tuple[int, int], dict[str, Scene]] = defaultdict(dict)
         self._arguments: dict[Role, dict[Value, None]] = defaultdict(dict)
         self._fields: dict[str, dict[Value, None]] = defaultdict(dict)
+        portable = []
         for trace in traces:
             for scene in scenes_of(trace):
-                if scene.is_portable:
-                    words = " ".join(turn.user for turn in scene.turns)
-                    self._scenes[len(scene.turns), len(scene.calls)].setdefault(words, scene)
+                portable += [scene] if scene.is_portable else []
                 for slot in (slot for slot in scene.slots if slot.place != ANSWER):
                     role = scene.tools[slot.call], str(slot.place[0])
                     self._arguments[role][slot.source.value] = None
             for place, leaf in leaves(trace.task.state):
                 if place and is_value(leaf):
                     self._fields[str(place[-1])][leaf] = None
+        for scene in [*portable, *other_references(portable)]:
+            words = " ".join(turn.user for turn in scene.turns)
+            self._scenes[len(scene.turns), len(scene.calls)].setdefault(words, scene)
 
     def scenes_like(self, scene: Scene) -> Sequence[Scene]:
         """The portable scenes with as many turns and calls."""

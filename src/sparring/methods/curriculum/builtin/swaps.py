@@ -109,12 +109,13 @@ def _form(scene: Scene) -> object:
 
 
 def _about_the_same_things(donor: Scene, host: Scene) -> Scene:
-    """The donor with the host's values in place of those that name a part of its own state."""
-    state = json.dumps(donor.origin.task.state, ensure_ascii=False)
-    ours = {slot.place: spell(slot.source.value) for slot in host.said if slot.place != ANSWER}
+    """The donor with the host's values, where either names a part of its own state."""
+    theirs, ours = (json.dumps(one.origin.task.state, ensure_ascii=False) for one in (donor, host))
+    given = {slot.place: slot.source.value for slot in host.said}
     values = {
-        spell(slot.source.value): ours[slot.place]
+        spell(slot.source.value): spell(given[slot.place])
         for slot in donor.said
-        if slot.place in ours and mentions(state, slot.source.value)
+        if slot.place in given
+        and (mentions(theirs, slot.source.value) or mentions(ours, given[slot.place]))
     }
     return donor.saying(values)
