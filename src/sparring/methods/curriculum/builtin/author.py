@@ -113,6 +113,8 @@ class BuiltinAuthor(Author):
                 gone = is_value(old) and len(spell(old)) > 1 and current.get(place, old) != old
                 if gone and mentions(words, old) and not mentions(trace.results[index], old):
                     return f"The user speaks of {old!r}, which is no longer so."
+        if any(map(_withholds_nothing, scenes_of(trace))):
+            raise Rejected("bad_reference")
         return None
 
     def vouches_for(self, value: Value) -> bool:
@@ -167,3 +169,11 @@ def _outline(result: object) -> object:
     if isinstance(result, dict):
         return {key: bool(item) for key, item in result.items() if isinstance(item, dict | list)}
     return bool(result) if isinstance(result, list) else None
+
+
+def _withholds_nothing(scene: Scene) -> bool:
+    """Whether the agent must ask for a value that it has been given already."""
+    *asked, answer = (turn.user for turn in scene.turns)
+    given = [slot.source.value for slot in scene.said if mentions(answer, slot.source.value)]
+    repeated = given and all(mentions(" ".join(asked), value) for value in given)
+    return bool(repeated) and not scene.turns[-1].new_tools

@@ -74,8 +74,8 @@ class Scene:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it only asks, and tells no story."""
-        return all(len(turn.user.split()) <= _PLAIN_WORDS for turn in self.turns)
+        """Whether its task only asks, and tells no story."""
+        return all(len(turn.user.split()) <= _PLAIN_WORDS for turn in self.origin.task.turns)
 
     @property
     def can_open(self) -> bool:

@@ -13,6 +13,8 @@ from sparring.methods.curriculum.traces import From
 from sparring.methods.curriculum.values import in_words, is_value, leaves, mentions, spell
 from sparring.types import State
 
+_MOST_SPELT_OUT = 3  # more are a list that the agent is meant to look up
+
 
 def other_scene(
     scenes: Sequence[Scene], index: int, library: Library, brief: Brief, rng: random.Random
@@ -46,10 +48,12 @@ def other_wording(
     if not host.is_portable or any(turn.answer for turn in host.turns):
         return None
     follows = scenes[index - 1].tools if index else None
-    options = []
+    options, topics = [], _topics(host)
     for donor in library.scenes_like(host):
-        in_place = (index or donor.can_open) if donor.is_plain else donor.follows == follows
-        if in_place and donor.tools == host.tools and _form(donor) == _form(host):
+        if donor.tools != host.tools or _form(donor) != _form(host):
+            continue
+        in_story = donor.follows == follows and not _digresses(donor, topics)
+        if (index or donor.can_open) if donor.is_plain else in_story:
             pairs = list(zip(donor.said, host.said, strict=True))
             values = {
                 spell(theirs.source.value): spell(ours.source.value) for theirs, ours in pairs
@@ -68,15 +72,34 @@ def other_wording(
 def spelt_out(scene: Scene, state: State) -> Scene:
     """The scene, saying the texts that its calls take and that no agent could find or work out."""
     held, request = json.dumps(state, ensure_ascii=False), scene.turns[-1]
+    words = " ".join(turn.user for turn in scene.turns)
     unsaid = {
         f'Use "{value}" for the {in_words(str(slot.place[0]))}.': None
         for slot in scene.slots
-        if slot.source.kind == From.IMPLIED and slot.place != ANSWER
         if isinstance(value := slot.source.value, str) and re.search("[a-z]{3}", value)
-        if not mentions(held, value)
+        if slot.place != ANSWER and not mentions(held, value)
+        if slot.source.kind == From.IMPLIED
+        or (slot.source.kind == From.SAID and " " in value and value not in words)
     }
+    if len(unsaid) > _MOST_SPELT_OUT:
+        return scene
     last = request.model_copy(update={"user": " ".join([request.user, *unsaid])})
     return replace(scene, turns=(*scene.turns[:-1], last))
+
+
+def _topics(scene: Scene) -> set[str]:
+    """The words of a scene's task, and of the tools that it calls."""
+    trace = scene.origin
+    texts = [*(turn.user for turn in trace.task.turns), *(in_words(c.name) for c in trace.calls)]
+    return set(re.findall(r"\w+", " ".join(texts).lower()))
+
+
+def _digresses(donor: Scene, topics: set[str]) -> bool:
+    """Whether it speaks of what only other tools are about, as in "now that the tank is full"."""
+    # A tool's first word is mostly a verb, which any request may use.
+    nouns = {word for tool in donor.origin.tools for word in in_words(tool.name).split()[1:]}
+    said = re.findall(r"\w{4,}", " ".join(turn.user for turn in donor.turns).lower())
+    return not topics.issuperset(nouns.intersection(said))
 
 
 def _wiring(scenes: Sequence[Scene]) -> set[tuple[int | None, int, From]]:
