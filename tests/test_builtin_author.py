@@ -163,6 +163,29 @@ def test_a_text_that_no_agent_could_guess_is_said():
     assert words(variants(Bank, seed)[0])[1] == 'Leave a note. Use "call me back" for the text.'
 
 
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [("Note down the 3rd of May, 2031.", call("note", text="2030-05-03"))],
+        [("Put in 50 euros.",), ("50 euros.", call("deposit", euros=50))],
+    ],
+)
+def test_a_seed_whose_reference_contradicts_its_words_is_not_copied(turns):
+    [arrival] = arrivals(Bank, task(ACCOUNTS, LOG_IN, *turns))
+    assert set(arrival.rejections) == {"critique/bad_reference"}
+
+
+def test_a_story_keeps_its_tools_and_borrows_no_wording_with_an_aside():
+    story = ("I am Maria. " + "It has been a long day. " * 4, LOG_IN[1])
+    wordings = ["Then add 50 euros, and check my balance.", "Kindly add 50 euros.", "Note: hello."]
+    tools = [DEPOSIT[1], DEPOSIT[1], call("note", text="hello")]
+    others = [
+        task(ACCOUNTS, story, turn, name=turn[0]) for turn in zip(wordings, tools, strict=True)
+    ]
+    found = variants(Bank, task(ACCOUNTS, story, DEPOSIT), others, count=12)
+    assert {words(variant)[1].split()[0] for variant in found} == {"Put", "Kindly"}
+
+
 def test_a_variant_repeats_no_training_or_held_out_task():
     [first] = variants(Shop, REFUND_TASK)
     held_out = first.model_copy(update={"id": "test", "state": first.state | {"other": 1}})

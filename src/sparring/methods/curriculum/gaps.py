@@ -30,19 +30,22 @@ def without_tool_gaps(task: Task) -> Task:
 
 def withhold_tool(trace: Trace, seed: Task, rng: random.Random) -> Task:
     """Hold back a tool that one request is about, in the seed's words for that."""
-    turns, options = trace.task.turns, []
-    seen: set[str] = set()
+    turns, names = trace.task.turns, [call.name for call in trace.calls]
     withheld = {name for turn in seed.turns for name in turn.new_tools or []}
-    for index, turn in enumerate(turns):
-        names = [call.name for call in turn.calls or []]
-        if index == 0 or turns[index - 1].calls:
-            # An earlier call of a turn is only a means, which another tool might replace.
-            needed = (withheld.intersection(names) | set(names[-1:])) - seen
-            options += [(index, name) for name in sorted(needed)]
-        seen.update(names)
+    # An earlier call of a turn is only a means, which another tool might replace.
+    goals = {turn: index for index, turn in enumerate(trace.turn_of)}
+    options = [
+        index
+        for turn, index in goals.items()
+        if names.index(names[index]) >= trace.turn_of.index(turn)
+        and (turn == 0 or turns[turn - 1].calls)
+    ]
     if not options:
         raise Rejected("nothing_to_withhold")
-    index, name = rng.choice(options)
+    # Where an argument must be searched for, the search may do the whole job.
+    direct = [i for i in options if all(s.kind != From.IMPLIED for s in trace.sources[i].values())]
+    chosen = rng.choice(direct or options)
+    index, name = trace.turn_of[chosen], names[chosen]
     announcement = next((t.user for t in seed.turns if t.new_tools), _ANNOUNCEMENT)
     if any(mentions(announcement, other) for other in withheld - {name}):
         announcement = _ANNOUNCEMENT

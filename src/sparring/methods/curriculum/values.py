@@ -78,6 +78,11 @@ def in_words(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).lower()
 
 
+def is_identifier(parameter: str) -> bool:
+    """Whether its name says that it takes an id or a code, and no quantity."""
+    return bool(re.search(r"(^|_)(ids?|number|code|token|password|pin|key)$|[a-z]Ids?$", parameter))
+
+
 def like(text: Value, model: Value) -> Value:
     """`text` in the type of `model`, where it can be."""
     if isinstance(model, str):

@@ -1,6 +1,7 @@
 """Keeps the seed's graph, and changes its scenes, values and wordings."""
 
 import random
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -50,7 +51,10 @@ class BuiltinAuthor(Author):
 
     async def plan(self) -> Task:
         brief, rng, task = self._brief, self._rng, self._brief.seed.task
-        scenes = (own := scenes_of(brief.seed)).copy()
+        own = scenes_of(brief.seed)
+        if not (own[-1].is_plain or own[-1].calls or own[-1].turns[-1].answer):
+            own.pop()  # no replay can confirm that the end of a story needs no call
+        scenes = own.copy()
         for index in rng.sample(range(len(scenes)), len(scenes)):
             if rng.random() < _SWAP_CHANCE / 2**brief.attempt:
                 scenes[index] = (
@@ -113,7 +117,7 @@ class BuiltinAuthor(Author):
                 gone = is_value(old) and len(spell(old)) > 1 and current.get(place, old) != old
                 if gone and mentions(words, old) and not mentions(trace.results[index], old):
                     return f"The user speaks of {old!r}, which is no longer so."
-        if any(map(_withholds_nothing, scenes_of(trace))):
+        if any(map(_withholds_nothing, scenes_of(trace))) or _has_a_stray_year(seed):
             raise Rejected("bad_reference")
         return None
 
@@ -177,3 +181,11 @@ def _withholds_nothing(scene: Scene) -> bool:
     given = [slot.source.value for slot in scene.said if mentions(answer, slot.source.value)]
     repeated = given and all(mentions(" ".join(asked), value) for value in given)
     return bool(repeated) and not scene.turns[-1].new_tools
+
+
+def _has_a_stray_year(trace: Trace) -> bool:
+    """Whether an argument that the agent must spell has a year that nothing tells it."""
+    known = " ".join([*(turn.user for turn in trace.task.turns), str(trace.task.state)])
+    sources = (source for sources in trace.sources for source in sources.values())
+    texts = [s.value for s in sources if s.kind == From.IMPLIED and isinstance(s.value, str)]
+    return any(year not in known for year in re.findall(r"\b(?:19|20)\d\d\b", " ".join(texts)))

@@ -10,11 +10,17 @@ from dataclasses import dataclass, field
 from sparring.methods.curriculum.builtin import drawing
 from sparring.methods.curriculum.builtin.library import Library, Role
 from sparring.methods.curriculum.builtin.scenes import ANSWER, Scene
-from sparring.methods.curriculum.traces import From, choices, schema_of
-from sparring.methods.curriculum.values import Value, keys_in, mentions, spell
+from sparring.methods.curriculum.traces import From, Trace, choices, schema_of
+from sparring.methods.curriculum.values import (
+    Value,
+    is_identifier,
+    keys_in,
+    mentions,
+    offered_by,
+    spell,
+)
 from sparring.types import State
 
-_IDENTIFIER = re.compile(r"(^|_)(ids?|number|code|token|password|pin|key)$|[a-z]Ids?$")
 _LABEL = re.compile(r"file|folder|dir|path|source|destination", re.IGNORECASE)
 _LONG_RUN = re.compile(r"(?<![^\W_])\d{4,}(?![^\W_])")
 _DATE = re.compile(r"\d+[-/]\d+([-/]\d+)?")
@@ -30,6 +36,7 @@ class _Uses:
     kinds: set[From] = field(default_factory=set)
     choices: list[Value] = field(default_factory=list)
     times_said: int = 0
+    computed: bool = False  # whether the user repeats what an earlier call returns
     plain: bool = True  # whether no story surrounds it
 
 
@@ -84,6 +91,7 @@ class Redrawing:
             uses.kinds.add(kind)
             uses.choices = uses.choices or choices(schema_of(scene.origin.tool(tool), slot.place))
             uses.times_said += kind == From.SAID
+            uses.computed |= kind == From.SAID and _was_returned(value, scene.origin)
             uses.plain &= scene.is_plain
 
     def _entity(self, old: str, uses: _Uses, rng: random.Random) -> dict[str, str] | None:
@@ -93,14 +101,14 @@ class Redrawing:
         if uses.choices or not (in_state or From.SAID in uses.kinds):
             return None
         parameters = [parameter for _, parameter in uses.roles]
-        is_identifier = any(map(_IDENTIFIER.search, parameters)) or old in self._keys
-        if is_identifier and (runs := _LONG_RUN.findall(old)) and drawing.new_code(runs[-1], rng):
+        is_code = any(map(is_identifier, parameters)) or old in self._keys
+        if is_code and (runs := _LONG_RUN.findall(old)) and drawing.new_code(runs[-1], rng):
             # People also name a card by its last digits.
             return {runs[-1]: drawing.new_code(runs[-1], rng) or old}
         new = None
         if self._is_person(uses) and not self._echoes(old, old.split(" ")):
             new = drawing.new_name(old, rng)
-        elif is_identifier and "." not in old and not self._echoes(old, [old]):
+        elif is_code and "." not in old and not self._echoes(old, [old]):
             new = drawing.new_code(old, rng)
         if new is None and any(map(_LABEL.search, parameters)) and self._is_only_a_label(old):
             new = drawing.new_label(old, rng)
@@ -113,12 +121,14 @@ class Redrawing:
         """Another thing to ask for, where nothing else was worked out from this one."""
         said = mentions(self._words, old)
         roles = {parameter for _, parameter in uses.roles}
-        if self._derived or From.SAID not in uses.kinds or len(said) > uses.times_said:
+        if self._derived or (uses.computed and not isinstance(uses.value, str)):
+            return None
+        if From.SAID not in uses.kinds or len(said) > uses.times_said:
             return None
         if isinstance(uses.value, str):
             new = self._seen(old, uses, rng) if uses.plain else None
             return {old: new} if new else None
-        if len(roles) > 1 or any(map(_IDENTIFIER.search, roles)) or mentions(self._state, old):
+        if len(roles) > 1 or any(map(is_identifier, roles)) or mentions(self._state, old):
             return None
         if uses.choices or not re.fullmatch(r"[\d.]+", old) or not (uses.plain or uses.value >= 10):
             return None
@@ -156,3 +166,13 @@ class Redrawing:
         texts = [self._words, *(text for text in self._uses if text != old)]
         rest = re.sub(rf"(?<!\w){re.escape(old)}(?!\w)", " ", " ".join(texts)).lower()
         return any(re.search(rf"(?<![^\W_]){re.escape(part.lower())}", rest) for part in parts)
+
+
+def _was_returned(value: Value, trace: Trace) -> bool:
+    """Whether a result holds the value before any call takes it."""
+    for sources, result in zip(trace.sources, trace.results, strict=True):
+        if any(source.value == value for source in sources.values()):
+            return False
+        if value in offered_by(result).values():
+            return True
+    return False

@@ -3,14 +3,21 @@
 import json
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from sparring.methods.curriculum.author import Brief
 from sparring.methods.curriculum.builtin.library import Library
-from sparring.methods.curriculum.builtin.scenes import ANSWER, Scene, placed_slots
+from sparring.methods.curriculum.builtin.scenes import ANSWER, Scene, Slot, placed_slots
 from sparring.methods.curriculum.traces import From
-from sparring.methods.curriculum.values import in_words, is_value, leaves, mentions, spell
+from sparring.methods.curriculum.values import (
+    in_words,
+    is_identifier,
+    is_value,
+    leaves,
+    mentions,
+    spell,
+)
 from sparring.types import State
 
 _MOST_SPELT_OUT = 3  # more are a list that the agent is meant to look up
@@ -52,7 +59,7 @@ def other_wording(
     for donor in library.scenes_like(host):
         if donor.tools != host.tools or _form(donor) != _form(host):
             continue
-        in_story = donor.follows == follows and not _digresses(donor, topics)
+        in_story = donor.follows == follows and topics.issuperset(_asides(donor))
         if (index or donor.can_open) if donor.is_plain else in_story:
             pairs = list(zip(donor.said, host.said, strict=True))
             values = {
@@ -62,6 +69,11 @@ def other_wording(
                 options.append(donor.saying(values))
     if not options:
         return None
+    if not host.is_plain:  # an aside may ask for more than the calls do
+        own = _asides(host)
+        options = [one for one in options if _asides(one) <= own or len(_asides(one)) < len(own)]
+        fewest = min((len(_asides(one)) for one in options), default=0)
+        options = [one for one in options if len(_asides(one)) == fewest] or [host]
     turns = [
         ours.model_copy(update={"user": theirs.user, "reply": theirs.reply})
         for ours, theirs in zip(host.turns, rng.choice(options).turns, strict=True)
@@ -70,21 +82,34 @@ def other_wording(
 
 
 def spelt_out(scene: Scene, state: State) -> Scene:
-    """The scene, saying the texts that its calls take and that no agent could find or work out."""
+    """The scene, also saying the arguments that an agent could only guess."""
     held, request = json.dumps(state, ensure_ascii=False), scene.turns[-1]
-    words = " ".join(turn.user for turn in scene.turns)
     unsaid = {
-        f'Use "{value}" for the {in_words(str(slot.place[0]))}.': None
+        _saying(slot): None
         for slot in scene.slots
-        if isinstance(value := slot.source.value, str) and re.search("[a-z]{3}", value)
-        if slot.place != ANSWER and not mentions(held, value)
-        if slot.source.kind == From.IMPLIED
-        or (slot.source.kind == From.SAID and " " in value and value not in words)
+        if slot.place != ANSWER and _is_a_guess(slot, scene, held)
     }
     if len(unsaid) > _MOST_SPELT_OUT:
         return scene
     last = request.model_copy(update={"user": " ".join([request.user, *unsaid])})
     return replace(scene, turns=(*scene.turns[:-1], last))
+
+
+def _saying(slot: Slot) -> str:
+    value = slot.source.value
+    shown = f'"{value}"' if isinstance(value, str) else spell(value)
+    return f"Use {shown} for the {in_words(str(slot.place[0]))}."
+
+
+def _is_a_guess(slot: Slot, scene: Scene, state: str) -> bool:
+    value, implied = slot.source.value, slot.source.kind == From.IMPLIED
+    if not isinstance(value, str):
+        # An id can be looked up, and in a plain task working a number out is the point.
+        return implied and not scene.is_plain and not is_identifier(str(slot.place[0]))
+    if not re.search("[a-z]{3}", value) or mentions(state, value):
+        return False
+    is_phrase = slot.source.kind == From.SAID and " " in value
+    return implied or (is_phrase and all(value not in turn.user for turn in scene.turns))
 
 
 def _topics(scene: Scene) -> set[str]:
@@ -94,12 +119,17 @@ def _topics(scene: Scene) -> set[str]:
     return set(re.findall(r"\w+", " ".join(texts).lower()))
 
 
-def _digresses(donor: Scene, topics: set[str]) -> bool:
-    """Whether it speaks of what only other tools are about, as in "now that the tank is full"."""
-    # A tool's first word is mostly a verb, which any request may use.
-    nouns = {word for tool in donor.origin.tools for word in in_words(tool.name).split()[1:]}
-    said = re.findall(r"\w{4,}", " ".join(turn.user for turn in donor.turns).lower())
-    return not topics.issuperset(nouns.intersection(said))
+def _asides(scene: Scene) -> set[str]:
+    """Its words that name what other tools are about, as in "now that the tank is full"."""
+
+    def nouns(tools: Iterable[str]) -> set[str]:
+        # A tool's first word is mostly a verb, which any request may use.
+        names = [in_words(tool).split() for tool in tools]
+        return {word for words in names for word in words[1:] or words if len(word) > 3}
+
+    others = tuple(nouns(tool.name for tool in scene.origin.tools) - nouns(scene.tools))
+    said = re.findall(r"\w+", " ".join(turn.user for turn in scene.turns).lower())
+    return {word for word in said if word.startswith(others)}
 
 
 def _wiring(scenes: Sequence[Scene]) -> set[tuple[int | None, int, From]]:
