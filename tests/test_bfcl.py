@@ -225,6 +225,17 @@ def test_a_wrong_split_is_refused(tmp_path, text, words):
         split_files(tmp_path / "split.json")
 
 
+def test_one_simulator_narrows_every_split(tmp_path):
+    splits = [read_tasks(path).values() for path in split_files(None, "TradingBot").values()]
+    assert [len(tasks) for tasks in splits] == [72, 32, 96]
+    assert all("TradingBot" in task.state for tasks in splits for task in tasks)
+    with pytest.raises(sparring.InputError, match="Did you mean 'TradingBot'"):
+        split_files(None, "tradingbot")
+    (tmp_path / "split.json").write_text('{"train": ["multi_turn_base_1"]}')
+    with pytest.raises(sparring.InputError, match="no training task"):
+        split_files(tmp_path / "split.json", "TradingBot")
+
+
 def test_a_wheel_with_another_hash_is_never_opened(downloaded, tmp_path, monkeypatch):
     (tampered := tmp_path / downloaded.name).write_bytes(downloaded.read_bytes() + b" ")
     monkeypatch.setattr(wheel, "wheel_path", lambda: tampered)

@@ -164,6 +164,20 @@ def test_a_text_that_no_agent_could_guess_is_said():
 
 
 @pytest.mark.parametrize(
+    ("asked", "added"),
+    [("Add 50 euros", ". Beforehand, get the limit."), ("Tell me my limit, and add 50 euros.", "")],
+)
+def test_a_lookup_that_a_story_does_not_ask_for_is_said(asked, added):
+    class CappedBank(Bank):
+        def get_limit(self) -> int:
+            return 900
+
+    story = ("I am Maria. " + "It has been a long day. " * 4, LOG_IN[1])
+    [variant] = variants(CappedBank, task(ACCOUNTS, story, (asked, call("get_limit"), DEPOSIT[1])))
+    assert re.sub(r"\d+", "50", words(variant)[1]) == asked + added
+
+
+@pytest.mark.parametrize(
     "turns",
     [
         [("Note down the 3rd of May, 2031.", call("note", text="2030-05-03"))],

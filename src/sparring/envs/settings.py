@@ -20,8 +20,11 @@ class EnvSettings(Checked):
     validation_tasks: Path | None = None
     eval_tasks: Path | None = None
     extra_eval_tasks: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_]+$")], Path] = {}
-    split: Path | None = None
     timeout: float = Field(default=30.0, gt=0)
+
+    # BFCL.
+    split: Path | None = None
+    simulator: str | None = None
 
     # Servers: MCP and OpenAPI.
     command: list[str] | None = Field(default=None, min_length=1)
@@ -50,8 +53,7 @@ class EnvSettings(Checked):
     def _require_tasks(self) -> Self:
         if self.tasks is None and not self.is_benchmark:
             raise ValueError("'env.tasks' is missing. Add it.")
-        if self.split and not self.is_benchmark:
-            raise ValueError(
-                "'env.split' divides BFCL's tasks. Remove it, or set 'kind' to 'bfcl'."
-            )
+        for key in ("split", "simulator"):
+            if getattr(self, key) and not self.is_benchmark:
+                raise ValueError(f"'env.{key}' is for BFCL. Remove it, or set 'kind' to 'bfcl'.")
         return self

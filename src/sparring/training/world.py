@@ -70,7 +70,7 @@ def task_files(settings: EnvSettings) -> dict[str, Path]:
     if settings.is_benchmark and not all(files.values()):
         from sparring.envs.bfcl.tasks import split_files
 
-        published = split_files(settings.split)
+        published = split_files(settings.split, settings.simulator)
         files = {key: path or published.get(key) for key, path in files.items()}
     files |= {f"extra-{name}": path for name, path in settings.extra_eval_tasks.items()}
     return {name: path for name, path in files.items() if path}

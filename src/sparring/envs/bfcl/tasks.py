@@ -9,7 +9,7 @@ from typing import Any
 
 from sparring.envs.bfcl import wheel
 from sparring.envs.bfcl.env import LONG_CONTEXT
-from sparring.envs.bfcl.simulators import tools_of
+from sparring.envs.bfcl.simulators import MODULES, tools_of
 from sparring.envs.tasks import format_tasks
 from sparring.errors import InputError, suggest
 from sparring.jsontext import parse_json
@@ -24,10 +24,17 @@ _SPLIT_FILE = "multi_turn_split_ids.json"
 _NO_CALL_REPLY = "I cannot do that yet: a tool or a value is missing."
 
 
-def split_files(split: Path | None) -> dict[str, Path]:
+def split_files(split: Path | None, simulator: str | None = None) -> dict[str, Path]:
     """A file in the cache for each split, under the name of the `[env]` key that it stands for."""
     tasks = all_tasks()
     ids = _read_split(split, tasks) if split else _seeded_split(tasks)
+    if simulator:
+        if simulator not in MODULES:
+            hint = suggest(simulator, MODULES)
+            raise InputError(f"'env.simulator': BFCL has no '{simulator:.60}'. {hint}")
+        ids = {name: [one for one in ids[name] if simulator in tasks[one].state] for name in ids}
+        if not ids["train"]:
+            raise InputError(f"no training task of {split} uses {simulator}. Add some.")
     return {_SPLITS[name]: _cached(name, tuple(ids[name])) for name in ids if ids[name]}
 
 

@@ -17,7 +17,7 @@ class Library:
     def __init__(self, traces: Iterable[Trace]) -> None:
         self._scenes: dict[tuple[int, int], dict[str, Scene]] = defaultdict(dict)
         self._arguments: dict[Role, dict[Value, None]] = defaultdict(dict)
-        self._fields: dict[str, dict[Value, None]] = defaultdict(dict)
+        self._fields: dict[Role, dict[Value, None]] = defaultdict(dict)
         portable = []
         for trace in traces:
             for scene in scenes_of(trace):
@@ -25,9 +25,7 @@ class Library:
                 for slot in (slot for slot in scene.slots if slot.place != ANSWER):
                     role = scene.tools[slot.call], str(slot.place[0])
                     self._arguments[role][slot.source.value] = None
-            for place, leaf in leaves(trace.task.state):
-                if place and is_value(leaf):
-                    self._fields[str(place[-1])][leaf] = None
+            self._note_fields(trace)
         for scene in [*portable, *other_references(portable)]:
             words = " ".join(turn.user for turn in scene.turns)
             self._scenes[len(scene.turns), len(scene.calls)].setdefault(words, scene)
@@ -37,5 +35,15 @@ class Library:
         return list(self._scenes[len(scene.turns), len(scene.calls)].values())
 
     def values(self, role: Role) -> list[Value]:
-        """What the parameter was given, and what states hold under its name."""
-        return list(self._arguments[role] | self._fields[role[1]])
+        """What the parameter was given, and what the tool's states hold under its name."""
+        return list(self._arguments[role] | self._fields[role])
+
+    def _note_fields(self, trace: Trace) -> None:
+        """By tool, since a flight's destination is no destination for a file."""
+        takers = defaultdict(list)
+        for tool in trace.tools:
+            for parameter in tool.parameters.get("properties", {}):
+                takers[parameter].append(tool.name)
+        for place, leaf in leaves(trace.task.state):
+            for name in takers[place[-1]] if place and is_value(leaf) else []:
+                self._fields[name, str(place[-1])][leaf] = None

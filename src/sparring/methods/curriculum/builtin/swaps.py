@@ -3,7 +3,7 @@
 import json
 import random
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from sparring.methods.curriculum.author import Brief
@@ -21,6 +21,7 @@ from sparring.methods.curriculum.values import (
 from sparring.types import State
 
 _MOST_SPELT_OUT = 3  # more are a list that the agent is meant to look up
+_READING_VERBS = ("check", "display", "get", "read", "retrieve", "show", "view")
 
 
 def other_scene(
@@ -82,23 +83,38 @@ def other_wording(
 
 
 def spelt_out(scene: Scene, state: State) -> Scene:
-    """The scene, also saying the arguments that an agent could only guess."""
+    """The scene, also saying the arguments and the lookups that an agent could only guess."""
     held, request = json.dumps(state, ensure_ascii=False), scene.turns[-1]
     unsaid = {
         _saying(slot): None
         for slot in scene.slots
         if slot.place != ANSWER and _is_a_guess(slot, scene, held)
     }
-    if len(unsaid) > _MOST_SPELT_OUT:
+    additions = [*(unsaid if len(unsaid) <= _MOST_SPELT_OUT else []), *_unasked_lookups(scene)]
+    if not additions:
         return scene
-    last = request.model_copy(update={"user": " ".join([request.user, *unsaid])})
+    closed = request.user + ("." if request.user[-1].isalnum() else "")
+    last = request.model_copy(update={"user": " ".join([closed, *additions])})
     return replace(scene, turns=(*scene.turns[:-1], last))
 
 
 def _saying(slot: Slot) -> str:
     value = slot.source.value
     shown = f'"{value}"' if isinstance(value, str) else spell(value)
-    return f"Use {shown} for the {in_words(str(slot.place[0]))}."
+    name = next(key for key in reversed(slot.place) if isinstance(key, str))
+    return f"Use {shown} for the {in_words(name)}."
+
+
+def _unasked_lookups(scene: Scene) -> Iterator[str]:
+    """A request for each lookup that a story's reference makes on the way, and does not use."""
+    used = {slot.link.name for slot in scene.slots if slot.link}
+    words = " ".join(turn.user for turn in scene.turns).lower()
+    for tool in dict.fromkeys([] if scene.is_plain else scene.tools[:-1]):
+        verb, _, thing = in_words(tool).partition(" ")
+        others = {word for one in scene.tools if one != tool for word in in_words(one).split()}
+        is_named = any(word in words for word in thing.split()[-1:] if word not in others)
+        if verb in _READING_VERBS and thing and tool not in used and not is_named:
+            yield f"Beforehand, {verb} the {thing}."
 
 
 def _is_a_guess(slot: Slot, scene: Scene, state: str) -> bool:
