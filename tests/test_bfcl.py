@@ -189,10 +189,11 @@ def test_episodes_share_nothing_even_through_the_simulators_globals():
     booking = all_tasks()[task].turns[1].calls[0]
     # This card comes from a table that the module adds to every long-context instance.
     card = list(fresh["TravelAPI"]["credit_card_list"])[-1]
-    book = (booking.name, booking.arguments | {"card_id": card})
+    budget = ("set_budget_limit", {"access_token": "abc123xyz", "budget_limit": 1})
+    book = (booking.name, booking.arguments | {"card_id": card, "travel_class": "economy"})
 
     async def together():
-        return await asyncio.gather(results(task, book), results(task, book))
+        return await asyncio.gather(results(task, budget, book), results(task, budget, book))
 
     first, second = asyncio.run(together())
     assert first == second

@@ -8,8 +8,9 @@ from sparring.runs.folder import RunFolder
 
 
 def recipe_files() -> dict[str, Path]:
-    """Each recipe's file by name. Its first line is a comment that describes it."""
-    return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+    """Each recipe's file by name, the demo first. Its first line is a comment that describes it."""
+    paths = Path(__file__).parent.glob("*.toml")
+    return {path.stem: path for path in sorted(paths, key=lambda path: (path.stem != "demo", path))}
 
 
 def config_file(source: str | os.PathLike[str]) -> Path:
