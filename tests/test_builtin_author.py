@@ -163,6 +163,16 @@ def test_a_text_that_no_agent_could_guess_is_said():
     assert words(variants(Bank, seed)[0])[1] == 'Leave a note. Use "call me back" for the text.'
 
 
+def test_a_list_is_said_whole():
+    class TaggingBank(Bank):
+        def tag(self, labels: list[str]) -> str:
+            return "tagged"
+
+    seed = task(ACCOUNTS, LOG_IN, ("Tag it.", call("tag", labels=["rent", "late fee", "misc"])))
+    said = words(variants(TaggingBank, seed)[0])[1]
+    assert said == 'Tag it. Use "rent", "late fee" and "misc" for the labels.'
+
+
 @pytest.mark.parametrize(
     ("asked", "added"),
     [("Add 50 euros", ". Beforehand, get the limit."), ("Tell me my limit, and add 50 euros.", "")],

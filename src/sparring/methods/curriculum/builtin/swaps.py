@@ -85,12 +85,10 @@ def other_wording(
 def spelt_out(scene: Scene, state: State) -> Scene:
     """The scene, also saying the arguments and the lookups that an agent could only guess."""
     held, request = json.dumps(state, ensure_ascii=False), scene.turns[-1]
-    unsaid = {
-        _saying(slot): None
-        for slot in scene.slots
-        if slot.place != ANSWER and _is_a_guess(slot, scene, held)
-    }
-    additions = [*(unsaid if len(unsaid) <= _MOST_SPELT_OUT else []), *_unasked_lookups(scene)]
+    unsaid = [one for one in scene.slots if one.place != ANSWER and _is_a_guess(one, scene, held)]
+    few = len({slot.source.value for slot in unsaid}) <= _MOST_SPELT_OUT
+    sayings = dict.fromkeys(_saying(slot, scene) for slot in unsaid if few)
+    additions = [*sayings, *_unasked_lookups(scene)]
     if not additions:
         return scene
     closed = request.user + ("." if request.user[-1].isalnum() else "")
@@ -98,16 +96,19 @@ def spelt_out(scene: Scene, state: State) -> Scene:
     return replace(scene, turns=(*scene.turns[:-1], last))
 
 
-def _saying(slot: Slot) -> str:
-    value = slot.source.value
-    shown = f'"{value}"' if isinstance(value, str) else spell(value)
-    name = next(key for key in reversed(slot.place) if isinstance(key, str))
+def _saying(slot: Slot, scene: Scene) -> str:
+    """A sentence that gives a slot's value, with the rest of the list that it is in."""
+    depth, name = max((n, key) for n, key in enumerate(slot.place, 1) if isinstance(key, str))
+    arguments = leaves(scene.calls[slot.call].arguments)
+    values = [leaf for place, leaf in arguments if place[:depth] == slot.place[:depth]]
+    *others, last = (f'"{one}"' if isinstance(one, str) else spell(one) for one in values)
+    shown = f"{', '.join(others)} and {last}" if others else last
     return f"Use {shown} for the {in_words(name)}."
 
 
 def _unasked_lookups(scene: Scene) -> Iterator[str]:
     """A request for each lookup that a story's reference makes on the way, and does not use."""
-    used = {slot.link.name for slot in scene.slots if slot.link}
+    used = {slot.link.name for slot in scene.slots if slot.link} | set(scene.tools[-1:])
     words = " ".join(turn.user for turn in scene.turns).lower()
     for tool in dict.fromkeys([] if scene.is_plain else scene.tools[:-1]):
         verb, _, thing = in_words(tool).partition(" ")
