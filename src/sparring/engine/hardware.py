@@ -33,14 +33,24 @@ def is_accelerator(device: torch.device) -> bool:
 
 
 def choose_dtype(settings: EngineSettings, device: torch.device) -> torch.dtype:
-    """bf16 only where the hardware has instructions for it; emulated, it is many times slower."""
+    """bf16 only where the hardware makes it faster; emulated, it is many times slower."""
     if settings.precision != "auto":
         native = settings.precision == "bf16"
     elif device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        native = device.type == "cpu" and _cpu_gains_from_bf16()
     return torch.bfloat16 if native else torch.float32
+
+
+def _cpu_gains_from_bf16() -> bool:
+    """Intel's AVX-512 instructions for bf16 are slower than its fp32 ones: it needs AMX.
+
+    A timing would also tell, but might choose otherwise when a run resumes.
+    """
+    cpu = torch.cpu.get_capabilities()
+    intel = "intel" in str(cpu.get("cpu_name")).lower()
+    return bool(cpu.get("amx_bf16" if intel else "avx512_bf16"))
 
 
 def total_memory(device: torch.device) -> int:
