@@ -8,7 +8,7 @@ from fastapi import Response
 from support.commands import assert_refused, run
 from support.playing import REFUND_TASK, Shop
 from support.servers import scripted_model
-from support.variants import arrivals, calls, shop_author, words
+from support.variants import arrivals, asked_for, calls, shop_author, words
 
 import sparring
 from sparring.envs.tasks import read_tasks
@@ -16,12 +16,8 @@ from sparring.methods.curriculum.scribe import Backbone
 from sparring.methods.curriculum.settings import AuthorSettings
 
 
-def asked_for(request):
-    return next(iter(request["response_format"]["json_schema"]["schema"]["properties"]))
-
-
 def write(seed=REFUND_TASK, replies=None, **settings):
-    """One order's arrival, and its requests. `replies` are said first, each under its first key."""
+    """One order's arrival, and its requests. `replies` are said first, by what is asked for."""
     requests, replies = [], {key: list(texts) for key, texts in (replies or {}).items()}
 
     async def reply(messages, schema, seed):
@@ -37,12 +33,16 @@ def write(seed=REFUND_TASK, replies=None, **settings):
 
 def test_each_role_is_played_and_a_patch_mends_the_state():
     arrival, requests = write(REFUND_TASK.model_copy(update={"kind": "miss_param"}))
-    roles = ["call_1", "customer", "edits", "order_id", "turn_1", "reason", "request"]
+    roles = ["call_1", "find_order", "edits", "refund_order", "turn_1", "reason", "request"]
     assert (list(map(asked_for, requests)), arrival.tokens) == (roles, 700)
     customer = calls(arrival.variant)[0].arguments["customer"]
     assert arrival.variant.state == {"orders": {"Ada": 41, customer: 77}}
     assert words(arrival.variant) == ["Please pay someone back.", f"I mean {customer}."]
     assert REFUND_TASK.state == {"orders": {"Ada": 41}}
+
+
+def calling(tool, **arguments):
+    return {tool: [{"name": tool, "arguments": arguments}]}
 
 
 BAD_PATH = {"edits": [{"path": ["orders", "Ada", "deeper"], "value": 1}]}
@@ -61,12 +61,13 @@ UNCLEAR = {"reason": "Too vague.", "verdict": "unclear"}
         ({"edits": [{"edits": [{"path": ["unknown"], "value": 1}]}]}, ["execute/broken_state"]),
         ({"turn_1": [{"turn_1": "Pay somebody."}]}, []),
         ({"turn_1": [{"turn_1": "Pay somebody."}] * 2}, ["critique/unobtainable"]),
-        ({"order_id": [{"order_id": 5}]}, ["critique/unobtainable"]),
+        (calling("refund_order", order_id=5), ["critique/unobtainable"]),
         ({"reason": [UNCLEAR]}, []),
         ({"reason": [UNCLEAR] * 2}, ["critique/incoherent"]),
         ({"reason": [UNCLEAR | {"verdict": "wrong calls"}]}, ["critique/bad_reference"]),
         (
-            {"customer": [{"customer": "Ada"}], "order_id": [{"order_id": 41}]}
+            calling("find_order", customer="Ada")
+            | calling("refund_order", order_id=41)
             | {"turn_1": [{"turn_1": "Refund Ada's order 41."}] * 2},
             ["critique/other_profile"],
         ),
@@ -88,9 +89,9 @@ def test_a_tool_that_keeps_failing_is_not_planned_again():
         if "story" in schema["properties"]:
             plans.append(tools := schema["properties"]["call_1"]["enum"])
             return json.dumps({"call_1": tools[-1], "call_2": "refund_order", "story": "Ada."}), 1
-        return json.dumps(
-            {"edits": []} if "edits" in schema["properties"] else {"customer": "A"}
-        ), 1
+        if "edits" in schema["properties"]:
+            return json.dumps({"edits": []}), 1
+        return json.dumps({"name": plans[-1][-1], "arguments": {"customer": "A"}}), 1
 
     arrivals(Wider, REFUND_TASK, backbones=[Backbone(AuthorSettings(model="m"), reply)], attempts=2)
     assert plans == [["find_order", "guess_order"], ["find_order"]]
@@ -100,6 +101,13 @@ def test_without_the_rewrite_no_story_joins_the_turns():
     for rewrite in (True, False):
         [asked] = [r for r in write(rewrite=rewrite)[1] if asked_for(r) == "turn_1"]
         assert ("The story" in asked["messages"][-1]["content"]) == rewrite
+
+
+def test_the_wording_is_shown_a_training_task_with_the_same_tools():
+    [asked] = [request for request in write()[1] if asked_for(request) == "turn_1"]
+    _, question, answer, _ = (message["content"] for message in asked["messages"])
+    assert 'find_order(customer="Ada")' in question
+    assert json.loads(answer) == {"turn_1": REFUND_TASK.turns[0].user}
 
 
 def test_the_budget_ends_the_asking():

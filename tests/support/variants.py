@@ -71,20 +71,25 @@ def calls(one):
     return [call for turn in one.turns for call in turn.calls or []]
 
 
+def asked_for(request):
+    """The tool whose call a request wants, or else the first key of its reply."""
+    fields = request["response_format"]["json_schema"]["schema"]["properties"]
+    return fields["name"]["enum"][0] if "name" in fields else next(iter(fields))
+
+
 def shop_author(request):
     """Plays every role of a model author well, for the shop, with a new customer each time."""
-    fields = list(request["response_format"]["json_schema"]["schema"]["properties"])
     question = request["messages"][-1]["content"]
-    if "story" in fields:
+    if asked_for(request) == "call_1":
         story = f"Refund Eve{request['seed'] % 10_000}."
         return json.dumps({"call_1": "find_order", "call_2": "refund_order", "story": story})
     customer = next(iter(re.findall(r"Eve\d+", question)), "Eve")
     replies = {
-        "customer": {"customer": customer},
-        "order_id": {"order_id": 77},
+        "find_order": {"name": "find_order", "arguments": {"customer": customer}},
+        "refund_order": {"name": "refund_order", "arguments": {"order_id": 77}},
         "edits": {"edits": [{"path": ["orders", customer], "value": 77}]},
         "turn_1": {"turn_1": f"Please pay {customer} back."},
         "reason": {"reason": "It asks for a refund.", "verdict": "good"},
         "request": {"request": "Please pay someone back.", "answer": f"I mean {customer}."},
     }
-    return json.dumps(replies[fields[0]])
+    return json.dumps(replies[asked_for(request)])

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,16 +10,18 @@ from sparring.chat.compact import list_tools, write_call
 from sparring.jsontext import require_plain
 from sparring.methods.curriculum.author import Author, Brief
 from sparring.methods.curriculum.profile import data_edges
-from sparring.methods.curriculum.scribe import Schema, Scribe
+from sparring.methods.curriculum.scribe import Example, Schema, Scribe
 from sparring.methods.curriculum.traces import From, Rejected, Trace, calls_of
 from sparring.methods.curriculum.values import Value
 from sparring.types import Call, Result, State, Task, Turn
 
 _LONGEST_STATE = 4000  # characters that a prompt shows
 _LONGEST_RESULT = 400
+_MOST_EXAMPLES = 3
 _UNWORDED = "…"
 _SENTENCE = {"type": "string", "minLength": 4, "maxLength": 200}
 _REQUEST = {"type": "string", "minLength": 4, "maxLength": 600}
+_CLOSED = {"type": "object", "additionalProperties": False}
 _VERDICTS = ["good", "unclear", "wrong calls"]
 
 Roles = dict[str, set[tuple[bool, bool]]]  # by tool: whether it was fed, and whether it fed
@@ -36,8 +39,9 @@ def roles_in(traces: Sequence[Trace]) -> Roles:
 class ModelAuthor(Author):
     """Its variants are checked by their calls, whatever checks the seed had."""
 
-    def __init__(self, brief: Brief, roles: Roles, scribe: Scribe) -> None:
-        self._brief, self._seed, self._known_roles, self._scribe = brief, brief.seed, roles, scribe
+    def __init__(self, brief: Brief, traces: Sequence[Trace], roles: Roles, scribe: Scribe) -> None:
+        self._brief, self._seed, self._scribe = brief, brief.seed, scribe
+        self._traces, self._known_roles = traces, roles
         self._story = ""
 
     async def plan(self) -> Task:
@@ -80,14 +84,15 @@ class ModelAuthor(Author):
         ]
         feeding = sorted(a + 1 for a, b in data_edges(self._seed) if b == len(done))
         uses = "".join(f" Use the result of call_{number}." for number in feeding)
-        arguments = await self._ask(
+        # Asked for the arguments alone, a model trained on calls gives a `name` the tool's name.
+        call = await self._ask(
             draft.state,
             "\n".join([f"The story: {self._story}", *made])
-            + f"\nWrite the arguments of the next call, to {tool.name}."
-            + (uses or " Whatever they name should exist in the state."),
-            {"type": "object", "additionalProperties": False} | tool.parameters,
+            + f"\nWrite the next call, to {tool.name}."
+            + (uses or " Whatever it names should exist in the state."),
+            _table({"name": {"enum": [tool.name]}, "arguments": _CLOSED | tool.parameters}),
         )
-        return Call(name=tool.name, arguments=arguments)
+        return Call(name=tool.name, arguments=call["arguments"])
 
     async def patch(self, draft: Task, call: Call, failure: Result) -> State | None:
         path = {"type": "array", "items": {"type": "string"}, "minItems": 1, "maxItems": 8}
@@ -115,12 +120,12 @@ class ModelAuthor(Author):
         return _saying(trace, [(await self._requests(trace, [n], ""))[0] for n in turns])
 
     async def judge(self, trace: Trace) -> str | None:
+        approval = {"reason": "Each request asks for what its calls do.", "verdict": "good"}
         reply = await self._ask(
             trace.task.state,
-            f"{_dialogue(trace)}\n\nDoes the user ask for what these calls do? Give a short "
-            "reason, and then the verdict: good; unclear, if the user should put it better; or "
-            "wrong calls.",
+            _for_the_judge(trace),
             _table({"reason": _SENTENCE, "verdict": {"enum": _VERDICTS}}),
+            [(_for_the_judge(self._seed), approval)],
         )
         if reply["verdict"] == "wrong calls":
             raise Rejected("bad_reference")
@@ -135,45 +140,84 @@ class ModelAuthor(Author):
         return _saying(trace, await self._requests(blank, range(len(trace.task.turns)), context))
 
     async def withhold(self, turn: Turn, name: str, value: Value) -> tuple[str, str] | None:
+        shown = {"request": "Book me a table in another city.", "answer": "In Porto."}
         reply = await self._ask(
             {},
-            f"A user wrote: {turn.user}\nWrite this request again without the {name}, {value}, so "
-            "that the assistant must ask for it. Then write the user's answer, which gives it.",
+            _for_withholding(turn.user, name, value),
             _table({"request": _REQUEST, "answer": _SENTENCE}),
+            [(_for_withholding("Book me a table in Porto.", "city", "Porto"), shown)],
         )
         return reply["request"], reply["answer"]
 
     async def _requests(self, trace: Trace, turns: Sequence[int], context: str) -> list[str]:
         """What the user says in some turns of a task that has no words yet."""
-        lines, told = [], set()
-        for turn in turns:
-            calls = [index for index, of in enumerate(trace.turn_of) if of == turn]
-            sources = [source for index in calls for source in trace.sources[index].values()]
-            hidden = dict.fromkeys(str(s.value) for s in sources if s.kind == From.RESULT)
-            named = dict.fromkeys(str(s.value) for s in sources if s.kind != From.RESULT)
-            news = [value for value in named if value not in told]
-            told.update(news)
-            lines.append(
-                f"turn_{turn + 1} leads to: {', '.join(write_call(trace.calls[i]) for i in calls)}."
-                + (f" It must mention {' and '.join(news)}." if news else "")
-                + (f" The user does not know {' or '.join(hidden)}." if hidden else "")
-            )
-        example = " ".join(json.dumps(t.user, ensure_ascii=False) for t in self._seed.task.turns)
         reply = await self._ask(
             trace.task.state,
-            "\n".join(filter(None, [f"In another task, the user said: {example}", context, *lines]))
-            + "\nWrite what the user says in each turn: a request in plain words, naming no tool.",
+            f"{context}\n{_for_wording(trace, turns)}".lstrip(),
             _table({f"turn_{turn + 1}": _REQUEST for turn in turns}),
+            [_wording_of(example) for example in self._examples(trace)],
         )
         return [reply[f"turn_{turn + 1}"].strip() or _UNWORDED for turn in turns]
 
-    async def _ask(self, state: State, question: str, schema: Schema) -> Any:
+    def _examples(self, trace: Trace) -> list[Trace]:
+        """A few training tasks that, between them, show how users ask for the trace's tools."""
+        whole = [one for one in self._traces if all(turn.calls for turn in one.task.turns)]
+        random.Random(self._scribe.seed).shuffle(whole)
+        unshown, chosen = {call.name for call in trace.calls}, []
+        while whole and unshown and len(chosen) < _MOST_EXAMPLES:
+            best = max(whole, key=lambda one: len(unshown & {call.name for call in one.calls}))
+            if unshown.isdisjoint(names := {call.name for call in best.calls}):
+                break
+            chosen.append(best)
+            unshown -= names
+        return chosen
+
+    async def _ask(
+        self, state: State, question: str, schema: Schema, examples: Sequence[Example] = ()
+    ) -> Any:
         tools = list_tools(self._seed.tools).partition("\n")[2]
         setting = (
             f"You write practice tasks for an assistant, and reply in JSON. Its tools:\n{tools}\n"
             f"The state: {json.dumps(state, ensure_ascii=False):.{_LONGEST_STATE}}"
         )
-        return await self._scribe.ask(setting, question, schema)
+        return await self._scribe.ask(setting, question, schema, examples)
+
+
+def _for_wording(trace: Trace, turns: Sequence[int]) -> str:
+    lines, told = [], set()
+    for turn in turns:
+        calls = [index for index, of in enumerate(trace.turn_of) if of == turn]
+        sources = [source for index in calls for source in trace.sources[index].values()]
+        hidden = dict.fromkeys(str(s.value) for s in sources if s.kind == From.RESULT)
+        named = dict.fromkeys(str(s.value) for s in sources if s.kind != From.RESULT)
+        news = [value for value in named if value not in told]
+        told.update(news)
+        lines.append(
+            f"turn_{turn + 1} leads to: {', '.join(write_call(trace.calls[i]) for i in calls)}."
+            + (f" The user does not know {' or '.join(hidden)}." if hidden else "")
+            + (f" It must mention {' and '.join(news)}." if news else "")
+        )
+    ask = "Write what the user says in each turn: a request in plain words, naming no tool."
+    return "\n".join([*lines, ask])
+
+
+def _wording_of(trace: Trace) -> Example:
+    said = {f"turn_{number + 1}": turn.user for number, turn in enumerate(trace.task.turns)}
+    return _for_wording(trace, range(len(said))), said
+
+
+def _for_the_judge(trace: Trace) -> str:
+    return (
+        f"{_dialogue(trace)}\n\nDoes the user ask for what these calls do? Give a short reason, "
+        "and then the verdict: good; unclear, if the user should put it better; or wrong calls."
+    )
+
+
+def _for_withholding(request: str, name: str, value: Value) -> str:
+    return (
+        f"A user wrote: {request}\nWrite this request again without the {name}, {value}, so that "
+        "the assistant must ask for it. Then write the user's answer, which gives it."
+    )
 
 
 def _roles(trace: Trace) -> list[tuple[bool, bool]]:
@@ -183,8 +227,7 @@ def _roles(trace: Trace) -> list[tuple[bool, bool]]:
 
 
 def _table(fields: dict[str, Any]) -> Schema:
-    closed = {"required": list(fields), "additionalProperties": False}
-    return {"type": "object", "properties": fields} | closed
+    return _CLOSED | {"properties": fields, "required": list(fields)}
 
 
 def _made(index: int, call: Call, result: str) -> str:

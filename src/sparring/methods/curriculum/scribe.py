@@ -21,6 +21,7 @@ from sparring.remote.client import RemoteModel
 from sparring.types import Message
 
 Schema = dict[str, Any]
+Example = tuple[str, Any]  # a question, and a good reply
 Written = tuple[str, int]  # a reply, and the tokens that it and its prompt took
 _ASKS = 2  # for one reply that can be read
 _FENCE = re.compile(r"\A```\w*|```\Z")
@@ -61,12 +62,18 @@ class Scribe:
     seed: int
     tokens: int = 0
 
-    async def ask(self, setting: str, question: str, schema: Schema) -> Any:
+    async def ask(
+        self, setting: str, question: str, schema: Schema, examples: Sequence[Example] = ()
+    ) -> Any:
         """The model's reply as data. `setting` is the part that an attempt's prompts share."""
         settings = self.backbone.settings
         if not settings.constrained:
             question += f"\nReply with JSON alone, in this schema: {json.dumps(schema)}"
-        messages = [Message("system", setting), Message("user", question)]
+        messages = [Message("system", setting)]
+        for asked, answer in examples:
+            shown = json.dumps(answer, ensure_ascii=False)
+            messages += [Message("user", asked), Message("assistant", shown)]
+        messages.append(Message("user", question))
         for _ in range(_ASKS):
             self.seed += 1
             text = await self._reply(messages, schema if settings.constrained else None)

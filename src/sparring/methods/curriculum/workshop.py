@@ -93,7 +93,7 @@ class Workshop:
             draw = derive_seed(self.seed, "variant", order.number, brief.attempt)
             scribe = self._scribe(order.number + brief.attempt, draw)
             author = (
-                ModelAuthor(brief, sources.roles, scribe)
+                ModelAuthor(brief, sources.traces, sources.roles, scribe)
                 if scribe
                 else BuiltinAuthor(brief, sources.library, self.bench, draw)
             )
