@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from jinja2 import TemplateError
@@ -93,7 +93,9 @@ class ChatTemplate:
 
     def encode(self, text: str) -> tuple[int, ...]:
         """The token ids of rendered text."""
-        pieces = (self._tokenizer.encode(p, add_special_tokens=False) for p in text.split(_SPLIT))
+        # Not verbose: callers check the length, and the tokenizer would warn of a false fault.
+        encode = partial(self._tokenizer.encode, add_special_tokens=False, verbose=False)
+        pieces = map(encode, text.split(_SPLIT))
         return tuple(token for piece in pieces for token in piece)
 
     def decode(self, ids: Sequence[int]) -> str:
