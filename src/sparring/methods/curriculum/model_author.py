@@ -163,7 +163,8 @@ class ModelAuthor(Author):
         """A few training tasks that, between them, show how users ask for the trace's tools."""
         whole = [one for one in self._traces if all(turn.calls for turn in one.task.turns)]
         random.Random(self._scribe.seed).shuffle(whole)
-        unshown, chosen = {call.name for call in trace.calls}, []
+        unshown = {call.name for call in trace.calls}
+        chosen: list[Trace] = []
         while whole and unshown and len(chosen) < _MOST_EXAMPLES:
             best = max(whole, key=lambda one: len(unshown & {call.name for call in one.calls}))
             if unshown.isdisjoint(names := {call.name for call in best.calls}):
