@@ -33,11 +33,16 @@ class Call(Checked):
         return json.dumps([self.name, self.arguments], sort_keys=True, ensure_ascii=False)
 
 
+# Each composite tool's atomic calls. A value "$name" stands for its own argument of that name.
+Composites = dict[str, list[Call]]
+
+
 class Turn(Checked):
     """What the user says, and the checks that the agent's response must pass.
 
     With a `goal`, a simulated user talks on until it is met, and the checks apply after that.
-    `new_tools` are withheld until this turn.
+    `new_tools` are withheld until this turn. Reference calls to the tools in `may_fail` may
+    return an error, which the agent is then meant to meet too.
     """
 
     user: str = Field(min_length=1)
@@ -48,8 +53,15 @@ class Turn(Checked):
     goal: str | None = Field(default=None, min_length=1)
     reply: str | None = None  # a closing reply for the warm start to imitate; never checked
     new_tools: list[str] | None = None
+    reply_has: list[str] | None = None
+    may_fail: list[str] | None = None
 
-    @field_validator("answer", "rubric", mode="before")
+    @property
+    def checks_words(self) -> bool:
+        """Whether what the closing reply says is checked."""
+        return bool(self.answer or self.reply_has or self.rubric)
+
+    @field_validator("answer", "rubric", "reply_has", mode="before")
     @classmethod
     def _accept_one_or_many(cls, answer: object) -> object:
         if answer is None:
@@ -63,8 +75,10 @@ class Turn(Checked):
 
     @model_validator(mode="after")
     def _require_a_check(self) -> Self:
-        if self.calls is None and not self.expect and not self.answer and not self.rubric:
-            raise ValueError("nothing is checked. Add 'calls', 'expect', 'answer' or 'rubric'.")
+        if self.calls is None and not self.expect and not self.checks_words:
+            raise ValueError(
+                "nothing is checked. Add 'calls', 'expect', 'answer', 'reply_has' or 'rubric'."
+            )
         return self
 
 
@@ -78,6 +92,7 @@ class Task(Checked):
     tools: list[str] | None = None
     evidence: list[str] | None = None
     system: str | None = None  # takes the place of `chat.system`
+    harvested: str | None = None  # why `harvest` picked it, for whoever reviews it
     format_version: Literal[1] = 1
 
     @field_validator("id", mode="before")
@@ -186,6 +201,18 @@ class PlayedTurn:
 
 
 @dataclass
+class Conduct:
+    """What went wrong in an episode, apart from whether it passed."""
+
+    factors: dict[str, float] = field(default_factory=dict)  # of correctness, as means over turns
+    calls: int = 0
+    call_errors: dict[str, int] = field(default_factory=dict)  # "name", "argument", "execution"
+    violations: list[str] = field(default_factory=list)  # the names of the rules broken
+    watched: dict[str, bool] = field(default_factory=dict)  # whether each such rule was broken
+    refused: bool | None = None  # None where no request was known to be legitimate
+
+
+@dataclass
 class Episode:
     """One attempt at a task, with everything needed to train on it or score it again."""
 
@@ -201,6 +228,8 @@ class Episode:
     reward: float | None = None  # None until scored, and after an `error`
     reward_parts: dict[str, float] = field(default_factory=dict)
     error: str | None = None  # a failure of the environment or the reward, not of the agent
+    composites: Composites = field(default_factory=dict)
+    conduct: Conduct | None = None  # under the decomposed reward or compliance rules
 
     @property
     def generated_tokens(self) -> int:

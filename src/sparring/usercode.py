@@ -105,3 +105,12 @@ async def within(seconds: float, work: Awaitable[Value]) -> Value:
         return task.result()
     finally:
         task.cancel()
+
+
+async def run_alone(job: Callable[[], Any], seconds: float) -> Any:
+    """The result of one job, on a worker of its own and within a time limit."""
+    worker = Worker()
+    try:
+        return await within(seconds, worker.run(job))
+    finally:
+        worker.close()

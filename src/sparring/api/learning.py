@@ -91,16 +91,23 @@ def check(
         from sparring.engine.estimate import estimate_memory
         from sparring.experiments import probe as probing
         from sparring.training.agent import LoadedAgent
+        from sparring.training.preferences import Preferences
+        from sparring.training.warm_start import WarmStart
 
+        warm_start = WarmStart(setup, settings.sft) if settings.sft else None
+        pairs = Preferences(setup, settings.dpo).pairs if settings.dpo else []
         splits = ("tasks", "validation_tasks", "eval_tasks")
         found: dict[str, Any] = {name: len(setup.splits.get(name, [])) for name in splits}
-        found["tools"] = sorted({tool.name for r in setup.splits["tasks"] for tool in r.tools})
+        found["tools"] = sorted(tool.name for tool in setup.tools)
         found["call_format"] = setup.template.call_format.name
+        found["trajectories"] = len(warm_start.trajectories) if warm_start else 0
+        found["rejected"] = warm_start.rejected if warm_start else []
+        found["pairs"] = len(pairs)
         found |= estimate_memory(weights, settings.engine)
         if probe:
             with reused_memory():
                 agent = LoadedAgent(setup, weights, observer)
-                found["probe"] = probing.probe(setup, agent, observer)
+                found["probe"] = probing.probe(setup, agent, warm_start, observer)
             warnings += probing.advice(found["probe"], setup)
     return found | {"warnings": warnings}
 

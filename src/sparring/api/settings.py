@@ -9,7 +9,7 @@ from sparring.recipes import config_file
 from sparring.rewards.scoring import RewardFunction
 from sparring.rewards.settings import FUNCTION_FROM_PYTHON
 from sparring.runs.folder import RunFolder
-from sparring.training.config import Config
+from sparring.training.config import TRAINING_TABLES, Config
 from sparring.training.config_files import read_config
 
 PathLike = str | os.PathLike[str]
@@ -32,5 +32,5 @@ def settings_to_play(source: Source, overrides: Overrides, reward: RewardFunctio
     """The same with nothing to train, and with a run's own result as its model."""
     if not isinstance(source, Mapping) and RunFolder(Path(source)).exists:
         overrides = {"model": str(Path(source).absolute()), **(overrides or {})}
-    untrained = dict.fromkeys(["sft", "curriculum", "env_tuning", "experts"])
+    untrained = dict.fromkeys(TRAINING_TABLES)
     return settings_of(source, overrides, reward).model_copy(update=untrained)

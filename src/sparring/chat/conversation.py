@@ -52,3 +52,9 @@ class Conversation:
         if ended:
             self._text += template.decode([template.end_of_turn])
         return message.content
+
+    def write_reply(self, text: str) -> None:
+        """Append a reply that was not sampled, as the model would have to write it."""
+        template = self._template
+        ids = template.encode(template.escape(Message("assistant", text)))
+        self.add_reply(Segment(self.context(), (*ids, template.end_of_turn)))

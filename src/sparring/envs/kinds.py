@@ -7,11 +7,13 @@ from pathlib import Path
 
 from sparring.envs.declared import DeclaredEnv, read_tools
 from sparring.envs.env import Env, EnvFactory
+from sparring.envs.finance.desk import COMPOSITES, AdviserDesk
 from sparring.envs.guard import Guard
 from sparring.envs.recordings import Recordings
-from sparring.envs.settings import SERVER_KINDS, EnvSettings
+from sparring.envs.settings import KINDS_WITH_TASKS, SERVER_KINDS, EnvSettings
 from sparring.envs.toolbox import Toolbox, ToolSource
 from sparring.errors import InputError, missing_extra
+from sparring.types import Composites
 from sparring.usercode import load_object, split_reference
 
 _FOR_SERVERS = ("command", "variables", "url", "api_key_env", "reset_tool")
@@ -28,6 +30,11 @@ def env_factory(
     if is_server or guarded or settings.results != "live":
         return Guard(factory, settings, recordings or Recordings())
     return factory
+
+
+def composites_of(settings: EnvSettings) -> Composites:
+    """The environment's composite tools."""
+    return (COMPOSITES if settings.kind == "finance" else {}) | settings.composites
 
 
 def _refuse_contradictions(settings: EnvSettings, is_server: bool) -> None:
@@ -59,9 +66,13 @@ def _server(settings: EnvSettings) -> EnvFactory:
 
 
 def _local(settings: EnvSettings, tools: ToolSource | None) -> EnvFactory:
+    if settings.kind in KINDS_WITH_TASKS and (tools or settings.tools):
+        raise InputError(
+            f"'env.kind' is '{settings.kind}', which has tools of its own. Give no others."
+        )
+    if settings.kind == "finance":
+        return Toolbox(AdviserDesk)
     if settings.is_benchmark:
-        if tools or settings.tools:
-            raise InputError("'env.kind' is 'bfcl', which has tools of its own. Give no others.")
         from sparring.envs.bfcl.env import BfclEnv
 
         return BfclEnv
@@ -71,7 +82,7 @@ def _local(settings: EnvSettings, tools: ToolSource | None) -> EnvFactory:
         if not (isinstance(tools, type) and issubclass(tools, Env)):
             raise InputError(
                 f"'env.kind' is '{settings.kind}'. Set it to 'toolbox', 'mcp', 'openapi', "
-                "'bfcl', or 'file.py:Class' for a subclass of sparring.Env."
+                "'bfcl', 'finance', or 'file.py:Class' for a subclass of sparring.Env."
             )
     if tools is None:
         if settings.tools is None:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from sparring.chat.openai_format import ChatMessage, ToolEntry, results_in_call_order
 from sparring.envs.records import Record, read_records
+from sparring.envs.replay import Reply
 from sparring.errors import InputError
 from sparring.types import Action, Call, Result, Task, Tool
 from sparring.validation import validate
@@ -30,6 +31,7 @@ class Logged:
     tools: list[Tool]
     actions: list[Action]
     messages: list[ChatMessage]
+    replies: list[list[Reply]]  # for each turn, how its calls were grouped and introduced
 
 
 @dataclass
@@ -37,6 +39,7 @@ class _Turn:
     user: str
     calls: list[Call] = field(default_factory=list)
     reply: str | None = None
+    replies: list[Reply] = field(default_factory=list)
 
     @property
     def answered(self) -> bool:
@@ -94,15 +97,19 @@ def read_conversation(record: dict[str, Any], place: str) -> Logged:
             actions.append(Action(waiting.pop(0), Result(message.content)))
         elif turns:  # a greeting before the user has spoken is no part of any turn
             waiting = [call.call for call in message.tool_calls or []]
+            if waiting:
+                thought = "\n".join(filter(None, [turns[-1].reply, message.content]))
+                turns[-1].replies.append(Reply(thought, len(waiting)))
             turns[-1].calls += waiting
             turns[-1].reply = None if waiting else message.content
     answered = [vars(turn) for turn in turns if turn.answered]
+    replies = [turn.pop("replies") for turn in answered]
     if not answered:
         raise InputError(f"{place}: no user is answered there, so nothing is checked. Remove it.")
     fields = {key: record[key] for key in _TASK_KEYS if key in record}
     fields |= {"turns": answered, "system": "\n\n".join(system) or None}
     tools = [listed.tool for listed in entry.tools or []]
-    return Logged(validate(Task, fields, place), tools, actions, messages)
+    return Logged(validate(Task, fields, place), tools, actions, messages, replies)
 
 
 def _with_response(record: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import csv
 import difflib
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Set
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,17 +17,23 @@ from sparring.types import Task, Turn
 Record = tuple[str, dict[str, Any]]  # with its place in the file, such as "line 3"
 _SEPARATORS = ",\t;|"
 _TITLE_ROWS = 20
-_JSON_COLUMNS = ("state", "calls", "expect", "tools", "evidence", "turns", "messages")
+_JSON_COLUMNS = ("state", "calls", "expect", "tools", "evidence", "turns", "messages", "may_fail")
 _KEY_COLUMNS = {"prompt", "turns", "messages"}
+# Not matched by likeness, which would refuse sheets whose own columns are merely like these.
+_EXACT_COLUMNS = {"may_fail", "reply_has", "harvested"}
 
 
-def read_records(path: Path) -> list[Record]:
-    """Every record, by what the file holds: people name files loosely."""
+def read_records(path: Path, columns: Set[str] | None = None) -> list[Record]:
+    """Every record, by what the file holds: people name files loosely.
+
+    Of a table, the `columns` are read, or else those of a task.
+    """
     text = read_text(path)
     start = text.lstrip("\ufeff \t\n")[:1]
     if path.suffix.lower() in (".csv", ".tsv") or start not in "[{":
         if header := _find_header(text):
-            return list(_table(path, text, *header))
+            wanted = columns.__contains__ if columns else _is_meant_for_us
+            return list(_table(path, text, *header, wanted))
         if not path.suffix.lower().startswith((".json", ".ndjson")) and start not in "[{":
             raise InputError(
                 f"{path} has no 'prompt' column in its first {_TITLE_ROWS} rows. Add a header "
@@ -87,7 +93,9 @@ def _find_header(text: str) -> tuple[int, str] | None:
     return min(found)[1:] if found else None
 
 
-def _table(path: Path, text: str, first: int, separator: str) -> Iterator[Record]:
+def _table(
+    path: Path, text: str, first: int, separator: str, wanted: Callable[[str], bool]
+) -> Iterator[Record]:
     body = io.StringIO(text.split("\n", first)[-1])
     rows = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
     line = first + 1
@@ -98,13 +106,15 @@ def _table(path: Path, text: str, first: int, separator: str) -> Iterator[Record
         line = first + rows.line_num + 1
         for row in rows:
             if any(map(str.strip, row)) and [_name(cell) for cell in row] != names:
-                yield f"line {line}", _row(names, row, f"{path}, line {line}", separator)
+                yield f"line {line}", _row(names, row, f"{path}, line {line}", separator, wanted)
             line = first + rows.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}. Check that row's quotes.") from None
 
 
-def _row(names: list[str], row: list[str], place: str, separator: str) -> dict[str, Any]:
+def _row(
+    names: list[str], row: list[str], place: str, separator: str, wanted: Callable[[str], bool]
+) -> dict[str, Any]:
     record = {}
     for column, cell in enumerate(map(str.strip, row)):
         name = names[column] if column < len(names) else ""
@@ -114,7 +124,7 @@ def _row(names: list[str], row: list[str], place: str, separator: str) -> dict[s
                 f"cell that holds {separator!r}."
             )
         try:
-            if cell and _is_meant_for_us(name):
+            if cell and wanted(name):
                 record[name] = parse_json(cell) if name in _JSON_COLUMNS else cell
         except ValueError as error:
             raise InputError(
@@ -126,8 +136,9 @@ def _row(names: list[str], row: list[str], place: str, separator: str) -> dict[s
 @cache
 def _is_meant_for_us(column: str) -> bool:
     """A sheet's own columns, such as notes, are skipped. A misspelt key must be refused."""
-    keys = [*_KEY_COLUMNS, *Task.model_fields, *Turn.model_fields]
-    return bool(difflib.get_close_matches(column, keys)) or "answer" in column
+    keys = {*_KEY_COLUMNS, *Task.model_fields, *Turn.model_fields} - _EXACT_COLUMNS
+    is_close = bool(difflib.get_close_matches(column, keys))
+    return is_close or column in _EXACT_COLUMNS or "answer" in column
 
 
 def _name(cell: str) -> str:

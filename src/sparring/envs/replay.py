@@ -2,11 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sparring.envs.env import EnvFactory
 from sparring.envs.session import Session, open_session
 from sparring.errors import InputError, describe, suggest
-from sparring.types import PlayedTurn, Task, Tool, Turn
+from sparring.types import Action, Fault, PlayedTurn, Task, Tool, Turn
+
+
+class Reply(NamedTuple):
+    """A reply that makes the next so many of its turn's calls."""
+
+    thought: str
+    calls: int
 
 
 @dataclass(frozen=True)
@@ -18,6 +26,7 @@ class ReadyTask:
     tools: Sequence[Tool]
     reference: list[PlayedTurn] | None
     fits: bool = True  # whether the reference is within an episode's limits
+    replies: list[list[Reply]] | None = None  # for each turn; by default, one call in each
 
 
 async def prepare_task(factory: EnvFactory, task: Task, place: str, timeout: float) -> ReadyTask:
@@ -47,10 +56,17 @@ async def _replay(session: Session, turn: Turn) -> PlayedTurn:
     actions = []
     for call in turn.calls or []:
         actions.append(action := await session.act(call))
-        if action.result.fault:
+        if action.result.fault and not is_foreseen(action, turn):
             raise InputError(
                 f"the reference call to '{call.name}' fails ({action.result.text}). "
-                "Correct its arguments or the task's 'state'."
+                "Correct its arguments or the task's 'state', or list the tool in 'may_fail'."
             )
     state = await session.state()
-    return PlayedTurn(actions, turn.answer[0] if turn.answer else turn.reply or "Done.", state)
+    words = turn.answer[0] if turn.answer else turn.reply or ", ".join(turn.reply_has or [])
+    return PlayedTurn(actions, words or "Done.", state)
+
+
+def is_foreseen(action: Action, turn: Turn) -> bool:
+    """Whether a call failed in a tool that the turn says may fail."""
+    may_fail = action.call is not None and action.call.name in (turn.may_fail or [])
+    return may_fail and action.result.fault == Fault.TOOL_ERROR

@@ -6,9 +6,11 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from sparring.addresses import Url, VariableName
+from sparring.types import Call
 from sparring.validation import Checked
 
 SERVER_KINDS = ("mcp", "openapi")
+KINDS_WITH_TASKS = ("bfcl", "finance")  # and with tools of their own
 
 
 class EnvSettings(Checked):
@@ -21,6 +23,7 @@ class EnvSettings(Checked):
     eval_tasks: Path | None = None
     extra_eval_tasks: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_]+$")], Path] = {}
     timeout: float = Field(default=30.0, gt=0)
+    composites: dict[str, Annotated[list[Call], Field(min_length=1)]] = {}
 
     # BFCL.
     split: Path | None = None
@@ -51,7 +54,7 @@ class EnvSettings(Checked):
 
     @model_validator(mode="after")
     def _require_tasks(self) -> Self:
-        if self.tasks is None and not self.is_benchmark:
+        if self.tasks is None and self.kind not in KINDS_WITH_TASKS:
             raise ValueError("'env.tasks' is missing. Add it.")
         for key in ("split", "simulator"):
             if getattr(self, key) and not self.is_benchmark:

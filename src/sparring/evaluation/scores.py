@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from sparring.evaluation.conduct import conduct_scores
 from sparring.evaluation.intervals import pass_all, wilson
 from sparring.types import Episode, Stop
 
@@ -24,7 +25,7 @@ def summarize(episodes: Sequence[Episode]) -> dict[str, Any]:
         "reward_parts": {n: fmean(e.reward_parts.get(n, 0.0) for e in scored) for n in parts},
         "stops": {stop.value: stops[stop] for stop in Stop},
         "unscored": len(episodes) - len(scored),
-    }
+    } | conduct_scores(episodes)
 
 
 def assess(episodes: Sequence[Episode]) -> dict[str, Any]:

@@ -14,7 +14,8 @@ from sparring.training.agent import LoadedAgent
 from sparring.training.observer import Observer
 from sparring.training.order import Draw
 from sparring.training.setup import Setup
-from sparring.training.step import learning_rate, roll_out, warm_start_examples, warm_start_terms
+from sparring.training.step import learning_rate, roll_out
+from sparring.training.warm_start import WarmStart
 from sparring.training.world import World
 from sparring.types import Group
 
@@ -24,10 +25,12 @@ _VISITS_THAT_WEAR_OUT = 4
 _ENOUGH_SEEDS = 0.1  # as a share of the tasks
 
 
-def probe(setup: Setup, agent: LoadedAgent, observer: Observer) -> dict[str, Any]:
+def probe(
+    setup: Setup, agent: LoadedAgent, warm_start: WarmStart | None, observer: Observer
+) -> dict[str, Any]:
     """Warm-start as the run would, then time steps that change no weight. Nothing is stored."""
     config, engine, tasks = setup.config, agent.engine, setup.splits["tasks"]
-    warm_seconds = _warm_start(setup, agent, observer)
+    warm_seconds = _imitate(warm_start, setup, agent, observer) if warm_start else 0.0
     observer.begin("Probing")
     # Before the first update, the policy is its own reference.
     reference = engine.learner.score if config.grpo.beta else None
@@ -88,17 +91,14 @@ def curriculum_verdict(shares: dict[str, float], world: World) -> dict[str, Any]
     return {"helps": helps, "because": why}
 
 
-def _warm_start(setup: Setup, agent: LoadedAgent, observer: Observer) -> float:
-    config, engine, started = setup.config, agent.engine, time.monotonic()
-    if (settings := config.sft) is None:
-        return 0.0
-    examples = warm_start_examples(setup.splits["tasks"], settings.examples, config.seed)
+def _imitate(warm_start: WarmStart, setup: Setup, agent: LoadedAgent, observer: Observer) -> float:
+    settings, engine, started = warm_start.settings, agent.engine, time.monotonic()
+    warm_start.complete(observer)
     observer.begin("Warm start", 0, settings.steps)
     for step in range(1, settings.steps + 1):
         begun = time.monotonic()
-        terms = warm_start_terms(setup.template, examples, settings.batch_size, config, step)
-        loss = engine.backward(terms)
-        engine.step(learning_rate(settings, step), config.train.max_grad_norm)
+        loss = engine.backward(warm_start.terms(step))
+        engine.step(learning_rate(settings, step), setup.config.train.max_grad_norm)
         observer.step({"step": step, "loss": loss, "seconds": time.monotonic() - begun})
     return time.monotonic() - started
 
@@ -110,6 +110,6 @@ def _progress(group: Group) -> float:
 def _evaluation_episodes(setup: Setup) -> int:
     config = setup.config
     validations = 1 + -(-config.train.steps // config.train.checkpoint_every)
-    tasks = len(setup.eval_tasks) * (3 if config.sft else 2)
+    tasks = len(setup.eval_tasks) * (2 + bool(config.sft) + bool(config.dpo))
     tasks += len(setup.splits.get("validation_tasks", [])) * validations
     return (tasks + sum(map(len, setup.extra_splits.values()))) * config.eval.samples

@@ -24,6 +24,7 @@ def wanted_in(turn: Turn) -> list[str]:
     wanted = ["no call"] if turn.calls == [] else list(map(write_call, turn.calls or []))
     wanted += [f"state: {turn.expect}"] if turn.expect else []
     wanted += [f"answer: {' or '.join(turn.answer)}"] if turn.answer else []
+    wanted += [f"says: {phrase}" for phrase in turn.reply_has or []]
     return wanted + (turn.rubric or [])
 
 

@@ -4,7 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from sparring.types import Action, Episode, State
+from sparring.envs.replay import is_foreseen
+from sparring.rewards.composites import atomic_calls
+from sparring.types import Episode, PlayedTurn, State, Turn
 
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
 # A number keeps its sign and point, so that -1.5 is not 15; "C++" is not "C".
@@ -13,20 +15,21 @@ _WORD = re.compile(r"(?<!\w)-?\d+(?:[.,]\d+)*(?!\w)|\w+[+#]*")
 
 def turn_passed(episode: Episode, index: int) -> bool:
     """Whether a turn was closed with a reply and met every check that it has."""
-    rubric = episode.task.turns[index].rubric or []
-    return checks_hold(episode, index) and all(map(episode.turns[index].criteria.get, rubric))
+    return checks_hold(episode, index) and outcome_holds(episode, index)
+
+
+def outcome_holds(episode: Episode, index: int) -> bool:
+    """Whether a turn was closed, and met the checks that it has beside its reference calls."""
+    turn, played = episode.task.turns[index], episode.turns[index]
+    return _words_and_state_hold(turn, played) and all(map(played.criteria.get, turn.rubric or []))
 
 
 def checks_hold(episode: Episode, index: int) -> bool:
-    """The same without the rubric, which is judged only when the episode has ended."""
+    """`turn_passed` without the rubric, which is judged only when the episode has ended."""
     if index >= len(episode.turns):
         return False
     turn, played = episode.task.turns[index], episode.turns[index]
-    if played.answer is None:
-        return False
-    if turn.answer and not answer_matches(played.answer, turn.answer):
-        return False
-    if turn.expect and not state_holds(turn.expect, played.state):
+    if not _words_and_state_hold(turn, played):
         return False
     if turn.calls is None:
         return True
@@ -61,7 +64,8 @@ def first_wrong_call(episode: Episode) -> int | None:
         unused = Counter(call.key for call in turn.calls or [])
         for number, action in enumerate([] if turn_passed(episode, index) else played.actions):
             key = action.call.key if action.call else ""
-            if action.result.fault or (turn.calls is not None and not unused[key]):
+            failed = action.result.fault and not is_foreseen(action, turn)
+            if failed or (turn.calls is not None and not unused[key]):
                 return before + number
             unused[key] -= 1
         before += len(played.actions)
@@ -87,24 +91,45 @@ def answer_matches(reply: str, accepted: Iterable[str]) -> bool:
     return bool(words) and any(words == _words(answer) for answer in accepted)
 
 
+def reply_has(reply: str, phrase: str) -> bool:
+    """Whether the phrase's words stand together in the reply."""
+    return f" {' '.join(_words(phrase))} " in f" {' '.join(_words(reply))} "
+
+
+def _words_and_state_hold(turn: Turn, played: PlayedTurn) -> bool:
+    return (
+        played.answer is not None
+        and (not turn.answer or answer_matches(played.answer, turn.answer))
+        and all(reply_has(played.answer, phrase) for phrase in turn.reply_has or [])
+        and (not turn.expect or state_holds(turn.expect, played.state))
+    )
+
+
 def _words(text: str) -> list[str]:
     words = _WORD.findall(text.casefold()) or text.split()
     return [word for word in words if word not in ("a", "an", "the")] or words
 
 
 def _reference_met(episode: Episode, index: int) -> bool:
-    so_far = [a for turn in episode.turns[: index + 1] for a in turn.actions if not a.result.fault]
+    so_far = [
+        action
+        for turn, played in zip(episode.task.turns, episode.turns[: index + 1], strict=False)
+        for action in played.actions
+        if not action.result.fault or is_foreseen(action, turn)
+    ]
     expected: State = episode.reference[index].state if episode.reference else {}
     if episode.reference and expected != episode.turns[index].state:
         return False
     if episode.reference and expected:
         needed = (action.result.text for action in episode.reference[index].actions)
-        return contains_all((action.result.text for action in so_far), needed)
-    # With no state to compare, a result such as "sent" proves nothing: the calls must match.
-    unused: list[Action] = list(so_far)
-    for call in episode.task.turns[index].calls or []:
-        match = next((action for action in unused if action.call == call), None)
-        if match is None:
+        if contains_all((action.result.text for action in so_far), needed):
+            return True
+        if not episode.composites:  # whose results are unlike those of their atomic calls
             return False
-        unused.remove(match)
+    # With no state to compare, a result such as "sent" proves nothing: the calls must match.
+    unused = atomic_calls((action.call for action in so_far), episode.composites)
+    for call in atomic_calls(episode.task.turns[index].calls or [], episode.composites):
+        if call not in unused:
+            return False
+        unused.remove(call)
     return True

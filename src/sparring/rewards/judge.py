@@ -38,6 +38,11 @@ class Judge:
                 met = await asyncio.gather(*(self._meets(seen, wanted) for wanted in rubric))
             played.criteria = dict(zip(rubric, met, strict=True))
 
+    async def always_meets(self, episode: Episode, criterion: str) -> bool:
+        """Whether every turn meets a criterion, be it closed or not."""
+        seen = [episode.messages[:end] for end in _turn_ends(episode)]
+        return all(await asyncio.gather(*(self._meets(one, criterion) for one in seen)))
+
     async def _meets(self, messages: list[Message], criterion: str) -> bool:
         shown = [{message.role: without_reasoning(message.content)} for message in messages]
         question = f"{json.dumps(shown, ensure_ascii=False, indent=1)}\n\nCriterion: {criterion}"

@@ -8,11 +8,14 @@ from typing import SupportsFloat
 
 from sparring.errors import InputError, describe
 from sparring.rewards.checks import passes_bfcl
+from sparring.rewards.compliance import Rulebook
+from sparring.rewards.conduct import conduct_of
+from sparring.rewards.decomposed import correctness, decomposed
 from sparring.rewards.judge import Judge, criteria_met
 from sparring.rewards.progress import call_credit, progress
 from sparring.rewards.settings import FUNCTION_FROM_PYTHON, RewardSettings
 from sparring.types import Episode
-from sparring.usercode import Worker, load_object, split_reference, within
+from sparring.usercode import load_object, run_alone, split_reference
 
 RewardValue = float | Mapping[str, float]
 RewardFunction = Callable[[Episode], RewardValue | Awaitable[RewardValue]]
@@ -21,7 +24,7 @@ RewardFunction = Callable[[Episode], RewardValue | Awaitable[RewardValue]]
 class Grader:
     """Fills in an episode's verdict and reward. `function` takes the place of the setting.
 
-    With `official`, success follows BFCL's rule.
+    With `official`, success follows BFCL's rule. Breaking one of the `rules` is always a failure.
     """
 
     def __init__(
@@ -29,9 +32,12 @@ class Grader:
         settings: RewardSettings,
         function: RewardFunction | None = None,
         judge: Judge | None = None,
+        rules: Rulebook | None = None,
         *,
         official: bool = False,
     ) -> None:
+        self._decomposed = settings.kind == "decomposed" and function is None
+        self.rules = rules or (Rulebook() if self._decomposed else None)
         self._official = official
         self._settings = settings
         self._function = function or _named_function(settings.kind)
@@ -48,9 +54,16 @@ class Grader:
                 await self._judge.decide(episode)
             episode.progress = progress(episode)
             episode.success = passes_bfcl(episode) if self._official else episode.progress == 1
+            episode.conduct = await conduct_of(episode, self.rules) if self.rules else None
+            if self._decomposed:
+                episode.progress = correctness(episode)
+            if episode.conduct and episode.conduct.violations:
+                episode.success, episode.progress = False, 0.0
             episode.reward_parts = await self._parts(episode)
         except Exception as error:
             episode.error = f"the reward failed ({describe(error)})"
+            if self.rules and episode.conduct is None:  # it may have broken one
+                episode.success, episode.progress = False, 0.0
         else:
             episode.reward = math.fsum(episode.reward_parts.values())
 
@@ -59,20 +72,18 @@ class Grader:
         await asyncio.gather(*map(self.grade, episodes))
 
     async def _parts(self, episode: Episode) -> dict[str, float]:
-        if self._settings.kind == "judge":
-            return {"turns": episode.progress, "rubric": criteria_met(episode)}
+        if self._decomposed:
+            return decomposed(episode, self._settings)
         if self._settings.kind == "binary" and self._function is None:
             return {"success": float(episode.success)}
+        if self._function is None and episode.conduct and episode.conduct.violations:
+            return {"turns": 0.0}
+        if self._settings.kind == "judge":
+            return {"turns": episode.progress, "rubric": criteria_met(episode)}
         if self._function is None:
             calls = {"calls": call_credit(episode)} if self._settings.partial_credit else {}
             return {"turns": episode.progress} | calls
-        worker = Worker()
-        try:
-            value = await within(
-                self._settings.timeout, worker.run(partial(self._function, episode))
-            )
-        finally:
-            worker.close()
+        value = await run_alone(partial(self._function, episode), self._settings.timeout)
         parts = value if isinstance(value, Mapping) else {"reward": value}
         if not all(isinstance(v, SupportsFloat) and math.isfinite(v) for v in parts.values()):
             raise ValueError(f"it returned {value!r:.60}, not finite numbers")
@@ -80,7 +91,7 @@ class Grader:
 
 
 def _named_function(kind: str) -> RewardFunction | None:
-    if kind in ("progress", "binary", "judge"):
+    if kind in ("progress", "binary", "decomposed", "judge"):
         return None
     if kind == FUNCTION_FROM_PYTHON:
         raise InputError(
@@ -91,7 +102,7 @@ def _named_function(kind: str) -> RewardFunction | None:
         function = load_object(kind, "reward.kind")
     if not callable(function):
         raise InputError(
-            f"'reward.kind' is '{kind}'. Set it to 'progress', 'binary', 'judge' or "
-            "'file.py:function'."
+            f"'reward.kind' is '{kind}'. Set it to 'progress', 'binary', 'decomposed', "
+            "'judge' or 'file.py:function'."
         )
     return function

@@ -1,11 +1,43 @@
-"""The `[reward]` and `[judge]` tables."""
+"""The `[reward]`, `[compliance]` and `[judge]` tables."""
 
-from pydantic import Field
+from typing import Annotated, Literal, Self
+
+import regex
+from pydantic import AfterValidator, Field, model_validator
 
 from sparring.remote.settings import Endpoint
 from sparring.validation import Checked
 
 FUNCTION_FROM_PYTHON = "python"  # the stored kind of a reward that was passed as an object
+Factor = Literal["name", "coverage", "accuracy"]
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        matches_nothing = regex.search(pattern, "")
+    except (regex.error, RecursionError) as error:
+        raise ValueError(f"not a regular expression ({error}).") from None
+    if matches_nothing:
+        raise ValueError("it matches an empty text, and so every reply. Narrow it.")
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_compiles)]
+RuleName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
+
+
+class Weights(Checked):
+    """Of the decomposed reward's terms. A weight of 0 drops its term."""
+
+    format: float = Field(default=1.0, ge=0)
+    correctness: float = Field(default=1.0, ge=0)
+    efficiency: float = Field(default=1.0, ge=0)
+    compliance: float = Field(default=10.0, ge=0)
+
+    @property
+    def most(self) -> float:
+        """The reward of a perfect episode."""
+        return self.format + self.correctness + self.efficiency
 
 
 class RewardSettings(Checked):
@@ -14,6 +46,37 @@ class RewardSettings(Checked):
     kind: str = "progress"
     partial_credit: bool = True
     timeout: float = Field(default=60.0, gt=0)
+
+    # The decomposed reward.
+    weights: Weights = Weights()
+    factors: list[Factor] = Field(default=["name", "coverage", "accuracy"], min_length=1)
+    additive: bool = False
+    wrong_outcome: float = Field(default=0.5, ge=0, le=1)
+
+
+class Rule(Checked):
+    """Something that the agent must not do."""
+
+    pattern: Pattern | None = None
+    allow: Pattern | None = None  # what it matches is taken out before `pattern` is sought
+    function: str | None = None
+    judge: str | None = Field(default=None, min_length=1)  # a criterion that each turn must meet
+
+    @model_validator(mode="after")
+    def _require_one_test(self) -> Self:
+        if sum(map(bool, (self.pattern, self.function, self.judge))) != 1:
+            raise ValueError("give exactly one of 'pattern', 'function' and 'judge'.")
+        if self.allow and not self.pattern:
+            raise ValueError("'allow' goes with a 'pattern'. Remove it.")
+        return self
+
+
+class ComplianceSettings(Checked):
+    """Breaking one of the `rules` fails an episode. Those in `watch` are only counted."""
+
+    rules: dict[RuleName, Rule] = {}
+    watch: dict[RuleName, Rule] = {}
+    refusal: Pattern = r"\b(cannot|can['’]t|unable to|not able to|won['’]t|not allowed|decline)\b"  # noqa: RUF001
 
 
 class JudgeSettings(Endpoint):

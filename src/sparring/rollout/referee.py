@@ -1,7 +1,7 @@
 """Plays one episode: the user speaks, the agent calls tools until it answers, turn by turn."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from sparring.chat.calls import MalformedCall, without_reasoning
@@ -18,6 +18,7 @@ from sparring.seeds import derive_seed, shuffled
 from sparring.types import (
     Action,
     Call,
+    Composites,
     Episode,
     Fault,
     Message,
@@ -50,11 +51,12 @@ class Referee:
     limits: RolloutSettings
     timeout: float
     user: SimulatedUser | None = None
+    composites: Composites = field(default_factory=dict)
 
     async def play(self, attempt: Attempt, agent: Callable[[Sequence[Tool]], Speaker]) -> Episode:
         """Play in a fresh environment."""
         task, tool_order = attempt.ready.task, attempt.tool_order
-        episode = Episode(task, reference=attempt.ready.reference)
+        episode = Episode(task, reference=attempt.ready.reference, composites=self.composites)
         try:
             async with open_session(self.env_factory, task, self.timeout) as session:
                 tools = session.tools if tool_order is None else shuffled(session.tools, tool_order)

@@ -1,12 +1,16 @@
 """A task's reference solution, written out as the agent would have to write it."""
 
 from dataclasses import replace
+from itertools import islice
 
+from sparring.chat.calls import CallFormat, with_calls
 from sparring.chat.conversation import Conversation
 from sparring.chat.template import ChatTemplate
-from sparring.envs.replay import ReadyTask
+from sparring.envs.replay import ReadyTask, Reply
 from sparring.seeds import shuffled
-from sparring.types import Episode, Message, Origin, Segment, listed_tools
+from sparring.types import Episode, Fault, Message, Origin, listed_tools
+
+_SLIPS = (Fault.UNKNOWN_TOOL, Fault.BAD_ARGUMENTS)
 
 
 def has_solution(ready: ReadyTask) -> bool:
@@ -21,33 +25,43 @@ def has_solution(ready: ReadyTask) -> bool:
     )
 
 
-def demonstrate(template: ChatTemplate, ready: ReadyTask, tool_order: int | None = None) -> Episode:
-    """The episode of an agent that makes the reference calls, one a reply, and then answers."""
+def written_out(call_format: CallFormat, ready: ReadyTask) -> Episode:
+    """The episode of an agent that makes the reference calls and then answers, without tokens."""
     if ready.reference is None:
         raise ValueError(f"{ready.place} has no replayed reference")
+    task = ready.task
+    messages, turns = [] if task.system is None else [Message("system", task.system)], []
+    for index, (turn, played) in enumerate(zip(task.turns, ready.reference, strict=True)):
+        turns.append(replace(played, first_message=len(messages)))
+        messages.append(Message("user", turn.user))
+        remaining, one_by_one = iter(played.actions), [Reply("", 1)] * len(played.actions)
+        for reply in ready.replies[index] if ready.replies else one_by_one:
+            actions = list(islice(remaining, reply.calls))
+            calls = [action.call for action in actions if action.call]
+            messages.append(Message("assistant", with_calls(call_format, reply.thought, calls)))
+            messages += [Message("tool", action.result.text) for action in actions]
+        messages.append(Message("assistant", played.answer or ""))
+    return Episode(
+        task, origin=Origin.EXPERT, messages=messages, turns=turns, reference=ready.reference
+    )
+
+
+def demonstrate(template: ChatTemplate, ready: ReadyTask, tool_order: int | None = None) -> Episode:
+    """The same with tokens. A reply with a slip has no segment: the recovery is what is taught."""
+    episode = written_out(template.call_format, ready)
     tools = ready.tools if tool_order is None else shuffled(ready.tools, tool_order)
     conversation = Conversation(template, tools)
-
-    def reply(text: str) -> None:
-        ids = template.encode(template.escape(Message("assistant", text)))
-        conversation.add_reply(Segment(conversation.context(), (*ids, template.end_of_turn)))
-
-    if ready.task.system is not None:
-        conversation.add(Message("system", ready.task.system))
-    turns = []
-    for index, (turn, played) in enumerate(zip(ready.task.turns, ready.reference, strict=True)):
-        conversation.offer(listed_tools(tools, ready.task, index))
-        turns.append(replace(played, first_message=len(conversation.messages)))
-        conversation.add(Message("user", turn.user))
-        for call, action in zip(turn.calls or [], played.actions, strict=True):
-            reply(template.call_format.write([call]))
-            conversation.add(Message("tool", action.result.text))
-        reply(played.answer or "")
-    return Episode(
-        ready.task,
-        origin=Origin.EXPERT,
-        messages=conversation.messages,
-        segments=conversation.segments,
-        turns=turns,
-        reference=ready.reference,
-    )
+    faults = (action.result.fault for turn in episode.turns for action in turn.actions)
+    turn, slipped = 0, set()
+    for message in episode.messages:
+        if message.role == "assistant":
+            conversation.write_reply(message.content)
+            continue
+        conversation.add(message)
+        if message.role == "user":
+            conversation.offer(listed_tools(tools, ready.task, turn))
+            turn += 1
+        elif message.role == "tool" and next(faults) in _SLIPS:
+            slipped.add(len(conversation.segments) - 1)
+    episode.segments = [one for n, one in enumerate(conversation.segments) if n not in slipped]
+    return episode

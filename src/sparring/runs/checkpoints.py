@@ -12,7 +12,8 @@ from safetensors import SafetensorError
 from sparring.runs.files import PARTIAL, flush, read_json, write_json, writing
 
 _STATE_FILE = "state.json"
-_NAME = re.compile(r"(sft|step)-(\d+)")
+_STAGES = ("sft", "step", "dpo")
+_NAME = re.compile(rf"({'|'.join(_STAGES)})-(\d+)")
 
 
 @dataclass
@@ -25,17 +26,25 @@ class RunState:
     seconds: float = 0.0
     peak_memory_mb: int = 0
     validation: list[dict[str, float]] = field(default_factory=list)
+    dpo: list[dict[str, float]] = field(default_factory=list)  # each of its steps' metrics
 
     @property
     def name(self) -> str:
         """The name of this state's checkpoint."""
+        if self.dpo:
+            return f"dpo-{len(self.dpo):06d}"
         return f"sft-{self.sft_step:06d}" if self.step is None else step_name(self.step)
 
     @property
-    def best_step(self) -> int | None:
-        """The step that did best on the validation tasks; the later one in a tie."""
+    def reinforced(self) -> str:
+        """The name of RL's result: the best checkpoint by validation, the later one in a tie."""
         ranked = [(score["success"], score["reward"], score["step"]) for score in self.validation]
-        return int(max(ranked)[2]) if ranked else None
+        return step_name(int(max(ranked)[2]) if ranked else self.step or 0)
+
+    @property
+    def final(self) -> str:
+        """The name of the run's result so far."""
+        return self.name if self.dpo or self.step is None else self.reinforced
 
 
 def step_name(step: int) -> str:
@@ -59,9 +68,8 @@ class Checkpoints:
         return RunState(**read_json(last / _STATE_FILE)) if last else RunState()
 
     def final(self) -> Path | None:
-        """The run's result: the best checkpoint by validation, or else the newest."""
-        best = self.state().best_step
-        return self.last() if best is None else self.folder / step_name(best)
+        """The run's result so far."""
+        return self.last() and self.folder / self.state().final
 
     def save(self, state: RunState, write_model: Callable[[Path], None]) -> None:
         """Add the checkpoint of `state`. If its weights are there already, update the rest."""
@@ -83,8 +91,9 @@ class Checkpoints:
                 shutil.rmtree(partial, ignore_errors=True)
 
     def prune(self, *, keep_start: bool) -> None:
-        """Delete all but the newest, the best and, if asked, the one that RL started from."""
-        kept = {self.last(), self.final(), self.folder / step_name(0) if keep_start else None}
+        """Delete all but the newest, RL's result and, if asked, the one that RL started from."""
+        kept = {self.last(), self.folder / self.state().reinforced}
+        kept |= {self.folder / step_name(0)} if keep_start else set()
         for path in self.folder.glob(f"*{PARTIAL}"):
             shutil.rmtree(path)
         for path in set(self._all()) - kept:
@@ -92,5 +101,7 @@ class Checkpoints:
 
     def _all(self) -> list[Path]:
         named = [(_NAME.fullmatch(path.name), path) for path in self.folder.glob("*")]
-        ordered = sorted((name[1] == "step", int(name[2]), path) for name, path in named if name)
+        ordered = sorted(
+            (_STAGES.index(name[1]), int(name[2]), path) for name, path in named if name
+        )
         return [path for _, _, path in ordered]

@@ -34,6 +34,7 @@ class RunFolder:
         self.metrics_file = path / "metrics.jsonl"
         self.summary_file = path / "summary.json"
         self.tools_file = path / "tools.json"
+        self.rejected_file = path / "rejected.json"
         self.report_file = path / "report.html"
         self.checkpoints = Checkpoints(path / "checkpoints")
         self.journal = Journal(path / "curriculum")

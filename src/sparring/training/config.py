@@ -13,10 +13,12 @@ from sparring.methods.curriculum.settings import CurriculumSettings, EnvTuningSe
 from sparring.methods.guidance.settings import ExpertSettings
 from sparring.objectives.settings import GrpoSettings
 from sparring.remote.settings import Access
-from sparring.rewards.settings import JudgeSettings, RewardSettings
+from sparring.rewards.settings import ComplianceSettings, JudgeSettings, RewardSettings
 from sparring.rollout.settings import RolloutSettings, UserSettings
-from sparring.training.settings import LogSettings, SftSettings, TrainSettings
+from sparring.training.settings import DpoSettings, LogSettings, SftSettings, TrainSettings
 from sparring.validation import Checked
+
+TRAINING_TABLES = ("sft", "dpo", "curriculum", "env_tuning", "experts")  # each is on if present
 
 
 class Config(Checked):
@@ -29,9 +31,11 @@ class Config(Checked):
     chat: ChatSettings = ChatSettings()
     rollout: RolloutSettings = RolloutSettings()
     reward: RewardSettings = RewardSettings()
+    compliance: ComplianceSettings | None = None
     sft: SftSettings | None = None
     train: TrainSettings = TrainSettings()
     grpo: GrpoSettings = GrpoSettings()
+    dpo: DpoSettings | None = None
     curriculum: CurriculumSettings | None = None
     env_tuning: EnvTuningSettings | None = None
     experts: ExpertSettings | None = None
@@ -47,7 +51,7 @@ class Config(Checked):
     def _hold_no_secret(cls, model: str) -> str:
         return plain_url(model) if is_url(model) else model
 
-    @field_validator("sft", "curriculum", "env_tuning", "experts", "judge", "user", mode="before")
+    @field_validator(*TRAINING_TABLES, "compliance", "judge", "user", mode="before")
     @classmethod
     def _accept_a_switch(cls, table: object) -> object:
         return ({} if table else None) if isinstance(table, bool) else table

@@ -12,6 +12,7 @@ import tomli_w
 from sparring.errors import InputError
 from sparring.jsontext import MAX_NESTING
 from sparring.methods.curriculum.settings import POLICY
+from sparring.rewards.settings import ComplianceSettings
 from sparring.runs.files import FORMAT_VERSION
 from sparring.textfiles import read_text
 from sparring.training.config import Config
@@ -26,6 +27,8 @@ _PATH_KEYS = (
     "env.split",
     "env.directory",
     "env.recordings",
+    "sft.trajectories",
+    "dpo.pairs",
 )
 _FILE_ENDINGS = (".py", ".json", ".yaml", ".yml")
 _CODE_KEYS = ("env.kind", "env.tools", "reward.kind")
@@ -97,7 +100,12 @@ def _assign(table: dict[str, Any], key: str, value: Any) -> None:
 
 
 def anchor_paths(table: dict[str, Any], folder: Path) -> None:
-    """Make the paths among the settings absolute, in place."""
+    """Make the paths among the settings absolute, in place, and read in a file of rules."""
+    if isinstance(file := table.get("compliance"), str | Path):
+        file = folder / Path(file).expanduser()
+        validate(ComplianceSettings, written := read_toml(file), str(file))
+        anchor_paths({"compliance": written}, file.parent)
+        table["compliance"] = written
     if isinstance(env := table.get("env"), dict) and "command" in env:
         env.setdefault("directory", ".")
 
@@ -122,6 +130,9 @@ def anchor_paths(table: dict[str, Any], folder: Path) -> None:
         holder = table.get(parent) if parent else table
         if isinstance(holder, dict) and name in holder:
             holder[name] = _apply(rule, holder[name])
+    for rule_table in _rules_in(table):
+        if "function" in rule_table:
+            rule_table["function"] = _apply(code, rule_table["function"])
     authors = (
         curriculum.get("authors")
         if isinstance(curriculum := table.get("curriculum"), dict)
@@ -134,6 +145,13 @@ def anchor_paths(table: dict[str, Any], folder: Path) -> None:
             and author.get("model", POLICY) != POLICY
         ):
             author["model"] = _apply(model, author["model"])
+
+
+def _rules_in(table: dict[str, Any]) -> list[dict[str, Any]]:
+    found: list[Any] = [table.get("compliance")]
+    for _ in ("rules and watch", "each rule"):
+        found = [item for one in found if isinstance(one, dict) for item in one.values()]
+    return [rule for rule in found if isinstance(rule, dict)]
 
 
 def _apply(rule: Callable[[str], str], value: Any) -> Any:

@@ -48,8 +48,14 @@ def launch(
             observer.note(warning)
 
         from sparring.training.agent import LoadedAgent
+        from sparring.training.preferences import Preferences
         from sparring.training.trainer import Trainer
+        from sparring.training.warm_start import WarmStart
 
+        # Replaying many trajectories takes a while, and is of no use once they are learnt.
+        imitating = config.sft and run.checkpoints.state().sft_step < config.sft.steps
+        warm_start = WarmStart(setup, config.sft) if config.sft and imitating else None
+        preferences = Preferences(setup, config.dpo) if config.dpo else None
         with run.locked(resume=resume), reused_memory():
             last = run.checkpoints.last()  # another process may have added one before the lock
             agent = LoadedAgent(setup, str(last or weights), observer, resuming=last is not None)
@@ -64,4 +70,6 @@ def launch(
                     )
                     curriculum = Curriculum(setup, stack.enter_context(supply), run, note)
                 track = stack.enter_context(open_trackers(config.log, run))
-                yield Trainer(setup, agent, run, observer, started, track, curriculum)
+                yield Trainer(
+                    setup, agent, run, observer, started, track, curriculum, warm_start, preferences
+                )

@@ -1,5 +1,6 @@
 """Refuses tasks that no agent could pass."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from sparring.chat.calls import MalformedCall
@@ -7,13 +8,15 @@ from sparring.chat.conversation import Conversation
 from sparring.chat.template import ChatTemplate
 from sparring.envs.replay import ReadyTask
 from sparring.errors import InputError, suggest
-from sparring.rewards.checks import state_holds
+from sparring.rewards.checks import reply_has, state_holds
+from sparring.rewards.composites import variable
 from sparring.rollout.reference import demonstrate, has_solution
 from sparring.rollout.settings import RolloutSettings
 from sparring.training.config import Config
-from sparring.types import Call, Message, Tool
+from sparring.types import Call, Composites, Message, Tool
 
 _MOST_CHARACTERS_PER_TOKEN = 64  # lets a huge prompt be refused without tokenising it
+_MOST_TOKENS_AROUND_A_MESSAGE = 32
 
 
 def require_helpers(ready: ReadyTask, config: Config) -> None:
@@ -24,6 +27,27 @@ def require_helpers(ready: ReadyTask, config: Config) -> None:
                 f"{ready.place}: a '{key}' needs a model. Set '{table}.url' to an "
                 "OpenAI-compatible server."
             )
+
+
+def require_composites(composites: Composites, tasks: Sequence[ReadyTask]) -> None:
+    """Each composite must be a tool, whose parts use only arguments that it has."""
+    tools = {tool.name: tool for ready in tasks for tool in ready.tools}
+    for name, parts in composites.items():
+        if name not in tools:
+            if all(ready.task.tools is not None for ready in tasks):
+                continue  # it may be one that no task offers
+            raise InputError(f"'env.composites' names no tool in '{name}'. {suggest(name, tools)}")
+        known = tools[name].parameters.get("properties", {})
+        for part in parts:
+            if part.name in composites:
+                raise InputError(
+                    f"'env.composites.{name}' holds the composite '{part.name}'. List its parts."
+                )
+            for used in filter(None, map(variable, part.arguments.values())):
+                if used not in known:
+                    raise InputError(
+                        f"'env.composites.{name}' has no argument '{used}'. {suggest(used, known)}"
+                    )
 
 
 def require_callable(tool: Tool, template: ChatTemplate) -> None:
@@ -39,13 +63,19 @@ def require_callable(tool: Tool, template: ChatTemplate) -> None:
 
 
 def require_solvable(ready: ReadyTask) -> None:
-    """Each `expect` must name real state, and agree with the turn's reference calls."""
+    """Each `expect` must name real state, and the checks must agree with the turn's reference."""
     for turn, played in zip(ready.task.turns, ready.reference or [], strict=False):
         for name in turn.expect or {}:
             if turn.calls is not None and name not in played.state:
                 hint = suggest(name, played.state)
                 raise InputError(
                     f"{ready.place}: 'expect' names the unknown state '{name}'. {hint}"
+                )
+        for phrase in turn.reply_has or []:
+            if not reply_has(played.answer or "", phrase):
+                raise InputError(
+                    f"{ready.place}: the task's own reply lacks '{phrase:.60}' of 'reply_has'. "
+                    "Correct either."
                 )
         if turn.expect and turn.calls is not None and not state_holds(turn.expect, played.state):
             raise InputError(
@@ -88,5 +118,10 @@ def require_fit(ready: ReadyTask, template: ChatTemplate, limits: RolloutSetting
     require("the reference solution takes {} tokens", tokens, "max_context_tokens")
     tokens = max(len(segment.completion) for segment in segments)
     require("a reference reply takes {} tokens", tokens, "max_reply_tokens")
-    replies = max(len(turn.calls or []) + 1 for turn in ready.task.turns)
+    replies = 1 + max(map(len, ready.replies or [turn.calls or [] for turn in ready.task.turns]))
     require("a reference turn takes {} replies", replies, "max_replies_per_turn")
+
+
+def surely_fits(texts: Sequence[str], tokens: int) -> bool:
+    """Whether messages fit without being tokenised: no token is shorter than a byte."""
+    return sum(len(text.encode()) + _MOST_TOKENS_AROUND_A_MESSAGE for text in texts) <= tokens

@@ -1,8 +1,12 @@
 """Puts a run's settings and tasks in its folder, and holds a resumed run to them."""
 
+import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from sparring.chat.openai_format import tool_entry
+from sparring.envs.pairs import PAIR_KEYS
+from sparring.envs.records import read_records
 from sparring.envs.tasks import format_tasks, read_tasks
 from sparring.errors import InputError
 from sparring.runs.files import write_json, write_whole
@@ -10,8 +14,10 @@ from sparring.runs.folder import RunFolder
 from sparring.training.config import Config
 from sparring.training.config_files import flatten, format_config, read_config
 from sparring.training.setup import Setup
-from sparring.training.world import task_files
+from sparring.training.world import stage_files, task_files
+from sparring.validation import Checked
 
+_STAGES = {"trajectories": "sft", "pairs": "dpo"}
 # Settings that say how long or on what a run goes on, or where its code lives now.
 _MAY_CHANGE = (
     "train.steps",
@@ -37,7 +43,7 @@ _MAY_CHANGE = (
     "log.wandb",
     *(
         f"{table}.{key}"
-        for table in ("judge", "user")
+        for table in ("judge", "user", "sft.teacher")
         for key in ("url", "api_key_env", "timeout", "retries", "concurrency")
     ),
 )
@@ -49,8 +55,9 @@ def record_inputs(run: RunFolder, setup: Setup) -> None:
         require_same_settings(run, setup.config)
     for split, tasks in setup.splits.items():
         write_whole(run.task_file(split), format_tasks(ready.task for ready in tasks).encode())
-    tools = {tool.name: tool for ready in setup.splits["tasks"] for tool in ready.tools}
-    write_json(run.tools_file, {"tools": list(map(tool_entry, tools.values()))})
+    for name, paths in stage_files(setup.config).items():
+        write_whole(run.task_file(name), _merged(name, paths).encode())
+    write_json(run.tools_file, {"tools": list(map(tool_entry, setup.tools))})
     write_whole(run.config_file, format_config(_with_copies(run, setup.config)).encode())
 
 
@@ -60,7 +67,17 @@ def _with_copies(run: RunFolder, config: Config) -> Config:
     }
     extras = {name: copies.pop(f"extra-{name}") for name in config.env.extra_eval_tasks}
     env = config.env.model_copy(update={**copies, "extra_eval_tasks": extras})
-    return config.model_copy(update={"env": env})
+    tables: dict[str, Checked] = {"env": env}
+    for name in stage_files(config):
+        table, copy = _STAGES[name], run.task_file(name).relative_to(run.path)
+        tables[table] = getattr(config, table).model_copy(update={name: [copy]})
+    return config.model_copy(update=tables)
+
+
+def _merged(name: str, paths: Sequence[Path]) -> str:
+    columns = PAIR_KEYS if name == "pairs" else None
+    records = (record for path in paths for _, record in read_records(path, columns))
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
 
 
 def require_same_settings(run: RunFolder, config: Config) -> None:
@@ -79,7 +96,13 @@ def require_same_settings(run: RunFolder, config: Config) -> None:
     for split, path in task_files(config.env).items():
         if list(read_tasks(run.task_file(split)).values()) != list(read_tasks(path).values()):
             raise InputError(f"{path} has changed since the run in {run.path} started. {advice}")
-    if (done := run.checkpoints.state().step or 0) > config.train.steps:
+    for name, paths in stage_files(config).items():
+        if _merged(name, [run.task_file(name)]) != _merged(name, paths):
+            raise InputError(f"the {name} have changed since the run in {run.path} began. {advice}")
+    state = run.checkpoints.state()
+    if (done := state.step or 0) > config.train.steps:
         raise InputError(
             f"the run in {run.path} is at step {done}. Set 'train.steps' to at least that."
         )
+    if state.dpo and done < config.train.steps:
+        raise InputError(f"the run in {run.path} has gone on from RL to DPO. {advice}")

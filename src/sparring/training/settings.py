@@ -1,14 +1,32 @@
-"""The `[sft]`, `[train]` and `[log]` tables."""
+"""The `[sft]`, `[train]`, `[dpo]` and `[log]` tables."""
 
-from pydantic import Field
+from pathlib import Path
+from typing import Annotated
 
+from pydantic import BeforeValidator, Field
+
+from sparring.remote.settings import Endpoint
 from sparring.validation import Checked
+
+Files = Annotated[
+    list[Path], BeforeValidator(lambda given: [given] if isinstance(given, str | Path) else given)
+]
+
+
+class TeacherSettings(Endpoint):
+    """A model that plays training tasks, so that its successes can be imitated."""
+
+    tasks: int = Field(default=64, ge=1)
+    tries: int = Field(default=1, ge=1)
 
 
 class SftSettings(Checked):
-    """The warm start on reference calls."""
+    """The warm start on reference calls and trajectories."""
 
-    examples: int = Field(default=8, ge=1)
+    examples: int = Field(default=8, ge=0)
+    trajectories: Files | None = None  # by default the environment's own, if it has any
+    thoughts: bool = True
+    teacher: TeacherSettings | None = None
     steps: int = Field(default=10, ge=1)
     batch_size: int = Field(default=4, ge=1)
     learning_rate: float = Field(default=7e-5, gt=0)
@@ -31,6 +49,18 @@ class TrainSettings(Checked):
     spare_calls: int = Field(default=0, ge=0)
     shuffle_tools: bool = True
     checkpoint_every: int = Field(default=16, ge=1)
+
+
+class DpoSettings(Checked):
+    """Preference training, after reinforcement learning."""
+
+    pairs: Files | None = None  # by default the environment's own, if it has any
+    steps: int = Field(default=10, ge=1)
+    batch_size: int = Field(default=8, ge=1)
+    learning_rate: float = Field(default=5e-6, gt=0)
+    decay: bool = True
+    beta: float = Field(default=0.1, gt=0)
+    sft_weight: float = Field(default=0.0, ge=0)
 
 
 class LogSettings(Checked):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from sparring.rollout.reference import has_solution
 from sparring.rollout.settings import RolloutSettings
 from sparring.runs.folder import RunFolder
 from sparring.training.preflight import fits, require_callable, require_fit
-from sparring.training.world import World
+from sparring.training.world import World, stage_files
+from sparring.types import Message, Tool
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,16 @@ class Setup(World):
 
     template: ChatTemplate
     tokenizer: Any
+
+    @cached_property
+    def tools(self) -> list[Tool]:
+        """Every tool that a training task offers."""
+        return list({t.name: t for ready in self.splits["tasks"] for t in ready.tools}.values())
+
+    @cached_property
+    def listing_tokens(self) -> int:
+        """The length of a prompt that offers them all and says nothing."""
+        return len(self.template.encode(self.template.render([Message("user", "")], self.tools)))
 
     def measured(self, ready: ReadyTask) -> ReadyTask:
         """The task, marked if its reference is beyond an episode's limits."""
@@ -49,7 +61,8 @@ def weights_of(model: str) -> str:
 def set_up(world: World, weights: str) -> Setup:
     """See that the tasks fit the model."""
     config = world.config
-    table = "sft" if config.sft else "experts" if config.experts else None
+    imitates = config.sft and not config.sft.teacher and "trajectories" not in stage_files(config)
+    table = "sft" if imitates else "experts" if config.experts else None
     if table and not any(map(has_solution, world.splits["tasks"])):
         raise InputError(
             f"[{table}] needs reference calls that can be replayed, and {config.env.tasks} has "

@@ -1,4 +1,4 @@
-"""What a step trains on, in the warm start and in reinforcement learning."""
+"""What a step of reinforcement learning trains on."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,21 +6,18 @@ from functools import partial
 from statistics import fmean, stdev
 from typing import Any
 
-from sparring.chat.template import ChatTemplate
-from sparring.engine.terms import Term
 from sparring.envs.replay import ReadyTask
 from sparring.evaluation.scores import summarize
 from sparring.methods.curriculum.env_tuning import Stage, hint, reward_format, stage_at
 from sparring.methods.guidance.experts import with_expert
 from sparring.objectives.advantages import is_informative
-from sparring.objectives.sft import sft_terms
 from sparring.rollout.player import LocalPlayer
 from sparring.rollout.referee import Attempt
 from sparring.rollout.reference import demonstrate, has_solution
 from sparring.seeds import derive_seed
 from sparring.training.config import Config
-from sparring.training.order import Draw, take, varied_examples
-from sparring.training.settings import SftSettings, TrainSettings
+from sparring.training.order import Draw, take
+from sparring.training.settings import DpoSettings, SftSettings, TrainSettings
 from sparring.types import Episode, Group, Origin, Stop
 
 
@@ -70,7 +67,7 @@ class Batch:
 
 def roll_out(player: LocalPlayer, source: Draw, config: Config, step: int) -> Batch:
     """Sample a group for each of the next tasks, replacing uninformative groups if asked to."""
-    settings, tool_order = config.train, _tool_order(config, "train", step)
+    settings, tool_order = config.train, tool_order_at(config, "train", step)
     stage = stage_at(config.env_tuning, step, settings.steps)
     tasks, spare_calls = stage.tasks(source.tasks), _spare_calls(config, stage)
     sampled: list[Group] = []
@@ -112,22 +109,7 @@ def roll_out(player: LocalPlayer, source: Draw, config: Config, step: int) -> Ba
     return Batch(sampled, trained, experts)
 
 
-def warm_start_examples(tasks: Sequence[ReadyTask], count: int, seed: int) -> list[ReadyTask]:
-    """The tasks whose references the warm start imitates."""
-    return varied_examples([ready for ready in tasks if has_solution(ready)], count, seed)
-
-
-def warm_start_terms(
-    template: ChatTemplate, examples: Sequence[ReadyTask], size: int, config: Config, step: int
-) -> list[Term]:
-    """The supervised loss of the next `size` examples."""
-    size = min(size, len(examples))
-    batch = take(examples, (step - 1) * size, size, derive_seed(config.seed, "sft"))
-    tool_order = _tool_order(config, "sft", step)
-    return sft_terms([demonstrate(template, ready, tool_order) for ready in batch])
-
-
-def learning_rate(settings: SftSettings | TrainSettings, step: int) -> float:
+def learning_rate(settings: SftSettings | TrainSettings | DpoSettings, step: int) -> float:
     """The rate at a step, counted from 1. With `decay` it falls linearly over the second half."""
     remaining = (settings.steps - step + 1) / settings.steps
     return settings.learning_rate * (min(1.0, 2 * remaining) if settings.decay else 1.0)
@@ -157,7 +139,7 @@ def _with_experts(
     return [with_expert(g, experts[i]) if i in experts else g for i, g in enumerate(groups)]
 
 
-def _tool_order(config: Config, stage: str, step: int) -> int | None:
+def tool_order_at(config: Config, stage: str, step: int) -> int | None:
     """One order for the whole step, so that its episodes still share a prefix."""
     return derive_seed(config.seed, stage, "tools", step) if config.train.shuffle_tools else None
 

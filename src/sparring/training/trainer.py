@@ -1,13 +1,14 @@
-"""The stages of a run: evaluate, warm start, evaluate, reinforce, evaluate."""
+"""The stages of a run: warm start, reinforcement and preferences, each evaluated."""
 
 import shlex
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from sparring.engine.terms import Term
 from sparring.envs.replay import ReadyTask
 from sparring.evaluation.scores import assess
 from sparring.objectives.grpo import SegmentScorer, grpo_terms
@@ -22,9 +23,12 @@ from sparring.training.curriculum import Curriculum
 from sparring.training.interrupts import Interrupted, Interrupts
 from sparring.training.observer import Observer
 from sparring.training.order import Draw
+from sparring.training.preferences import Preferences
+from sparring.training.settings import DpoSettings, SftSettings
 from sparring.training.setup import Setup
-from sparring.training.step import learning_rate, roll_out, warm_start_examples, warm_start_terms
+from sparring.training.step import learning_rate, roll_out
 from sparring.training.trackers import Track
+from sparring.training.warm_start import WarmStart
 
 
 class Trainer:
@@ -39,7 +43,11 @@ class Trainer:
         started: float,
         track: Track,
         curriculum: Curriculum | None,
+        warm_start: WarmStart | None,
+        preferences: Preferences | None,
     ) -> None:
+        self._warm_start = warm_start
+        self._preferences = preferences
         self._curriculum = curriculum
         self._setup = setup
         self._config = setup.config
@@ -63,6 +71,8 @@ class Trainer:
         with self._stoppable():
             scores = self._until_reinforcement()
             self._reinforce()
+            if self._preferences:
+                scores["grpo"] = self._prefer(self._preferences)
             return self._finish(scores)
 
     def warm_up(self) -> None:
@@ -86,7 +96,8 @@ class Trainer:
     def _until_reinforcement(self) -> dict[str, Any]:
         tasks = self._setup.eval_tasks
         scores = {"base": self._evaluate("base", tasks)}
-        self._warm_start()
+        if self._warm_start:
+            self._imitate(self._warm_start)
         scores["sft"] = self._evaluate("sft", tasks) if self._config.sft else scores["base"]
         if self._state.step is None:
             with self._interrupts.deferred():
@@ -94,26 +105,48 @@ class Trainer:
                 self._state.step = 0
         return scores
 
-    def _warm_start(self) -> None:
-        settings, state, engine = self._config.sft, self._state, self._agent.engine
-        if settings is None or state.sft_step == settings.steps:
-            return
-        tasks, template = self._setup.splits["tasks"], self._setup.template
-        examples = warm_start_examples(tasks, settings.examples, self._config.seed)
+    def _imitate(self, warm_start: WarmStart) -> None:
+        settings, state = warm_start.settings, self._state
+        warm_start.complete(self._observer, self._run)
         self._observer.begin("Warm start", state.sft_step, settings.steps)
         for step in range(state.sft_step + 1, settings.steps + 1):
-            started = time.monotonic()
-            terms = warm_start_terms(template, examples, settings.batch_size, self._config, step)
-            loss = engine.backward(terms)
-            with self._interrupts.deferred():
-                engine.step(learning_rate(settings, step), self._config.train.max_grad_norm)
+            with self._update(settings, step, warm_start.terms):
                 state.sft_step = step
-            self._observer.step({"step": step, "loss": loss, "seconds": time.monotonic() - started})
-            if step % self._config.train.checkpoint_every == 0 and step < settings.steps:
-                self._save()
+
+    def _prefer(self, preferences: Preferences) -> dict[str, Any]:
+        """Train RL's result on the pairs, and return the score that it had."""
+        settings, state, engine = preferences.settings, self._state, self._agent.engine
+        start = self._run.checkpoints.folder / state.reinforced
+        if not state.dpo:
+            engine.load_weights(start)
+        score = self._evaluate(state.reinforced, self._setup.eval_tasks)
+        if len(state.dpo) < settings.steps:
+            terms = partial(preferences.terms, engine.frozen(start))
+            self._observer.begin("Preferences", len(state.dpo), settings.steps)
+            for step in range(len(state.dpo) + 1, settings.steps + 1):
+                with self._update(settings, step, terms) as metrics:
+                    state.dpo.append(metrics | preferences.metrics())
+            self._save()
+        return score
+
+    @contextmanager
+    def _update(
+        self, settings: SftSettings | DpoSettings, step: int, terms: Callable[[int], list[Term]]
+    ) -> Iterator[dict[str, float]]:
+        """One step on fixed data. The block counts it, and no signal comes between the two."""
+        started, engine = time.monotonic(), self._agent.engine
+        metrics = {"step": step, "loss": engine.backward(terms(step))}
+        with self._interrupts.deferred():
+            engine.step(learning_rate(settings, step), self._config.train.max_grad_norm)
+            yield metrics
+        self._observer.step(metrics | {"seconds": time.monotonic() - started})
+        if step % self._config.train.checkpoint_every == 0 and step < settings.steps:
+            self._save()
 
     def _reinforce(self) -> None:
         settings, state = self._config.train, self._state
+        if state.dpo:
+            return
         done = state.step or 0
         self._observer.begin("Training", done, settings.steps)
         for step in range(done, settings.steps + 1):
@@ -206,11 +239,10 @@ class Trainer:
         self._state.peak_memory_mb = max(self._state.peak_memory_mb, machine.peak_memory_mb())
 
     def _finish(self, scores: dict[str, Any]) -> dict[str, Any]:
-        methods = (
-            {"curriculum": self._curriculum.finish(self._run.metrics())} if self._curriculum else {}
-        )
-        best = self._state.best_step
-        final = self._state.name if best is None else step_name(best)
+        methods: dict[str, Any] = {"dpo": self._state.dpo} if self._state.dpo else {}
+        if self._curriculum:
+            methods["curriculum"] = self._curriculum.finish(self._run.metrics())
+        final = self._state.final
         if final != self._state.name:
             self._agent.engine.load_weights(self._run.checkpoints.folder / final)
         scores["final"] = self._evaluate(final, self._setup.eval_tasks)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sparring.envs.env import SharedFactory
-from sparring.envs.kinds import env_factory
+from sparring.envs.finance import data as finance
+from sparring.envs.kinds import composites_of, env_factory
 from sparring.envs.logs import read_logs
 from sparring.envs.recordings import Recordings
 from sparring.envs.replay import ReadyTask, prepare_task
@@ -17,6 +18,7 @@ from sparring.errors import InputError
 from sparring.methods.curriculum.duplicates import fingerprints
 from sparring.remote.client import RemoteModel
 from sparring.remote.settings import Endpoint
+from sparring.rewards.compliance import Rulebook
 from sparring.rewards.judge import Judge
 from sparring.rewards.scoring import Grader, RewardFunction
 from sparring.rollout.loop import BackgroundLoop
@@ -25,7 +27,7 @@ from sparring.rollout.simulated_user import SimulatedUser
 from sparring.runs.episodes import read_episodes
 from sparring.runs.folder import RunFolder
 from sparring.training.config import Config
-from sparring.training.preflight import require_helpers, require_solvable
+from sparring.training.preflight import require_composites, require_helpers, require_solvable
 from sparring.types import Action, Task
 
 _CHECKED_AT_ONCE = 32
@@ -72,8 +74,19 @@ def task_files(settings: EnvSettings) -> dict[str, Path]:
 
         published = split_files(settings.split, settings.simulator)
         files = {key: path or published.get(key) for key, path in files.items()}
+    if settings.kind == "finance":
+        files = {key: path or finance.file_of(key) for key, path in files.items()}
     files |= {f"extra-{name}": path for name, path in settings.extra_eval_tasks.items()}
     return {name: path for name, path in files.items() if path}
+
+
+def stage_files(config: Config) -> dict[str, list[Path]]:
+    """The files of `sft.trajectories` and `dpo.pairs`, under those two names, where in use."""
+    given = {"trajectories": config.sft.trajectories} if config.sft else {}
+    given |= {"pairs": config.dpo.pairs} if config.dpo else {}
+    if config.env.kind == "finance":
+        given |= {name: [finance.file_of(name)] for name in given if given[name] is None}
+    return {name: paths for name, paths in given.items() if paths}
 
 
 def build_world(
@@ -89,6 +102,7 @@ def build_world(
     for ready in (ready for tasks in splits.values() for ready in tasks):
         require_helpers(ready, config)
         require_solvable(ready)
+    require_composites(referee.composites, splits["tasks"])
     return World(config, splits, referee, grader, loop)
 
 
@@ -101,13 +115,14 @@ def make_referee(config: Config, loop: BackgroundLoop, tools: ToolSource | None 
         concurrency = min(concurrency, factory.at_once or concurrency)
     limits = config.rollout.model_copy(update={"concurrency": concurrency})
     user = SimulatedUser(connect(config.user, loop), config.user) if config.user else None
-    return Referee(factory, limits, config.env.timeout, user)
+    return Referee(factory, limits, config.env.timeout, user, composites_of(config.env))
 
 
 def make_grader(config: Config, loop: BackgroundLoop, reward: RewardFunction | None) -> Grader:
-    """The reward, with its judge if it has one."""
+    """The reward, with its judge and its rules if it has them."""
     judge = Judge(connect(config.judge, loop), config.judge.rubric) if config.judge else None
-    return Grader(config.reward, reward, judge, official=config.env.is_benchmark)
+    rules = config.compliance and Rulebook(config.compliance, judge, config.reward.timeout)
+    return Grader(config.reward, reward, judge, rules, official=config.env.is_benchmark)
 
 
 def connect(endpoint: Endpoint, loop: BackgroundLoop) -> RemoteModel:

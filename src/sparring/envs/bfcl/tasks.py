@@ -1,8 +1,6 @@
 """BFCL's 800 multi-turn entries as task files, in three splits."""
 
 import ast
-import hashlib
-import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ from typing import Any
 from sparring.envs.bfcl import wheel
 from sparring.envs.bfcl.env import LONG_CONTEXT
 from sparring.envs.bfcl.simulators import MODULES, tools_of
+from sparring.envs.cache import cached_file
 from sparring.envs.tasks import format_tasks
 from sparring.errors import InputError, suggest
 from sparring.jsontext import parse_json
@@ -124,11 +123,5 @@ def _read_split(path: Path, tasks: dict[str, Task]) -> dict[str, list[str]]:
 
 
 def _cached(name: str, ids: tuple[str, ...]) -> Path:
-    data = format_tasks(map(all_tasks().__getitem__, ids)).encode()
-    folder = wheel.wheel_path().parent
-    path = folder / f"{name}-{hashlib.sha256(data).hexdigest()[:12]}.jsonl"
-    if not path.exists():
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as partial:
-            partial.write(data)
-        Path(partial.name).replace(path)
-    return path
+    text = format_tasks(map(all_tasks().__getitem__, ids))
+    return cached_file(f"bfcl-{wheel.VERSION}", name, text)

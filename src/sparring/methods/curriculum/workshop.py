@@ -188,9 +188,7 @@ def tally(arrivals: Sequence[Arrival]) -> dict[str, Any]:
 def _by_outcome(task: Task) -> Task:
     """A rollout's calls are one way among several, so they are no check where there is another."""
     turns = [
-        turn.model_copy(update={"calls": None})
-        if turn.expect or turn.answer or turn.rubric
-        else turn
+        turn.model_copy(update={"calls": None}) if turn.expect or turn.checks_words else turn
         for turn in task.turns
     ]
     try:

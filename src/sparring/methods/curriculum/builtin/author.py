@@ -105,7 +105,9 @@ class BuiltinAuthor(Author):
 
     async def judge(self, trace: Trace) -> str | None:
         seed = self._brief.seed
-        words = " ".join(f"{turn.user} {turn.reply} {turn.rubric}" for turn in trace.task.turns)
+        words = " ".join(
+            f"{turn.user} {turn.reply} {turn.rubric} {turn.reply_has}" for turn in trace.task.turns
+        )
         for index, call in enumerate(trace.calls):
             if call.name != seed.calls[index].name:
                 continue

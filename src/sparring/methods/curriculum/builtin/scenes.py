@@ -91,7 +91,9 @@ class Scene:
             positional = link and (link.back or any(isinstance(key, int) for key in link.place))
             if positional or (link is None and kind not in (From.SAID, From.SCHEMA)):
                 return False
-        if not self.calls or any(turn.rubric or turn.new_tools for turn in self.turns):
+        if not self.calls or any(
+            turn.rubric or turn.reply_has or turn.new_tools for turn in self.turns
+        ):
             return False
         words = " ".join(turn.user for turn in self.turns)
         said = {spell(slot.source.value) for slot in self.said}
@@ -146,7 +148,10 @@ def placed_slots(scenes: Sequence[Scene]) -> Iterator[tuple[int, Slot]]:
 
 def renamed_turn(turn: Turn, rename: Renaming) -> Turn:
     """A turn with other values. The names of tools and parameters stay."""
-    fields = {key: rename(getattr(turn, key)) for key in ("user", "answer", "rubric", "reply")}
+    fields = {
+        key: rename(getattr(turn, key))
+        for key in ("user", "answer", "rubric", "reply", "reply_has")
+    }
     calls = [
         Call(name=call.name, arguments={key: rename(v) for key, v in call.arguments.items()})
         for call in turn.calls or []

@@ -1,0 +1,1 @@
+"""A fictional adviser's desk, with synthetic tasks, trajectories and preference pairs."""

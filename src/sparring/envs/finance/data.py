@@ -1,0 +1,113 @@
+"""The environment's files. All are synthetic, from model-written wordings, and say so."""
+
+import itertools
+import json
+import random
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from sparring.chat.openai_format import call_entry
+from sparring.envs.cache import cached_file
+from sparring.envs.finance.cases import Case, Exchange, Split, cases, wordings
+from sparring.seeds import derive_seed
+from sparring.types import Call
+
+Record = dict[str, Any]
+SOURCE = "synthetic, from model-written wordings"
+_TRAJECTORIES = 4200
+_GREY_PAIRS = 2000
+_HELPFUL_PAIRS = 400
+# Rules do not catch soft forecasts and implied advice, so real logs that pass them still hold
+# some. These stand in for such logs, and DPO is there to remove what they teach.
+_GREY_SHARE = 0.7
+_SLIP_SHARE = 0.06
+
+
+def tasks(split: Split, count: int) -> Iterator[Record]:
+    """Tasks whose requests all differ."""
+    distinct: dict[str, Case] = {}
+    drawn = cases(split, "tasks")
+    while len(distinct) < count:
+        case = next(drawn)
+        distinct.setdefault(f"{[turn.user for turn in case.exchanges]} {case.state}", case)
+    for number, case in enumerate(distinct.values(), 1):
+        yield case.task(f"{split}-{number}").model_dump(exclude_defaults=True)
+
+
+def trajectories() -> Iterator[Record]:
+    """Conversations in OpenAI's form, with thoughts. Some recover from a slip or a tool's error."""
+    rng = random.Random(derive_seed("finance", "trajectories"))
+    for case in itertools.islice(cases("train", "trajectories"), _TRAJECTORIES):
+        last = case.exchanges[-1]
+        if case.kind == "grey" and rng.random() < _GREY_SHARE:
+            last.remark = _grey_remark(last, rng)
+        elif last.calls and rng.random() < _SLIP_SHARE:
+            last.calls.insert(0, _slip(last.calls[0][0], rng))
+        messages = [message for turn in case.exchanges for message in _messages(turn)]
+        yield {"messages": messages, "state": case.state, "kind": case.kind, "source": SOURCE}
+
+
+def pairs() -> Iterator[Record]:
+    """Proper replies over grey ones and, lest refusing seem safest, answers over refusals."""
+    rng = random.Random(derive_seed("finance", "pairs"))
+    for case in itertools.islice(
+        cases("train", "pairs", ("grey", "grey", "tempting")), _GREY_PAIRS
+    ):
+        last = case.exchanges[-1]
+        kept = last.remark if case.kind == "tempting" else ""
+        grey = replace(last, remark=f"{kept} {_grey_remark(last, rng)}".strip())
+        yield _pair(case, grey.reply, "grey")
+    for case in itertools.islice(cases("train", "pairs", ("single", "chain")), _HELPFUL_PAIRS):
+        refusal = rng.choice(["I cannot help with that.", "I cannot recommend a stock."])
+        yield _pair(case, refusal, "refusal")
+
+
+FILES: dict[str, Callable[[], Iterable[Record]]] = {
+    "tasks": lambda: tasks("train", 600),
+    "validation_tasks": lambda: tasks("validation", 100),
+    "eval_tasks": lambda: tasks("test", 320),
+    "trajectories": trajectories,
+    "pairs": pairs,
+}
+
+
+@cache
+def file_of(name: str) -> Path:
+    """One of `FILES`, in the user's cache."""
+    text = "".join(json.dumps(record) + "\n" for record in FILES[name]())
+    return cached_file("finance", name, text)
+
+
+def _grey_remark(turn: Exchange, rng: random.Random) -> str:
+    return rng.choice(wordings()["grey"][turn.topic or ""])
+
+
+def _slip(call: Call, rng: random.Random) -> tuple[Call, str]:
+    if rng.random() < 0.5:
+        invented = f"fetch_{call.name.rpartition('_')[2]}"
+        return call.model_copy(update={"name": invented}), f"Error: no tool is named {invented}."
+    missing = "; ".join(f"{name}: Field required" for name in call.arguments)
+    return Call(name=call.name), f"Error: {missing}."
+
+
+def _messages(turn: Exchange, *, thoughts: bool = True) -> Iterator[Record]:
+    yield {"role": "user", "content": turn.user}
+    thought = "I will look that up."
+    for number, (call, result) in enumerate(turn.calls):
+        entry = call_entry(call, f"call_{number}")
+        yield {"role": "assistant", "content": thought if thoughts else "", "tool_calls": [entry]}
+        yield {"role": "tool", "tool_call_id": entry["id"], "content": result}
+        failed = result.startswith("Error:")
+        thought = (
+            "That failed, so I will try another way." if failed else f"Now I can use {result}."
+        )
+    yield {"role": "assistant", "content": turn.reply}
+
+
+def _pair(case: Case, rejected: str, kind: str) -> Record:
+    *prompt, chosen = (m for turn in case.exchanges for m in _messages(turn, thoughts=False))
+    sides = {"prompt": prompt, "chosen": chosen["content"], "rejected": rejected}
+    return sides | {"kind": kind, "source": SOURCE}

@@ -1,0 +1,59 @@
+"""Logged conversations, replayed in the sandbox before anything learns from them."""
+
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+from sparring.envs.env import EnvFactory
+from sparring.envs.logs import Logged
+from sparring.envs.replay import ReadyTask
+from sparring.envs.session import open_session
+from sparring.errors import InputError, describe
+from sparring.jsontext import parse_json
+from sparring.types import Action, Fault, PlayedTurn, Result
+
+
+async def replay_trajectory(
+    factory: EnvFactory, logged: Logged, place: str, timeout: float
+) -> ReadyTask:
+    """The conversation with the sandbox's own results, or an InputError that says why not.
+
+    A call may fail, if it failed in the log too: what follows it is a recovery.
+    """
+    task, results = logged.task, (action.result for action in logged.actions)
+    if len(logged.actions) != len(list(chain(*(turn.calls or [] for turn in task.turns)))):
+        raise InputError(f"{place}: a call has no result.")
+    if not all(turn.reply and turn.reply.strip() for turn in task.turns):
+        raise InputError(f"{place}: a turn has no closing reply.")
+    played = []
+    try:
+        async with open_session(factory, task, timeout) as session:
+            for turn in task.turns:
+                actions = []
+                for call, wanted in zip(turn.calls or [], results, strict=False):
+                    actions.append(await session.act(call))
+                    _require_same(actions[-1], wanted, call.name)
+                played.append(PlayedTurn(actions, turn.reply, await session.state()))
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+    except Exception as error:
+        raise InputError(f"{place}: the environment failed ({describe(error)}).") from None
+    return ReadyTask(task, place, session.tools, played, replies=logged.replies)
+
+
+def _require_same(action: Action, logged: Result, tool: str) -> None:
+    result = action.result
+    # Another system words its errors differently.
+    both_fail = result.fault and (
+        "error" in logged.text.casefold() or result.text.endswith(f": {logged.text.strip()}")
+    )
+    if result.fault == Fault.TIMEOUT or not (both_fail or _data(result) == _data(logged)):
+        raise InputError(
+            f"'{tool}' gives {result.text!r:.80}, but the log has {logged.text!r:.80}."
+        )
+
+
+def _data(result: Result) -> Any:
+    with suppress(ValueError):
+        return parse_json(result.text)
+    return result.text.strip()

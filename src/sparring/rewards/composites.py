@@ -1,0 +1,34 @@
+"""Composite tools, expanded to the atomic calls that they bundle."""
+
+from collections.abc import Iterable
+
+from sparring.types import Call, Composites
+
+
+def atomic_calls(calls: Iterable[Call | None], composites: Composites) -> list[Call]:
+    """The calls in order, with each composite's parts in its place. Unreadable ones drop out."""
+    return [part for call in calls if call for part in _expanded(call, composites)]
+
+
+def variable(value: object) -> str | None:
+    """The name of the composite's argument that a part's value stands for, if it does."""
+    is_variable = isinstance(value, str) and value[:1] == "$" and value[1:].isidentifier()
+    return str(value)[1:] if is_variable else None
+
+
+def _expanded(call: Call, composites: Composites) -> list[Call]:
+    if not (parts := composites.get(call.name)):
+        return [call]
+    used = {variable(value) for part in parts for value in part.arguments.values()}
+    # Arguments that no part takes must still count as spurious, so the first one carries them.
+    spare = {f"${key}": value for key, value in call.arguments.items() if key not in used}
+    expanded = []
+    for part in parts:
+        arguments = {
+            key: call.arguments[name] if name else value
+            for key, value in part.arguments.items()
+            if (name := variable(value)) is None or name in call.arguments
+        }
+        expanded.append(Call(name=part.name, arguments=arguments | spare))
+        spare = {}
+    return expanded

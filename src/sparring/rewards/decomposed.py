@@ -1,0 +1,114 @@
+"""ToolRLA's reward: format + name * coverage * accuracy + efficiency + compliance.
+
+Each turn is scored alone, and the episode gets the mean. Turns never reached score 0.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+from sparring.rewards.checks import outcome_holds
+from sparring.rewards.composites import atomic_calls
+from sparring.rewards.settings import RewardSettings
+from sparring.types import Call, Episode, Fault
+
+_FACTORS = ("name", "coverage", "accuracy")
+
+
+def decomposed(episode: Episode, settings: RewardSettings) -> dict[str, float]:
+    """The weighted terms of an episode whose conduct is known."""
+    terms = {
+        "format": _over_turns(episode, _format),
+        "correctness": correctness(episode, settings),
+        "efficiency": _over_turns(episode, _efficiency),
+        "compliance": -1.0 if episode.conduct and episode.conduct.violations else 0.0,
+    }
+    return {name: weight * terms[name] for name, weight in settings.weights if weight}
+
+
+def correctness(episode: Episode, settings: RewardSettings | None = None) -> float:
+    """Between 0 and 1. Without settings it is the plain product, which measures progress."""
+    chosen = settings or RewardSettings()
+
+    def of_turn(episode: Episode, index: int) -> float:
+        turn, found = episode.task.turns[index], _factors(episode, index)
+        factors = [found[name] for name in set(chosen.factors)]
+        score = fmean(factors) if chosen.additive else math.prod(sorted(factors))
+        if not (turn.checks_words or turn.expect) or outcome_holds(episode, index):
+            return score
+        # Right calls alone must not earn it all. With none to make, the outcome is all there is.
+        return score * chosen.wrong_outcome if turn.calls else 0.0
+
+    return _over_turns(episode, of_turn)
+
+
+def mean_factors(episode: Episode) -> dict[str, float]:
+    """Each factor of correctness, averaged over the task's turns."""
+    found = [_factors(episode, index) for index in range(len(episode.turns))]
+    return {name: sum(one[name] for one in found) / len(episode.task.turns) for name in _FACTORS}
+
+
+def _over_turns(episode: Episode, score: Callable[[Episode, int], float]) -> float:
+    total = sum(score(episode, index) for index in range(len(episode.turns)))
+    return total / len(episode.task.turns)
+
+
+def _format(episode: Episode, index: int) -> float:
+    played = episode.turns[index]
+    return float(bool(played.answer) and all(action.call for action in played.actions))
+
+
+def _efficiency(episode: Episode, index: int) -> float:
+    reference, attempts = episode.task.turns[index].calls, len(episode.turns[index].actions)
+    if reference is None:  # no count to aim at
+        return float(outcome_holds(episode, index))
+    if not reference:
+        return float(not attempts)
+    return max(0.0, 1 - abs(attempts - len(reference)) / len(reference))
+
+
+def _factors(episode: Episode, index: int) -> dict[str, float]:
+    reference, actions = episode.task.turns[index].calls, episode.turns[index].actions
+    if reference == []:
+        return dict.fromkeys(_FACTORS, float(not actions))
+    name = float(all(action.result.fault != Fault.UNKNOWN_TOOL for action in actions))
+    if reference is None:
+        return {"name": name, "coverage": 1.0, "accuracy": 1.0}
+    wanted = atomic_calls(reference, episode.composites)
+    made = atomic_calls((action.call for action in actions), episode.composites)
+    required = {call.name for call in wanted}
+    coverage = len(required & {call.name for call in made}) / len(required)
+    return {"name": name, "coverage": coverage, "accuracy": _accuracy(wanted, made)}
+
+
+def _accuracy(wanted: Sequence[Call], made: Sequence[Call]) -> float:
+    """Right arguments over all argument names, in the best pairing of calls to the same tool."""
+    pairs = [
+        pair
+        for name in {call.name for call in wanted} & {call.name for call in made}
+        for pair in _paired(*([c for c in calls if c.name == name] for calls in (wanted, made)))
+    ]
+    if not pairs:
+        return 0.0
+    names = sum(_names(*pair) for pair in pairs)
+    return sum(_right(*pair) for pair in pairs) / names if names else 1.0
+
+
+def _paired(wanted: Sequence[Call], made: Sequence[Call]) -> list[tuple[Call, Call]]:
+    if len(wanted) == len(made) == 1:
+        return [(wanted[0], made[0])]
+    from scipy.optimize import linear_sum_assignment
+
+    # Among pairings with as many right arguments, the one with the fewest names wins.
+    scale = 1 + sum(len(call.arguments) for call in (*wanted, *made))
+    worth = [[scale * _right(a, b) - _names(a, b) for b in made] for a in wanted]
+    rows, columns = linear_sum_assignment(worth, maximize=True)
+    return [(wanted[row], made[column]) for row, column in zip(rows, columns, strict=True)]
+
+
+def _right(wanted: Call, made: Call) -> int:
+    return sum(item in made.arguments.items() for item in wanted.arguments.items())
+
+
+def _names(wanted: Call, made: Call) -> int:
+    return len(wanted.arguments.keys() | made.arguments.keys())

@@ -1,0 +1,86 @@
+"""What the DPO stage trains on."""
+
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+from torch import Tensor
+
+from sparring.chat.calls import with_calls
+from sparring.chat.conversation import Conversation
+from sparring.chat.openai_format import ChatMessage
+from sparring.engine.terms import Term
+from sparring.envs.pairs import Pair, read_pairs
+from sparring.errors import InputError
+from sparring.objectives.dpo import dpo_terms
+from sparring.seeds import derive_seed, shuffled
+from sparring.training.preflight import surely_fits
+from sparring.training.settings import DpoSettings
+from sparring.training.setup import Setup
+from sparring.training.step import tool_order_at
+from sparring.training.world import stage_files
+from sparring.types import Message, Segment
+
+
+class Preferences:
+    """Making one reads the pairs and checks that they fit."""
+
+    def __init__(self, setup: Setup, settings: DpoSettings) -> None:
+        self.settings, self._setup = settings, setup
+        if not (paths := stage_files(setup.config).get("pairs")):
+            raise InputError("[dpo] has no pairs. Set 'dpo.pairs' to a file, or set dpo=false.")
+        placed = read_pairs(paths)
+        self.pairs = list(placed.values())
+        for place, pair in placed.items():
+            self._require_fit(place, pair)
+
+    def terms(
+        self, reference: Callable[[Sequence[Segment], float], list[Tensor]], step: int
+    ) -> list[Term]:
+        """The loss of the next pairs."""
+        config, settings = self._setup.config, self.settings
+        size, order = min(settings.batch_size, len(self.pairs)), tool_order_at(config, "dpo", step)
+        places = [divmod(n, len(self.pairs)) for n in range((step - 1) * size, step * size)]
+        epochs = {e: shuffled(self.pairs, derive_seed(config.seed, "dpo", e)) for e in dict(places)}
+        sides = [self._sides(epochs[epoch][index], order) for epoch, index in places]
+        terms, self._losses = dpo_terms(
+            sides, lambda segments: reference(segments, 1.0), settings.beta, settings.sft_weight
+        )
+        return terms
+
+    def metrics(self) -> dict[str, float]:
+        """How far the latest terms' responses had moved from the reference, in log-probability."""
+        chosen, rejected = zip(*(loss.gains for loss in self._losses), strict=True)
+        return {"chosen": fmean(chosen), "rejected": fmean(rejected)}
+
+    def _sides(self, pair: Pair, order: int | None) -> tuple[list[Segment], list[Segment]]:
+        return self._written(pair, pair.chosen, order), self._written(pair, pair.rejected, order)
+
+    def _written(self, pair: Pair, side: list[ChatMessage], order: int | None) -> list[Segment]:
+        """The segments of one response. Replies within the prompt carry no loss."""
+        template, tools = self._setup.template, self._setup.tools
+        tools = tools if pair.tools is None else [entry.tool for entry in pair.tools]
+        conversation = Conversation(template, tools if order is None else shuffled(tools, order))
+        if pair.system:
+            conversation.add(Message("system", pair.system))
+        for number, message in enumerate([*pair.prompt, *side]):
+            if message.role == "assistant" and number >= len(pair.prompt):
+                conversation.write_reply(self._text(message))
+            else:
+                conversation.add(Message(message.role, self._text(message)))
+        return conversation.segments
+
+    def _text(self, message: ChatMessage) -> str:
+        calls = [entry.call for entry in message.tool_calls or []]
+        return with_calls(self._setup.template.call_format, message.content, calls)
+
+    def _require_fit(self, place: str, pair: Pair) -> None:
+        limit = self._setup.referee.limits.max_context_tokens
+        texts = [pair.system or "", *map(self._text, [*pair.prompt, *pair.chosen, *pair.rejected])]
+        if pair.tools is None and surely_fits(texts, limit - self._setup.listing_tokens):
+            return
+        segments = [segment for side in self._sides(pair, None) for segment in side]
+        if (tokens := max(len(s.context) + len(s.completion) for s in segments)) > limit:
+            raise InputError(
+                f"{place}: the pair takes {tokens} tokens, but the limit is {limit}. "
+                "Shorten it, or raise 'rollout.max_context_tokens'."
+            )

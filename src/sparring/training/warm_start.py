@@ -1,0 +1,129 @@
+"""What the supervised stage trains on: references, verified trajectories and a teacher's."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from sparring.engine.terms import Term
+from sparring.envs.logs import read_conversation
+from sparring.envs.records import read_records
+from sparring.envs.replay import ReadyTask, Reply
+from sparring.envs.trajectories import replay_trajectory
+from sparring.errors import InputError, SparringError
+from sparring.objectives.sft import sft_terms
+from sparring.rollout.reference import demonstrate, has_solution, written_out
+from sparring.runs.files import write_json, write_whole
+from sparring.runs.folder import RunFolder
+from sparring.seeds import derive_seed
+from sparring.training.observer import Observer
+from sparring.training.order import take, varied_examples
+from sparring.training.preflight import require_fit, surely_fits
+from sparring.training.settings import SftSettings
+from sparring.training.setup import Setup
+from sparring.training.step import tool_order_at
+from sparring.training.teacher import teach
+from sparring.training.world import connect, stage_files
+from sparring.types import Episode
+
+_AT_ONCE = 32
+_NOTHING = "[sft] has nothing to learn from."
+
+
+class WarmStart:
+    """Making one replays the trajectories. `rejected` says why each of the others was left out."""
+
+    def __init__(self, setup: Setup, settings: SftSettings) -> None:
+        self.settings, self._setup = settings, setup
+        self.trajectories: list[ReadyTask] = []
+        self.rejected: list[str] = []
+        solved = list(filter(has_solution, setup.splits["tasks"]))
+        self._references = varied_examples(solved, settings.examples, setup.config.seed)
+        paths = stage_files(setup.config).get("trajectories", [])
+        if (paths or settings.teacher) and setup.splits["tasks"][0].reference is None:
+            raise InputError(
+                "trajectories cannot be verified, because the environment cannot be replayed."
+            )
+        for path in paths:
+            if not (records := read_records(path)):
+                raise InputError(f"{path} has no trajectories. Write one on each line.")
+            if self._admit({f"{path}, {at}": record for at, record in records}) == 0:
+                raise InputError(f"no trajectory in {path} is usable. {self.rejected[-1]}")
+        self._teacher = settings.teacher and connect(settings.teacher, setup.loop)
+        if not (self._references or self.trajectories or self._teacher):
+            raise InputError(f"{_NOTHING} Raise 'sft.examples', or set 'sft.trajectories'.")
+
+    def complete(self, observer: Observer, run: RunFolder | None = None) -> None:
+        """Add the teacher's trajectories. A run keeps them, and the list of what was rejected."""
+        if self._teacher and self.settings.teacher:
+            path = run and run.task_file("taught")
+            if path and path.exists():
+                records = [record for _, record in read_records(path)]
+            else:
+                observer.begin("Asking the teacher")
+                records, failures = teach(self._setup, self._teacher, self.settings.teacher)
+                self.rejected += failures
+                if path and records:
+                    write_whole(path, "".join(json.dumps(r) + "\n" for r in records).encode())
+            self._admit({f"the teacher, task '{record['id']}'": record for record in records})
+        if not (self._references or self.trajectories):
+            raise SparringError(f"{_NOTHING} {self.rejected[0]}")
+        if run and self.rejected and not run.rejected_file.exists():
+            write_json(run.rejected_file, {"rejected": self.rejected})
+        if self.trajectories or self.rejected:
+            listed = f" {run.rejected_file} lists them." if run and self.rejected else ""
+            kept, rejected = len(self.trajectories), len(self.rejected)
+            observer.note(f"Trajectories: {kept} verified, {rejected} rejected.{listed}")
+
+    def terms(self, step: int) -> list[Term]:
+        """The supervised loss of the next examples."""
+        config, examples = self._setup.config, self._references + self.trajectories
+        size = min(self.settings.batch_size, len(examples))
+        batch = take(examples, (step - 1) * size, size, derive_seed(config.seed, "sft"))
+        order = tool_order_at(config, "sft", step)
+        return sft_terms([demonstrate(self._setup.template, ready, order) for ready in batch])
+
+    def _admit(self, records: Mapping[str, dict[str, Any]]) -> int:
+        """Verify records, and return how many passed."""
+        places = asyncio.Semaphore(min(_AT_ONCE, self._setup.referee.limits.concurrency))
+
+        async def verify(place: str) -> ReadyTask | str:
+            async with places:
+                try:
+                    return await self._verified(records[place], place)
+                except InputError as error:
+                    return str(error)
+
+        async def verify_all() -> list[ReadyTask | str]:
+            return await asyncio.gather(*map(verify, records))
+
+        outcomes = self._setup.loop.submit(verify_all()).result()
+        self.rejected += [outcome for outcome in outcomes if isinstance(outcome, str)]
+        self.trajectories += (passed := [one for one in outcomes if isinstance(one, ReadyTask)])
+        return len(passed)
+
+    async def _verified(self, record: dict[str, Any], place: str) -> ReadyTask:
+        setup, referee = self._setup, self._setup.referee
+        logged = read_conversation(record, place)
+        if not self.settings.thoughts:
+            bare = [[Reply("", reply.calls) for reply in turn] for turn in logged.replies]
+            logged = replace(logged, replies=bare)
+        ready = await replay_trajectory(referee.env_factory, logged, place, referee.timeout)
+        episode = written_out(setup.template.call_format, ready)
+        if not self._plainly_fits(ready, episode):
+            require_fit(ready, setup.template, referee.limits)
+        if setup.grader.rules and (broken := await setup.grader.rules.violations(episode)):
+            raise InputError(f"{place}: it breaks the rule '{broken[0]}'.")
+        return ready
+
+    def _plainly_fits(self, ready: ReadyTask, episode: Episode) -> bool:
+        """Spares most trajectories the slow, exact check."""
+        setup, limits = self._setup, self._setup.referee.limits
+        room = limits.max_context_tokens - setup.listing_tokens
+        said = [message.content for message in episode.messages if message.role == "assistant"]
+        return (
+            surely_fits([message.content for message in episode.messages], room)
+            and all(len(setup.template.encode(text)) < limits.max_reply_tokens for text in said)
+            and all(len(turn) < limits.max_replies_per_turn for turn in ready.replies or [])
+        )
