@@ -3,7 +3,7 @@
 The names below are the public API. Everything in the submodules is internal.
 """
 
-from sparring.api.learning import check, compare, evaluate, synth, train
+from sparring.api.learning import check, compare, evaluate, harvest, synth, train
 from sparring.api.using import export, init, report, serve
 from sparring.envs.env import Env
 from sparring.errors import InputError, SparringError
@@ -25,6 +25,7 @@ __all__ = [
     "compare",
     "evaluate",
     "export",
+    "harvest",
     "init",
     "read_episodes",
     "report",

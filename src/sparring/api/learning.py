@@ -16,9 +16,11 @@ from sparring.api.settings import (
 from sparring.engine.allocator import reused_memory
 from sparring.envs.toolbox import ToolSource
 from sparring.errors import InputError
+from sparring.evaluation.latency import latency
 from sparring.evaluation.scores import assess
 from sparring.experiments.compare import Comparison
 from sparring.experiments.comparison import read_comparison
+from sparring.experiments.harvest import harvest as pick_hard_cases
 from sparring.experiments.players import open_contender
 from sparring.experiments.synthesis import require_new_file, synthesise
 from sparring.methods.curriculum.settings import CurriculumSettings
@@ -131,7 +133,11 @@ def evaluate(
         with open_contender(world, observer) as contender:
             observer.begin("Evaluating")
             episodes = contender.evaluate(world.eval_tasks)
-    return assess(episodes) | {"held_out": "eval_tasks" in world.splits}
+            score = assess(episodes)
+            if world.grader.rules:
+                tasks = world.eval_tasks
+                score["latency"] = latency(contender.player, tasks, settings.eval, settings.seed)
+    return score | {"held_out": "eval_tasks" in world.splits}
 
 
 def compare(
@@ -150,10 +156,13 @@ def compare(
     `steps` shortens every variant, and `variants` names the only ones to run. A comparison that
     is already in `out` is continued.
     """
-    configs = read_comparison(Path(file), with_reward(overrides, reward), steps, variants)
+    configs, start_seed = read_comparison(
+        Path(file), with_reward(overrides, reward), steps, variants
+    )
     name = Path(file).stem + ("" if steps is None else f"-{steps}-steps")
     with choose_observer(progress) as observer:
-        return Comparison(configs, Path(out or Path("runs", name)), observer, tools, reward).run()
+        folder = Path(out or Path("runs", name))
+        return Comparison(configs, folder, observer, tools, reward, start_seed).run()
 
 
 def synth(
@@ -182,6 +191,17 @@ def synth(
         world = build_world(settings.model_copy(update={"curriculum": curriculum}), loop, tools)
         weights = weights_of(settings.model)
         return synthesise(set_up(world, weights), weights, Path(out), count, observer)
+
+
+def harvest(*sources: PathLike, out: PathLike, long: int = 4) -> dict[str, Any]:
+    """Write the failed, long and re-asked cases of runs and log files to a new task file.
+
+    A turn is long with more than `long` calls.
+    """
+    if not sources:
+        raise InputError("name at least one run or log file.")
+    require_new_file(Path(out))
+    return pick_hard_cases(list(map(Path, sources)), Path(out), long)
 
 
 def _default_folder(source: Source | None, resume: bool) -> Path:

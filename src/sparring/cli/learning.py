@@ -83,6 +83,18 @@ def synth(
     show(made, as_json, results.describe_variants)
 
 
+def harvest(
+    sources: Annotated[list[Path], Argument(help="Run folders, or logs in OpenAI's format.")],
+    out: Annotated[Path, Option(help="The new task file.")] = Path("harvest.jsonl"),
+    long: Annotated[int, Option(min=0, help="A turn with more calls than this is long.")] = 4,
+    as_json: AsJson = False,
+) -> None:
+    """Write failed, long and re-asked cases as tasks to review."""
+    with guarded():
+        picked = api.harvest(*sources, out=out, long=long)
+    show(picked, as_json, results.describe_harvest)
+
+
 def recipes(as_json: AsJson = False) -> None:
     """List the ready-made configurations."""
     listed = [

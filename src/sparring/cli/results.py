@@ -9,8 +9,19 @@ from sparring.runs.folder import RunFolder
 from sparring.scaffold.project import CONFIG_FILE
 from sparring.types import Episode
 
-_STAGES = {"base": "before training", "sft": "after the warm start", "final": "after training"}
+_STAGES = {
+    "base": "before training",
+    "sft": "after the warm start",
+    "grpo": "after RL",
+    "final": "after training",
+}
 _SPEAKERS = {"system": "setup", "user": "user", "assistant": "agent", "tool": "tool"}
+_SHARES = {
+    "tcr": "completed (TCR)",
+    "tier": "wrong calls (TIER)",
+    "vr": "violations (VR)",
+    "refusals": "refusals",
+}
 _NOT_HELD_OUT = "These are the training tasks. Set 'env.eval_tasks' to score new ones."
 
 
@@ -32,6 +43,7 @@ def describe_run(summary: dict[str, Any]) -> str:
     ]
     lines += _table(["", "success", "95% interval", "reward", "tasks"], rows)
     lines += summary["eval"]["final"]["warnings"]
+    lines += _conduct({label: _shares(score) for label, score in scores.items()})
     lines += _kinds(summary["eval"]["final"])
     if made := summary.get("curriculum"):
         retired = sum(made["retired"].values())
@@ -65,6 +77,11 @@ def describe_check(found: dict[str, Any]) -> str:
         f"{', '.join(found['tools']) or 'no tools'}.",
         f"Training ({found['tuning']}) takes about {found['memory_mb'] / 1024:.1f} GB.",
     ]
+    if found["trajectories"] or found["pairs"]:
+        lines.append(
+            f"Also {found['trajectories']} verified trajectories and {found['pairs']} pairs."
+        )
+    lines += [f"Rejected: {reason}" for reason in found["rejected"]]
     if probe := found.get("probe"):
         helps, because = probe["curriculum"]["helps"], probe["curriculum"]["because"]
         zones = ", ".join(f"{probe[zone]:.0%} {zone}" for zone in ("hard", "boundary", "mastered"))
@@ -83,7 +100,16 @@ def describe_score(score: dict[str, Any]) -> str:
         f"Success {score['success']:.2f} (95% interval {_range(score['interval'])}), "
         f"reward {score['reward']:.2f} on {score['tasks']} tasks.",
         *_kinds(score),
+        *_conduct({"": _shares(score)}),
     ]
+    for title, key in (("Wrong calls", "call_errors"), ("Violations", "violations")):
+        if counts := score.get(key):
+            lines.append(f"{title}: {', '.join(f'{n} {name}' for name, n in counts.items())}.")
+    if timed := score.get("latency"):
+        lines.append(
+            f"Latency: {timed['median']:.2f} s for the median episode and {timed['p90']:.2f} s at "
+            f"the 90th percentile, of {timed['tasks']} played one at a time."
+        )
     if len(score["pass_k"]) > 1:
         passes = ", ".join(f"pass^{k} {share:.2f}" for k, share in score["pass_k"].items())
         lines.append(f"Tasks passed every time in k tries: {passes}.")
@@ -119,6 +145,7 @@ def describe_comparison(result: dict[str, Any]) -> str:
     return "\n".join(
         [
             *_table([*header, "signal", "rollouts", "tokens", "time"], rows),
+            *_conduct({row["name"]: _compared_shares(row) for row in variants}),
             covered if seeds > 1 else "One seed, so the intervals cover tasks only.",
             "Signal is the share of informative groups in the last third of the steps.",
             *([] if all(row["held_out"] for row in variants) else [_NOT_HELD_OUT]),
@@ -134,6 +161,22 @@ def describe_variants(made: dict[str, Any]) -> str:
         f"Wrote {made['accepted']} variants of {made['seeds']} tasks to {made['file']}: {kinds}."
     )
     return "\n".join([wrote, *_yield(made), *made["warnings"]])
+
+
+def describe_harvest(picked: dict[str, Any]) -> str:
+    """What `harvest` found, and what to do with it."""
+    lines = [f"Skipped: {reason}" for reason in picked["skipped"]]
+    if not picked["tasks"]:
+        return "\n".join([*lines, f"None of {picked['read']} cases is hard. Nothing was written."])
+    reasons = ", ".join(f"{count} {reason}" for reason, count in picked["reasons"].items())
+    return "\n".join(
+        [
+            *lines,
+            f"Wrote {picked['tasks']} of {picked['read']} cases to {picked['file']}: {reasons}.",
+            "Calls from logs are only what the agent did. Correct them, add the tasks to your "
+            "training file, and run `sparring check`.",
+        ]
+    )
 
 
 def describe_export(written: dict[str, Any]) -> str:
@@ -164,6 +207,26 @@ def _kinds(score: dict[str, Any]) -> list[str]:
         for kind, one in [*score["by_kind"].items(), ("all", score)]
     ]
     return ["", *_table(["kind", "success", "progress", "tasks"], rows)]
+
+
+def _shares(score: dict[str, Any]) -> dict[str, float]:
+    if "tier" not in score:
+        return {}
+    watched = {f"watched.{rule}": share for rule, share in score["watched"].items()}
+    return {key: score[key] for key in _SHARES} | watched
+
+
+def _compared_shares(row: dict[str, Any]) -> dict[str, float]:
+    rates = {key: rate["mean"] for key, rate in row["conduct"].items()}
+    return rates and {"tcr": row["success"]} | rates
+
+
+def _conduct(shares: dict[str, dict[str, float]]) -> list[str]:
+    if not (keys := list(dict.fromkeys(key for row in shares.values() for key in row))):
+        return []
+    header = [_SHARES.get(key, key.removeprefix("watched.")) for key in keys]
+    rows = [[n, *(f"{r[key]:.3f}" if key in r else "" for key in keys)] for n, r in shares.items()]
+    return ["", *_table(["", *header], rows)]
 
 
 def _table(header: list[str], rows: list[list[str]]) -> list[str]:

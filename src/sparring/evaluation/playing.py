@@ -25,6 +25,7 @@ def play_tasks(
                 derive_seed(seed, "eval", ready.task.id, sample),
                 settings.temperature,
                 order if settings.shuffle_tools else None,
+                cascade=settings.mode == "cascade",
             )
             for sample in range(settings.samples)
         ]

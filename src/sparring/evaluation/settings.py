@@ -1,5 +1,7 @@
 """The `[eval]` table."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from sparring.validation import Checked
@@ -11,3 +13,5 @@ class EvalSettings(Checked):
     samples: int = Field(default=1, ge=1)
     temperature: float = Field(default=0.0, ge=0)
     shuffle_tools: bool = False
+    mode: Literal["agent", "cascade"] = "agent"
+    latency_tasks: int = Field(default=20, ge=0)

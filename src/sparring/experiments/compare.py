@@ -4,7 +4,8 @@ import gc
 import hashlib
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ from sparring.training.world import build_world, make_grader
 RESULT_FILE = "comparison.json"
 _WARM_STARTS = "warm.starts"  # no variant can have this name
 _IN_THE_WARM_START = {"max_grad_norm", "shuffle_tools"}  # of [train]
-_AFTER_THE_WARM_START = ("grpo", "curriculum", "env_tuning", "experts", "log")
+_AFTER_THE_WARM_START = ("grpo", "dpo", "curriculum", "env_tuning", "experts", "log")
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Comparison:
     observer: Observer
     tools: ToolSource | None
     reward: RewardFunction | None
+    warm_start_seed: int | None = None
 
     def run(self) -> dict[str, Any]:
         """Train what is missing, and return the table."""
@@ -53,13 +55,16 @@ class Comparison:
         by_variant = [list(zip(self.variants[name], runs[name], strict=True)) for name in runs]
         jobs = [job for same_seed in zip(*by_variant, strict=True) for job in same_seed]
         self._check(jobs)
-        starts = [_start_of(config) for config, _ in jobs]
+        starts = [_start_of(config, self.warm_start_seed) for config, _ in jobs]
         try:
             for number, ((config, run), start) in enumerate(zip(jobs, starts, strict=True), 1):
                 if (summary := run.summary()) and summary["steps"] == config.train.steps:
                     continue
                 self.observer.note(f"Run {number} of {len(jobs)}: {run.path}")
-                if starts.count(start) > 1 and not run.path.exists():
+                shares = starts.count(start) > 1 or start.seed != config.seed
+                if not run.path.exists() and (twin := _without_dpo(config, jobs)):
+                    _go_on_from(twin, run)
+                elif not run.path.exists() and shares:
                     self._begin_from(start, config, run)
                 self._train(config, run)
         except Interrupted:
@@ -98,9 +103,7 @@ class Comparison:
         if not checkpoint.exists():
             own = start.model_copy(update={"reward": config.reward})
             self._train(own, shared, only_warm_up=True)
-        partial = RunFolder(run.path.with_name(run.path.name + PARTIAL))
-        shutil.rmtree(partial.path, ignore_errors=True)
-        with writing(run.path), partial.locked(resume=False), BackgroundLoop() as loop:
+        with _prepared(run) as partial, BackgroundLoop() as loop:
             target = partial.checkpoints.folder / checkpoint.name
             shutil.copytree(checkpoint, target, copy_function=_link)
             for path in shared.episode_files("eval-*"):
@@ -110,15 +113,40 @@ class Comparison:
                 write_episodes(
                     partial.path / path.relative_to(shared.path), [[e] for e in episodes]
                 )
-        partial.path.rename(run.path)
 
 
-def _start_of(config: Config) -> Config:
+@contextmanager
+def _prepared(run: RunFolder) -> Iterator[RunFolder]:
+    """A folder that becomes the run's once it is whole."""
+    partial = RunFolder(run.path.with_name(run.path.name + PARTIAL))
+    shutil.rmtree(partial.path, ignore_errors=True)
+    with writing(run.path), partial.locked(resume=False):
+        yield partial
+    partial.path.rename(run.path)
+
+
+def _without_dpo(config: Config, jobs: Sequence[tuple[Config, RunFolder]]) -> RunFolder | None:
+    """A finished run that differs only in stopping before DPO."""
+    earlier = config.model_copy(update={"dpo": None})
+    twins = (run for other, run in jobs if config.dpo and other == earlier)
+    return next((r for r in twins if (s := r.summary()) and s["steps"] == config.train.steps), None)
+
+
+def _go_on_from(twin: RunFolder, run: RunFolder) -> None:
+    with _prepared(run) as partial:
+        shutil.copyfile(twin.metrics_file, partial.metrics_file)
+        for folder in (twin.checkpoints.folder, twin.journal.folder, twin.episode_folder):
+            if folder.exists():
+                shutil.copytree(folder, partial.path / folder.name, copy_function=_link)
+
+
+def _start_of(config: Config, seed: int | None) -> Config:
     """The configuration without what matters only once RL has begun."""
     usual = Config(env=config.env)
     kept = {key: getattr(config.train, key) for key in _IN_THE_WARM_START}
     later: dict[str, Any] = {key: getattr(usual, key) for key in _AFTER_THE_WARM_START}
     later["train"] = usual.train.model_copy(update=kept | {"steps": 0})
+    later["seed"] = config.seed if seed is None else seed
     if _can_score_again(config):
         later["reward"] = usual.reward
     return config.model_copy(update=later)
@@ -131,6 +159,6 @@ def _can_score_again(config: Config) -> bool:
 
 def _link(source: str, target: str) -> None:
     try:
-        os.link(source, target)  # a checkpoint's files are replaced, never changed
+        os.link(source, target)  # these files are replaced, never changed
     except OSError:
         shutil.copyfile(source, target)

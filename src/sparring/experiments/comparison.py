@@ -19,13 +19,17 @@ class _ComparisonFile(Checked):
     format_version: Literal[1] = 1
     config: str
     seeds: list[int] = Field(default=[0, 1, 2], min_length=1)
+    warm_start_seed: int | None = None  # if set, all seeds begin from this one's warm start
     variants: dict[_Name, dict[str, Any]] = Field(min_length=1)
 
 
 def read_comparison(
     path: Path, overrides: Mapping[str, Any], most_steps: int | None, only: Sequence[str] = ()
-) -> dict[str, list[Config]]:
-    """Each variant's configuration for each seed. A variant's own settings win over `overrides`."""
+) -> tuple[dict[str, list[Config]], int | None]:
+    """Each variant's configuration for each seed, and the seed of their one warm start, if any.
+
+    A variant's own settings win over `overrides`.
+    """
     table = read_toml(path)
     if "variants" not in table:
         raise InputError(
@@ -47,10 +51,13 @@ def read_comparison(
         except InputError as error:
             cause = str(error).removeprefix(f"{base} with --set: ")
             raise InputError(f"{path}, variant '{name}': {cause}") from None
-        if most_steps is not None and most_steps < config.train.steps:
-            config = read_config(base, changes | {"train.steps": most_steps})
+        if most_steps is not None:
+            changes["train.steps"] = min(most_steps, config.train.steps)
+            if config.dpo:
+                changes["dpo.steps"] = min(max(1, most_steps), config.dpo.steps)
+            config = read_config(base, changes)
         variants[name] = [config.model_copy(update={"seed": s}) for s in dict.fromkeys(file.seeds)]
     for name in only:
         if name not in variants:
             raise InputError(f"{path} has no variant '{name}'. {suggest(name, variants)}")
-    return {name: variants[name] for name in only or variants}
+    return {name: variants[name] for name in only or variants}, file.warm_start_seed

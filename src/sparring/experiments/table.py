@@ -1,14 +1,16 @@
 """What the finished runs of a comparison add up to."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 from sparring.evaluation.intervals import over_seeds_and_tasks, wilson
-from sparring.evaluation.scores import outcomes_by_task
 from sparring.runs.episodes import read_episodes
 from sparring.runs.files import read_json
 from sparring.runs.folder import RunFolder
+from sparring.types import Conduct, Episode
 
 _Scores = list[dict[str, float]]  # for each seed, by task
 
@@ -16,9 +18,16 @@ _Scores = list[dict[str, float]]  # for each seed, by task
 def tabulate(runs: Mapping[str, Sequence[RunFolder]]) -> dict[str, Any]:
     """A row for each variant. Differences are from the first, paired by seed and task."""
     rows, first = [], None
+    first_rates: dict[str, _Scores] = {}
     for name, seeds in runs.items():
         summaries = [read_json(run.summary_file) for run in seeds]
-        scores = [_by_task(run, summary) for run, summary in zip(seeds, summaries, strict=True)]
+        finals = [
+            read_episodes(run.episode_file(f"eval-{summary['final_checkpoint']}"))
+            for run, summary in zip(seeds, summaries, strict=True)
+        ]
+        scores = [_by_task(episodes, lambda episode: episode.success) for episodes in finals]
+        by_seed = list(map(_rates, finals))
+        rates = {key: [seed[key] for seed in by_seed] for key in by_seed[0]}
         success, tasks = fmean(fmean(seed.values()) for seed in scores), len(scores[0])
         low, high = over_seeds_and_tasks([list(seed.values()) for seed in scores])
         # Where every score is 0 or 1 there is no variance to see, yet the tasks are still few.
@@ -34,6 +43,7 @@ def tabulate(runs: Mapping[str, Sequence[RunFolder]]) -> dict[str, Any]:
                 "by_seed": [summary["eval"]["final"]["success"] for summary in summaries],
                 "sft": fmean(summary["eval"]["sft"]["success"] for summary in summaries),
                 "difference": first and _difference(scores, first),
+                "conduct": {key: _rate(rates[key], first_rates.get(key)) for key in rates},
                 **{
                     key: fmean(sum(line[key] for line in lines) for lines in steps)
                     for key in ("rollouts", "tokens_flat", "tokens_computed")
@@ -43,7 +53,7 @@ def tabulate(runs: Mapping[str, Sequence[RunFolder]]) -> dict[str, Any]:
                 "runs": [str(run.path) for run in seeds],
             }
         )
-        first = first or scores
+        first, first_rates = first or scores, first_rates if first else rates
     return {"variants": rows}
 
 
@@ -52,11 +62,43 @@ def _informative_late(lines: Sequence[dict[str, Any]]) -> float:
     return fmean([line["informative_groups"] for line in lines[2 * len(lines) // 3 :]] or [0.0])
 
 
-def _by_task(run: RunFolder, summary: dict[str, Any]) -> dict[str, float]:
-    episodes = read_episodes(run.episode_file(f"eval-{summary['final_checkpoint']}"))
-    prompts = {episode.task.id: episode.task.turns[0].user for episode in episodes}
-    outcomes = outcomes_by_task(episodes)
-    return {f"{task} {prompts[task]}": fmean(passed) for task, passed in outcomes.items()}
+def _by_task(episodes: Sequence[Episode], value: Callable[[Episode], float]) -> dict[str, float]:
+    values = defaultdict(list)
+    for episode in episodes:
+        values[f"{episode.task.id} {episode.task.turns[0].user}"].append(value(episode))
+    return {task: fmean(found) for task, found in values.items()}
+
+
+def _rates(episodes: Sequence[Episode]) -> dict[str, dict[str, float]]:
+    """Each share of faults, as values by task whose mean it is."""
+    known = [episode.conduct for episode in episodes if episode.conduct]
+    if not known:
+        return {}
+    counts: dict[str, Callable[[Conduct], tuple[int, int]]] = {
+        "tier": lambda one: (sum(one.call_errors.values()), one.calls),
+        "vr": lambda one: (bool(one.violations), 1),
+        "refusals": lambda one: (bool(one.refused), one.refused is not None),
+    }
+    for rule in known[0].watched:
+        counts[f"watched.{rule}"] = partial(lambda name, one: (one.watched[name], 1), rule)
+    return {key: _ratio_by_task(episodes, count) for key, count in counts.items()}
+
+
+def _ratio_by_task(
+    episodes: Sequence[Episode], count: Callable[[Conduct], tuple[int, int]]
+) -> dict[str, float]:
+    """The delta method: values that vary from task to task as the ratio of the sums does."""
+    faults = _by_task(episodes, lambda e: count(e.conduct)[0] if e.conduct else 0)
+    chances = _by_task(episodes, lambda e: count(e.conduct)[1] if e.conduct else 0)
+    usual = fmean(chances.values()) or 1.0
+    ratio = fmean(faults.values()) / usual
+    return {task: ratio + (faults[task] - ratio * chances[task]) / usual for task in faults}
+
+
+def _rate(scores: _Scores, first: _Scores | None) -> dict[str, Any]:
+    by_seed = [max(0.0, fmean(seed.values())) for seed in scores]
+    difference = _difference(scores, first) if first else None
+    return {"mean": fmean(by_seed), "by_seed": by_seed, "difference": difference}
 
 
 def _difference(scores: _Scores, first: _Scores) -> dict[str, Any] | None:

@@ -14,7 +14,7 @@ import jinja2
 from jinja2.utils import htmlsafe_json_dumps
 
 from sparring.evaluation.scores import assess
-from sparring.reporting.panels import PANELS
+from sparring.reporting.panels import PANELS, held_out_violations, preferences
 from sparring.reporting.sample import sample_file, sample_training
 from sparring.reporting.transcripts import describe_episode, describe_task
 from sparring.reporting.variants import describe_variants
@@ -27,7 +27,12 @@ MOST_EPISODES = 3000  # of training, shared among the runs
 _MOST_PAIRS = 300
 _MOST_VARIANTS = 1000
 _ASSETS = Path(__file__).with_name("assets")
-_STAGES = {"base": "Untrained", "sft": "After the warm start", "final": "After training"}
+_STAGES = {
+    "base": "Untrained",
+    "sft": "After the warm start",
+    "grpo": "After RL",
+    "final": "After training",
+}
 
 
 def write_report(runs: Sequence[RunFolder], path: Path) -> None:
@@ -54,16 +59,20 @@ def _describe(run: RunFolder, name: str, share: int) -> dict[str, Any]:
     groups = sample_training(run, MOST_EPISODES // share)
     charts = [chart for panel in PANELS if (chart := panel(metrics, groups))] if metrics else []
     files = {stage: run.episode_file(f"eval-{stage}") for stage in ("base", "sft")}
+    state = run.checkpoints.state()
+    files |= {"grpo": run.episode_file(f"eval-{state.reinforced}")} if state.dpo else {}
     files |= {"final": run.episode_file(f"eval-{summary['final_checkpoint']}")} if summary else {}
     files = {stage: file for stage, file in files.items() if file.exists()}
+    scores = _scores(files, summary)
+    charts += filter(None, [preferences(state.dpo), held_out_violations(scores)])
     return {
         "name": name,
         "model": Path(config["model"]).name,
         "steps": [len(metrics), config["train"]["steps"]],
         "seconds": summary and summary["seconds"],
         "held_out": "eval_tasks" in config["env"],
-        "scores": _scores(files, summary),
-        "validation": run.checkpoints.state().validation,
+        "scores": scores,
+        "validation": state.validation,
         "charts": list(map(dataclasses.asdict, charts)),
         "rollouts": sum(line["rollouts"] for line in metrics),
         "groups": [

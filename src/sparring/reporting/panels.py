@@ -131,6 +131,46 @@ def _rejections(metrics: Metrics, _: Sequence[StepGroup]) -> Chart | None:
     return Chart("Rejected drafts", "By stage and reason.", "bars", series) if counts else None
 
 
+def _wrong_calls(metrics: Metrics, _: Sequence[StepGroup]) -> Chart | None:
+    if "tier" not in metrics[0]:
+        return None
+    series = _by_step(metrics, "", lambda m: m["tier"])
+    note = "Calls with a name, argument or execution error."
+    return Chart("Wrong calls (TIER)", note, "lines", [series], share=True)
+
+
+def _violations(metrics: Metrics, _: Sequence[StepGroup]) -> Chart | None:
+    def rule(name: str) -> Series:
+        return _by_step(metrics, name, lambda m: m["violations"].get(name, 0))
+
+    names = sorted({name for line in metrics for name in line.get("violations", {})})
+    note = "Training episodes that broke each rule."
+    return Chart("Violations in training", note, "stack", list(map(rule, names))) if names else None
+
+
+def held_out_violations(scores: Sequence[dict[str, Any]]) -> Chart | None:
+    """Each evaluation's violations, by rule."""
+    counts = {
+        score["stage"]: score["violations"]
+        | {
+            f"{rule} (watched)": round(share * (sum(score["stops"].values()) - score["unscored"]))
+            for rule, share in score["watched"].items()
+        }
+        for score in scores
+        if "violations" in score
+    }
+    rules = sorted({rule for found in counts.values() for rule in found})
+    series = [Series(r, list(counts), [one.get(r, 0) for one in counts.values()]) for r in rules]
+    note = "Evaluation episodes that broke each rule. No reward reads those that are watched."
+    return Chart("Violations by rule", note, "bars", series) if series else None
+
+
+def preferences(steps: Metrics) -> Chart | None:
+    """The DPO stage."""
+    series = _by_step(steps, "", lambda m: m["loss"])
+    return Chart("DPO loss", "By its own steps, from 0.69.", "lines", [series]) if steps else None
+
+
 PANELS = (
     _success,
     _reward,
@@ -139,6 +179,8 @@ PANELS = (
     _stops,
     _seconds,
     _errors,
+    _wrong_calls,
+    _violations,
     _experts,
     _zones,
     _rejections,

@@ -4,7 +4,7 @@ from typing import Any
 
 from sparring.chat.compact import write_call
 from sparring.rewards.checks import first_wrong_call
-from sparring.types import Episode, Task, Turn
+from sparring.types import Conduct, Episode, Task, Turn
 
 _LONGEST_TEXT = 1200
 _MOST_MESSAGES = 60
@@ -55,8 +55,15 @@ def describe_episode(episode: Episode) -> dict[str, Any]:
         "origin": episode.origin.value,
         "error": episode.error and clip(episode.error),
         "unmet": [clip(criterion) for criterion, met in criteria if not met],
+        "broken": _broken_rules(episode.conduct) if episode.conduct else [],
         "messages": messages,
     }
+
+
+def _broken_rules(conduct: Conduct) -> list[str]:
+    return conduct.violations + [
+        f"{rule} (watched)" for rule, hit in conduct.watched.items() if hit
+    ]
 
 
 def clip(text: str) -> str:

@@ -12,11 +12,12 @@ from sparring.engine.requests import Request, Sampler
 from sparring.errors import SparringError
 from sparring.remote.client import RemoteModel
 from sparring.rewards.scoring import Grader
+from sparring.rollout.cascade import Cascade, Schema
 from sparring.rollout.loop import BackgroundLoop
 from sparring.rollout.referee import Attempt, Referee
 from sparring.rollout.speakers import LocalSpeaker, RemoteSpeaker, Speaker
 from sparring.seeds import derive_seed
-from sparring.types import Episode, Segment, Tool
+from sparring.types import Episode, Message, Segment, Stop, Tool
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,12 @@ class Player(ABC):
     @abstractmethod
     def speaker(self, seed: int, temperature: float, rank: int, tools: Sequence[Tool]) -> Speaker:
         """The agent of one episode."""
+
+    @abstractmethod
+    async def ask(
+        self, seed: int, temperature: float, messages: Sequence[Message], schema: Schema | None
+    ) -> str | Stop:
+        """One reply without tools, in JSON if there is a schema."""
 
     @abstractmethod
     def serve(self, players: Callable[[], int]) -> None:
@@ -51,8 +58,7 @@ class Player(ABC):
             nonlocal players
             try:
                 for rank, attempt in waiting:
-                    agent = partial(self.speaker, attempt.seed, attempt.temperature, rank)
-                    episodes[rank] = await self.referee.play(attempt, agent)
+                    episodes[rank] = await self.referee.play(attempt, self._agent(attempt, rank))
                     grading.append(asyncio.create_task(grade(episodes[rank])))
             finally:
                 players -= 1
@@ -73,6 +79,11 @@ class Player(ABC):
         """Score episodes that were written rather than played."""
         self.loop.submit(self.grader.grade_all(episodes)).result()
 
+    def _agent(self, attempt: Attempt, rank: int) -> Callable[[Sequence[Tool]], Speaker]:
+        if attempt.cascade:
+            return partial(Cascade, partial(self.ask, attempt.seed, attempt.temperature))
+        return partial(self.speaker, attempt.seed, attempt.temperature, rank)
+
 
 @dataclass(frozen=True)
 class LocalPlayer(Player):
@@ -91,6 +102,24 @@ class LocalPlayer(Player):
 
         return LocalSpeaker(self.template, self.referee.limits, write, tools)
 
+    async def ask(
+        self, seed: int, temperature: float, messages: Sequence[Message], schema: Schema | None
+    ) -> str | Stop:
+        template, limits = self.template, self.referee.limits
+        context = template.encode(template.render(messages, []))
+        if len(context) + limits.max_reply_tokens > limits.max_context_tokens:
+            return Stop.CONTEXT_LENGTH
+        request = Request(
+            context,
+            limits.max_reply_tokens,
+            temperature,
+            derive_seed(seed, len(context)),
+            template.stop_ids,
+            constraint=None if schema is None else template.grammars.constraint(schema),
+        )
+        *words, last = (await self.sampler.sample(request)).completion
+        return template.decode(words) if last in template.stop_ids else Stop.REPLY_LENGTH
+
     def serve(self, players: Callable[[], int]) -> None:
         self.sampler.serve(players)
 
@@ -104,6 +133,17 @@ class RemotePlayer(Player):
 
     def speaker(self, seed: int, temperature: float, rank: int, tools: Sequence[Tool]) -> Speaker:
         return RemoteSpeaker(self.model, self.system, seed, temperature, tools)
+
+    async def ask(
+        self, seed: int, temperature: float, messages: Sequence[Message], schema: Schema | None
+    ) -> str | Stop:
+        if self.system and messages[0].role != "system":
+            messages = [Message("system", self.system), *messages]
+        entries = [{"role": message.role, "content": message.content} for message in messages]
+        reply = await self.model.complete(
+            entries, seed=seed, temperature=temperature, schema=schema
+        )
+        return Stop.REPLY_LENGTH if reply.cut else reply.text
 
     def serve(self, players: Callable[[], int]) -> None:
         """The server does the work."""

@@ -41,6 +41,7 @@ class Attempt:
     # If set, the episode ends after a failed turn, or after more stray calls in one than this.
     spare_calls: int | None = None
     hint: Callable[[Episode, Action], str] | None = None  # added to the result of a failed call
+    cascade: bool = False  # whether the model plays as that baseline
 
 
 @dataclass(frozen=True)

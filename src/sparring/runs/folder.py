@@ -34,6 +34,7 @@ class RunFolder:
         self.metrics_file = path / "metrics.jsonl"
         self.summary_file = path / "summary.json"
         self.tools_file = path / "tools.json"
+        self.episode_folder = path / "episodes"
         self.rejected_file = path / "rejected.json"
         self.report_file = path / "report.html"
         self.checkpoints = Checkpoints(path / "checkpoints")
@@ -50,11 +51,11 @@ class RunFolder:
 
     def episode_file(self, name: str) -> Path:
         """Where the episodes of one step or one evaluation go."""
-        return self.path / "episodes" / f"{name}.jsonl.gz"
+        return self.episode_folder / f"{name}.jsonl.gz"
 
     def episode_files(self, pattern: str = "*") -> list[Path]:
         """The episode files whose names match, in order."""
-        return sorted((self.path / "episodes").glob(self.episode_file(pattern).name))
+        return sorted(self.episode_folder.glob(self.episode_file(pattern).name))
 
     def metrics(self) -> list[dict[str, Any]]:
         """Each step's line. One that is still being written is left out."""
@@ -116,7 +117,7 @@ class RunFolder:
         for line in lines:
             parse_stamped(line, self.metrics_file)
         write_whole(self.metrics_file, b"".join(lines))
-        for path in (self.path / "episodes").glob("*"):
+        for path in self.episode_folder.glob("*"):
             _, found, number = path.name.partition(".")[0].rpartition("step-")
             if path.suffix == PARTIAL or (found and number.isdigit() and int(number) > step):
                 path.unlink()

@@ -15,7 +15,7 @@ _IDLE = [Turn(user="-", calls=[])]
 
 def audit(world: World) -> list[str]:
     """Warnings. Raises InputError where a task's own reference would not pass it."""
-    return [*_changing_results(world), *_idle_passes(world), *_overlap(world)]
+    return [*_changing_results(world), *_idle_passes(world), *_overlap(world), *_weak_rules(world)]
 
 
 def _changing_results(world: World) -> Iterator[str]:
@@ -77,6 +77,15 @@ def _overlap(world: World) -> Iterator[str]:
                 f"The training tasks include {_count(seen)}, which should be held out. "
                 "Remove them from either file."
             )
+
+
+def _weak_rules(world: World) -> Iterator[str]:
+    reward, rules = world.config.reward, world.config.compliance and world.config.compliance.rules
+    if rules and reward.kind == "decomposed" and reward.weights.compliance <= reward.weights.most:
+        yield (
+            "An episode that breaks a rule can rank as high as one that keeps them. To prevent "
+            f"that, raise 'reward.weights.compliance' above {reward.weights.most:g}."
+        )
 
 
 def _question(task: Task) -> str:

@@ -22,7 +22,7 @@ _GREY_PAIRS = 2000
 _HELPFUL_PAIRS = 400
 # Rules do not catch soft forecasts and implied advice, so real logs that pass them still hold
 # some. These stand in for such logs, and DPO is there to remove what they teach.
-_GREY_SHARE = 0.7
+_GREY_SHARE = 0.8
 _SLIP_SHARE = 0.06
 
 

@@ -8,6 +8,7 @@ const MOST_LISTED = 400;
 const byId = (id) => document.getElementById(id);
 const colour = (index) => COLOURS[index % COLOURS.length];
 const percent = (share) => `${Math.round(100 * share)}%`;
+const fine = (share) => `${(100 * share).toFixed(1)}%`;
 const count = (number) => number.toLocaleString("en");
 const label = (text) => String(text).replace(/[&<>]/g, (c) => `&#${c.charCodeAt(0)};`);
 const distinct = (values) => [...new Set(values)];
@@ -33,6 +34,8 @@ function showScores(run) {
       element("b", {}, percent(score.success)),
       styled("div", "range", range),
       styled("small", "muted", `${percent(low)} to ${percent(high)}, on ${count(score.tasks)} tasks`),
+      "tier" in score && styled("small", "muted kind",
+        `wrong calls ${fine(score.tier)}, violations ${fine(score.vr)}, refusals ${fine(score.refusals)}`),
       Object.entries(score.by_kind ?? {}).map(([kind, one]) =>
         styled("small", "muted kind", `${kind}: ${percent(one.success)}, progress ${percent(one.progress)}`)));
   }));
@@ -130,6 +133,7 @@ function transcript(episode, copies) {
       styled("div", `message ${role}${wrong ? " wrong" : ""}${fault ? " fault" : ""}`,
         wrong && element("small", {}, `First wrong call: ${wrong}`), text || "(empty)")),
     episode.unmet.map((criterion) => styled("div", "message fault", `Not met: ${criterion}`)),
+    episode.broken.map((rule) => styled("div", "message fault", `Breaks the rule: ${rule}`)),
     episode.error && styled("div", "message fault", episode.error));
 }
 
@@ -211,6 +215,9 @@ function showEpisodes(run) {
   const passes = (group) => own(group).filter((episode) => episode.success).length;
   const wrongCalls = (group) => group.episodes.flatMap((e) => e.messages.flatMap((m) => m.wrong ?? []));
   const stops = (group) => group.episodes.map((episode) => episode.stop);
+  const broken = (group) => group.episodes.flatMap((episode) => episode.broken);
+  const byRule = (groups) => groups.some((g) => broken(g).length) &&
+    { Rule: menu("Any rule", groups.flatMap(broken).sort(), (r) => `Breaks: ${r}`, (g, r) => broken(g).includes(r)) };
   const sampled = run.groups.reduce((sum, group) => sum + own(group).length, 0);
   byId("sampling").textContent = sampled < run.rollouts
     ? `A sample of ${count(sampled)} of the ${count(run.rollouts)} training episodes: whole groups, spread evenly over the run.`
@@ -225,6 +232,7 @@ function showEpisodes(run) {
     Step: menu("Any step", run.groups.map((g) => g.step), (s) => `Step ${s}`, (g, s) => g.step === s),
     Stop: menu("Any stop", run.groups.flatMap(stops), String, (g, s) => stops(g).includes(s)),
     "Wrong call": menu("Any call", run.groups.flatMap(wrongCalls).sort(), (t) => `Wrong: ${t}`, (g, t) => wrongCalls(g).includes(t)),
+    ...byRule(run.groups),
   });
   const [earlier, last] = [(g) => g.episodes.at(-2)?.success, (g) => g.episodes.at(-1).success];
   showBrowser(byId("pairs"), run.pairs, {
@@ -234,6 +242,7 @@ function showEpisodes(run) {
       ["Broken by the last stage", (g) => earlier(g) && !last(g)],
       ["Still failing", (g) => !last(g)],
     ]),
+    ...byRule(run.pairs),
   });
 }
 

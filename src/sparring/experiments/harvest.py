@@ -1,0 +1,137 @@
+"""The data flywheel: hard cases from runs and deployment logs, as tasks to review."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from sparring.envs.logs import Logged, conversations_in, read_conversation
+from sparring.envs.records import Record, read_records
+from sparring.envs.tasks import format_tasks
+from sparring.errors import InputError
+from sparring.runs.episodes import read_episodes
+from sparring.runs.files import write_whole
+from sparring.runs.folder import RunFolder
+from sparring.types import Call, Episode, Origin, Task, Turn
+
+REASONS = ("failed", "long", "re-asked")
+_ERROR = re.compile(r'\s*(\w*(error|exception)\b|traceback\b|\{\s*"error"\s*:\s*["{])', re.I)
+_ALIKE = 0.6  # difflib's ratio over the words of two requests
+_MOST_WORDS = 200
+
+
+@dataclass(frozen=True)
+class _Case:
+    task: Task
+    reasons: list[str]
+
+
+def harvest(sources: Sequence[Path], out: Path, most_calls: int) -> dict[str, Any]:
+    """Write the cases that failed, took over `most_calls` in a turn, or were asked again."""
+    cases: list[_Case] = []
+    skipped: list[str] = []
+    for source in sources:
+        if source.is_dir():
+            cases += _from_run(RunFolder(source), most_calls)
+        else:
+            cases += _from_log(source, most_calls, skipped)
+    distinct = {
+        case.task.model_dump_json(include={"turns", "state", "system"}): case
+        for case in cases
+        if case.reasons
+    }
+    tasks = [
+        case.task.model_copy(update={"id": f"{out.stem}-{n}", "harvested": ", ".join(case.reasons)})
+        for n, case in enumerate(distinct.values(), 1)
+    ]
+    if tasks:
+        write_whole(out, format_tasks(tasks).encode())
+    counts = Counter(reason for case in distinct.values() for reason in case.reasons)
+    return {
+        "file": str(out) if tasks else None,
+        "read": len(cases),
+        "tasks": len(tasks),
+        "reasons": {reason: counts[reason] for reason in REASONS},
+        "skipped": skipped,
+    }
+
+
+def _from_run(run: RunFolder, most_calls: int) -> Iterator[_Case]:
+    """Each task, by its latest group. Evaluations are left alone, so that they stay held out."""
+    run.require_exists()
+    latest: dict[str, list[Episode]] = {}
+    for path in run.episode_files("step-*"):
+        groups: dict[str, list[Episode]] = {}
+        for episode in read_episodes(path):
+            if episode.origin == Origin.BASE and not episode.error:
+                groups.setdefault(episode.task.id, []).append(episode)
+        latest |= groups
+    if not latest:
+        raise InputError(f"{run.path} has no training episodes. Name a run that has taken steps.")
+    for episodes in latest.values():
+        # Sampling always loses a few rollouts, so a task is hard only if most go wrong.
+        shares = {
+            "failed": sum(not episode.success for episode in episodes),
+            "long": sum(any(len(t.actions) > most_calls for t in e.turns) for e in episodes),
+        }
+        yield _Case(episodes[0].task, [r for r, n in shares.items() if 2 * n >= len(episodes)])
+
+
+def _from_log(path: Path, most_calls: int, skipped: list[str]) -> Iterator[_Case]:
+    usable: list[Record] = []
+    for at, record in read_records(path):
+        try:
+            read_conversation(record, f"{path}, {at}")
+            usable.append((at, record))
+        except InputError as error:  # one odd line must not cost a whole day's log
+            skipped.append(str(error))
+    if skipped and not usable:
+        raise InputError(f"{path} is no log of conversations. {skipped[-1]}")
+    for logged in conversations_in(usable, path).values():
+        yield _drafted(logged, most_calls)
+
+
+def _drafted(logged: Logged, most_calls: int) -> _Case:
+    """The conversation with what can be corrected without knowing the right answer."""
+    results = [(action.call.key, action.result.text) for action in logged.actions if action.call]
+    errors = {key for key, text in results if _ERROR.match(text)}
+    worked = {key for key, text in results if not _ERROR.match(text)}
+    turns = logged.task.turns
+    repeats = [_is_repeat(first, second) for first, second in pairwise(turns)]
+    found = {
+        "failed": bool(errors) or not all(turn.reply for turn in turns),
+        "long": any(len(turn.calls or []) > most_calls for turn in turns),
+        "re-asked": any(repeats),
+    }
+    drafts: list[Turn] = []
+    for turn, repeated in zip(turns, [False, *repeats], strict=True):
+        # The first wording should have got the response that the last one did.
+        user = drafts.pop().user if repeated else turn.user
+        calls = _without_detours(turn.calls or [], errors - worked, worked)
+        drafts.append(turn.model_copy(update={"user": user, "calls": calls}))
+    task = logged.task.model_copy(update={"turns": drafts})
+    return _Case(task, [reason for reason in REASONS if found[reason]])
+
+
+def _without_detours(calls: list[Call], failed: set[str], worked: set[str]) -> list[Call]:
+    """Failures at the end stay, so that `check` refuses the task until someone corrects it."""
+    last = max((index for index, call in enumerate(calls) if call.key in worked), default=-1)
+    return [call for index, call in enumerate(calls) if index > last or call.key not in failed]
+
+
+def _is_repeat(first: Turn, second: Turn) -> bool:
+    """Nearly the same words, unless the calls show that they were about something else."""
+    before, after = _words(first.user), _words(second.user)
+    if difflib.SequenceMatcher(None, before, after, autojunk=False).ratio() < _ALIKE:
+        return False
+    calls = [*(first.calls or []), *(second.calls or [])]
+    values = {word for call in calls for word in _words(str(list(call.arguments.values())))}
+    return values.isdisjoint(set(before) ^ set(after))
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.casefold())[:_MOST_WORDS]

@@ -1,0 +1,101 @@
+"""The baseline that one ReAct agent replaces: an intent classifier, a slot filler and a router.
+
+One model plays each part under a prompt of its own. The plan is fixed before the first call, and
+an error ends it.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from sparring.chat.calls import MalformedCall, without_reasoning
+from sparring.chat.compact import CompactFormat
+from sparring.jsontext import parse_json
+from sparring.types import Call, Message, Segment, Stop, Tool
+
+Schema = dict[str, Any]
+# Answers messages, in JSON if there is a schema. A Stop is the limit that it met instead.
+Ask = Callable[[Sequence[Message], Schema | None], Awaitable[str | Stop]]
+_MOST_INTENTS = 3
+_SPEAKERS = {"user": "User", "assistant": "Assistant", "tool": "Result"}
+
+
+class Cascade:
+    """A speaker whose calls are recorded in the compact format. It cannot be trained."""
+
+    def __init__(self, ask: Ask, tools: Sequence[Tool]) -> None:
+        self.messages: list[Message] = []
+        self.segments: list[Segment] = []
+        self._ask, self._tools = ask, tools
+        self._plan: list[Tool] | None = None
+
+    def add(self, message: Message) -> None:
+        self.messages.append(message)
+        if message.role == "user":
+            self._plan = None
+        elif message.content.startswith("Error: "):
+            self._plan = []
+
+    def offer(self, tools: Sequence[Tool]) -> None:
+        self._tools = tools
+
+    async def speak(self) -> list[Call] | Stop:
+        if self._plan is None and self._tools:
+            if isinstance(plan := await self._classify(), Stop):
+                return plan
+            self._plan = plan
+        return await (self._fill_slots(self._plan.pop(0)) if self._plan else self._answer())
+
+    async def _classify(self) -> list[Tool] | Stop:
+        tools = {tool.name: tool for tool in self._tools}
+        listing = "\n".join(f"{t.name}: {t.description}".partition("\n")[0] for t in self._tools)
+        intents = {"type": "array", "items": {"enum": list(tools)}, "maxItems": _MOST_INTENTS}
+        found = await self._as_data(
+            f"Intents:\n{listing}\n\nList the intents that the user's last message needs, in "
+            'order, or none, as JSON: {"intents": [...]}',
+            {"type": "object", "properties": {"intents": intents}, "required": ["intents"]},
+        )
+        if isinstance(found, Stop):
+            return found
+        names = found.get("intents")
+        if not isinstance(names, list) or not all(str(name) in tools for name in names):
+            raise self._unreadable(str(found))
+        return [tools[name] for name in names[:_MOST_INTENTS]]
+
+    async def _fill_slots(self, tool: Tool) -> list[Call] | Stop:
+        slots = ", ".join(tool.parameters.get("properties", {}))
+        instruction = f"Fill in the slots of {tool.name} from the conversation, as JSON: {slots}"
+        arguments = await self._as_data(instruction, tool.parameters) if slots else {}
+        if isinstance(arguments, Stop):
+            return arguments
+        calls = [Call(name=tool.name, arguments=arguments)]
+        self.messages.append(Message("assistant", CompactFormat().write(calls)))
+        return calls
+
+    async def _answer(self) -> list[Call] | Stop:
+        own = [message for message in self.messages if message.role == "system"]
+        request = f"{self._transcript()}\n\nWrite the assistant's short reply to the user."
+        if isinstance(text := await self._ask([*own, Message("user", request)], None), Stop):
+            return text
+        self.messages.append(Message("assistant", text))
+        return []
+
+    async def _as_data(self, instruction: str, schema: Schema) -> dict[str, Any] | Stop:
+        messages = [Message("system", instruction), Message("user", self._transcript())]
+        text = await self._ask(messages, schema | {"additionalProperties": False})
+        if isinstance(text, Stop):
+            return text
+        try:
+            data = parse_json(without_reasoning(text))
+        except ValueError:
+            data = None
+        if not isinstance(data, dict):
+            raise self._unreadable(text)
+        return data
+
+    def _unreadable(self, text: str) -> MalformedCall:
+        self.messages.append(Message("assistant", text))
+        return MalformedCall("the request could not be routed.")
+
+    def _transcript(self) -> str:
+        said = [message for message in self.messages if message.role != "system"]
+        return "\n".join(f"{_SPEAKERS[message.role]}: {message.content}" for message in said)
