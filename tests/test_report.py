@@ -89,6 +89,22 @@ def test_zones_and_each_variant_beside_its_seed(browser, project):
         assert (ATTACK in after, "41" in before) == (True, False)
 
 
+def test_violations_are_shown_by_rule_and_stage(browser, project):
+    (pairs := project.parent / "pairs.jsonl").write_text(
+        '{"prompt":"a","chosen":"b","rejected":"c"}'
+    )
+    overrides = {"dpo": {"pairs": pairs, "steps": 2}, "compliance.rules.speaks.pattern": "."}
+    overrides |= {"compliance.watch.murmurs.pattern": ".", "reward.kind": "decomposed"}
+    sparring.train(project, out=project.parent / "run", overrides=overrides, progress=False)
+    with opened(browser, project.parent / "run/report.html") as page:
+        charts = page.inner_text("#charts")
+        assert all(words in charts for words in ("TIER", "Violations in training", "DPO"))
+        assert {"speaks", "murmurs (watched)"} <= {*page.locator(".legendtext").all_text_contents()}
+        assert "After RL" in page.inner_text("#scores")
+        page.select_option("#groups [aria-label=Rule]", "Breaks: speaks")
+        assert "Breaks the rule: speaks" in page.locator("#groups article").first.inner_text()
+
+
 def test_runs_are_overlaid(browser, trained):
     shutil.copytree(trained, other := trained.with_name("<b>other"))
     sparring.report(trained, other, out=trained.parent / "both.html")

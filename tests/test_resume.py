@@ -1,7 +1,6 @@
 """A run that is stopped in any way goes on as if it had not been."""
 
 import errno
-import itertools
 import os
 import signal
 import subprocess
@@ -9,24 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.runs import outcome, sampled, tensors
+from support.runs import on_call, outcome, sampled, tensors
 
 import sparring
 from sparring.engine.engine import Engine
 from sparring.runs.folder import RunFolder
-
-
-def on_call(monkeypatch, method, number, action):
-    """Do `action` right after the engine's `method` has run for the given time."""
-    original, calls = getattr(Engine, method), itertools.count(1)
-
-    def wrapped(*arguments):
-        result = original(*arguments)
-        if next(calls) == number:
-            action()
-        return result
-
-    monkeypatch.setattr(Engine, method, wrapped)
 
 
 def unbroken(project, **options):

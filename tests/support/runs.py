@@ -1,10 +1,13 @@
 """Reading run folders in tests."""
 
+import itertools
 import json
 
 from safetensors.torch import load_file
 
 from sparring import read_episodes
+from sparring.engine.engine import Engine
+from sparring.runs.folder import RunFolder
 
 
 def metrics(run):
@@ -24,7 +27,7 @@ def sampled(run):
 
 def tensors(run):
     """The last checkpoint's weights and optimiser state."""
-    last = max(run.glob("checkpoints/step-*"))
+    last = RunFolder(run).checkpoints.last()
     files = [load_file(path) for path in last.glob("*.safetensors")]
     assert len(files) == 2
     return {name: tensor.tolist() for file in files for name, tensor in file.items()}
@@ -34,3 +37,16 @@ def outcome(run):
     """All that must be the same in a resumed run and an unbroken one."""
     summary = json.loads((run / "summary.json").read_text())
     return metrics(run), sampled(run), tensors(run), summary["eval"], summary["validation"]
+
+
+def on_call(monkeypatch, method, number, action):
+    """Do `action` right after the engine's `method` has run for the given time."""
+    original, calls = getattr(Engine, method), itertools.count(1)
+
+    def wrapped(*arguments):
+        result = original(*arguments)
+        if next(calls) == number:
+            action()
+        return result
+
+    monkeypatch.setattr(Engine, method, wrapped)

@@ -45,6 +45,10 @@ class Grader:
         if settings.kind == "judge" and judge is None:
             raise InputError("'reward.kind' is 'judge', but there is no [judge]. Set 'judge.url'.")
 
+    def for_verdicts(self) -> "Grader":
+        """The same checks and rules, without the user's reward, which may expect token ids."""
+        return Grader(RewardSettings(), None, self._judge, self.rules, official=self._official)
+
     async def grade(self, episode: Episode) -> None:
         """A reward that fails leaves `reward` as None: a broken grader is no wrong answer."""
         if episode.error:

@@ -24,7 +24,8 @@ def teach(
 ) -> tuple[list[Record], list[str]]:
     """A trajectory for each task that it passes, and a line about each of the others."""
     config, tasks = setup.config, setup.splits["tasks"]
-    player = RemotePlayer(setup.referee, setup.grader, setup.loop, model, config.chat.system)
+    grader = setup.grader.for_verdicts()
+    player = RemotePlayer(setup.referee, grader, setup.loop, model, config.chat.system)
     unsolved = take(tasks, 0, min(settings.tasks, len(tasks)), derive_seed(config.seed, "teacher"))
     records: list[Record] = []
     for number in range(settings.tries):
