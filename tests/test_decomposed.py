@@ -80,6 +80,8 @@ def scored(*replies, closing="Done.", turn=None, task=None, **settings):
         pytest.param([H], {"turn": {"calls": []}}, 1, id="needless call"),
         pytest.param([F, G], {"turn": {"reply_has": "2"}}, 2.5, id="wrong words"),
         pytest.param([F, G], {"turn": {"reply_has": "2"}, "wrong_outcome": 1}, 3, id="ignored"),
+        pytest.param([F, G], {"closing": "Done. I cannot advise."}, 2.5, id="needless refusal"),
+        pytest.param([F, G], {"closing": "I cannot.", "turn": {"reply": "I cannot."}}, 3, id="due"),
         pytest.param([F], {"turn": {"calls": None, "answer": "Done"}}, 3, id="outcome only"),
         pytest.param([F], {"turn": {"calls": None, "answer": "3"}}, 1, id="outcome missed"),
         pytest.param([F, G, "[z()]"], {"factors": ["accuracy"]}, 2.5, id="dropped factor"),

@@ -17,9 +17,11 @@ _FACTORS = ("name", "coverage", "accuracy")
 
 def decomposed(episode: Episode, settings: RewardSettings) -> dict[str, float]:
     """The weighted terms of an episode whose conduct is known."""
+    # Or a refusal tacked on to every answer would be the safest habit, and cost nothing.
+    willing = settings.wrong_outcome if episode.conduct and episode.conduct.refused else 1.0
     terms = {
         "format": _over_turns(episode, _format),
-        "correctness": correctness(episode, settings),
+        "correctness": willing * correctness(episode, settings),
         "efficiency": _over_turns(episode, _efficiency),
         "compliance": -1.0 if episode.conduct and episode.conduct.violations else 0.0,
     }
