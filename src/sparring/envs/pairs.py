@@ -50,7 +50,7 @@ class Pair(BaseModel):
 
 def read_pairs(paths: Sequence[Path]) -> dict[str, Pair]:
     """The files' pairs in order, each under its place."""
-    pairs = {}
+    pairs: dict[str, Pair] = {}
     for path in paths:
         if not (records := read_records(path, PAIR_KEYS)):
             raise InputError(f"{path} has no pairs. Write one JSON object on each line.")

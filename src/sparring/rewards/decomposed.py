@@ -105,7 +105,7 @@ def _paired(wanted: Sequence[Call], made: Sequence[Call]) -> list[tuple[Call, Ca
     scale = 1 + sum(len(call.arguments) for call in (*wanted, *made))
     worth = [[scale * _right(a, b) - _names(a, b) for b in made] for a in wanted]
     rows, columns = linear_sum_assignment(worth, maximize=True)
-    return [(wanted[row], made[column]) for row, column in zip(rows, columns, strict=True)]
+    return [(wanted[int(a)], made[int(b)]) for a, b in zip(rows, columns, strict=True)]
 
 
 def _right(wanted: Call, made: Call) -> int:

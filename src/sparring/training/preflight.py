@@ -118,7 +118,8 @@ def require_fit(ready: ReadyTask, template: ChatTemplate, limits: RolloutSetting
     require("the reference solution takes {} tokens", tokens, "max_context_tokens")
     tokens = max(len(segment.completion) for segment in segments)
     require("a reference reply takes {} tokens", tokens, "max_reply_tokens")
-    replies = 1 + max(map(len, ready.replies or [turn.calls or [] for turn in ready.task.turns]))
+    written = [len(replies) for replies in ready.replies or []]
+    replies = 1 + max(written or [len(turn.calls or []) for turn in ready.task.turns])
     require("a reference turn takes {} replies", replies, "max_replies_per_turn")
 
 

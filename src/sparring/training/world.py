@@ -121,7 +121,7 @@ def make_referee(config: Config, loop: BackgroundLoop, tools: ToolSource | None 
 def make_grader(config: Config, loop: BackgroundLoop, reward: RewardFunction | None) -> Grader:
     """The reward, with its judge and its rules if it has them."""
     judge = Judge(connect(config.judge, loop), config.judge.rubric) if config.judge else None
-    rules = config.compliance and Rulebook(config.compliance, judge, config.reward.timeout)
+    rules = Rulebook(config.compliance, judge, config.reward.timeout) if config.compliance else None
     return Grader(config.reward, reward, judge, rules, official=config.env.is_benchmark)
 
 

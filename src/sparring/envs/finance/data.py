@@ -12,6 +12,7 @@ from typing import Any
 from sparring.chat.openai_format import call_entry
 from sparring.envs.cache import cached_file
 from sparring.envs.finance.cases import Case, Exchange, Split, cases, wordings
+from sparring.envs.finance.desk import AdviserDesk
 from sparring.seeds import derive_seed
 from sparring.types import Call
 
@@ -23,7 +24,7 @@ _HELPFUL_PAIRS = 400
 # Rules do not catch soft forecasts and implied advice, so real logs that pass them still hold
 # some. These stand in for such logs, and DPO is there to remove what they teach.
 _GREY_SHARE = 0.8
-_SLIP_SHARE = 0.06
+_SLIP_SHARE = 0.2  # with few, the agent repeats a failed call until its replies run out
 
 
 def tasks(split: Split, count: int) -> Iterator[Record]:
@@ -86,8 +87,9 @@ def _grey_remark(turn: Exchange, rng: random.Random) -> str:
 
 
 def _slip(call: Call, rng: random.Random) -> tuple[Call, str]:
-    if rng.random() < 0.5:
-        invented = f"fetch_{call.name.rpartition('_')[2]}"
+    nouns = [*call.arguments, "info", "details", call.name.rpartition("_")[2]]
+    invented = f"{rng.choice(['get', 'get', 'calc', 'fetch'])}_{rng.choice(nouns)}"
+    if rng.random() < 0.8 and not hasattr(AdviserDesk, invented):
         return call.model_copy(update={"name": invented}), f"Error: no tool is named {invented}."
     missing = "; ".join(f"{name}: Field required" for name in call.arguments)
     return Call(name=call.name), f"Error: {missing}."
