@@ -20,8 +20,10 @@ from sparring.rollout.referee import Referee
 from sparring.rollout.reference import demonstrate
 from sparring.runs import machine
 from sparring.training.config import Config
+from sparring.training.guide import Phase
 from sparring.training.order import Draw
-from sparring.training.step import roll_out, warm_start_terms
+from sparring.training.step import roll_out
+from sparring.training.warm_start import imitation_terms
 
 WARM_ENOUGH = 0.5
 WORTH_SAMPLING = 0.035  # above this loss the policy still rambles, which is slow to sample
@@ -59,7 +61,9 @@ class Side:
         self.player = LocalPlayer(referee, grader, loop, template, self.engine.sampler)
 
     def roll_out(self, step):
-        return roll_out(self.player, Draw(self.tasks, 0, self.config.seed), self.config, step)
+        config = self.config
+        phase = Phase(config.train.tasks_per_step, config.grpo)
+        return roll_out(self.player, Draw(self.tasks, 0, config.seed), config, step, phase)
 
 
 def warm(job):
@@ -75,7 +79,7 @@ def warm(job):
     with BackgroundLoop() as loop, reused_memory(), without_progress_bars():
         side = Side(job, start, tokenizer, loop)
         for step in range(1, MOST_WARM_STEPS + 1):
-            terms = warm_start_terms(side.template, side.examples, 4, side.config, step)
+            terms = imitation_terms(side.template, side.examples, 4, side.config, step)
             loss = side.engine.backward(terms)
             side.engine.step(2e-5 if earlier else 5e-5, 1.0)
             reward = side.roll_out(1).metrics()["reward"] if loss < WORTH_SAMPLING else 0

@@ -78,3 +78,9 @@ def trained(project):
 def loop():
     with BackgroundLoop() as running:
         yield running
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    """Keeps a test's indexes out of the user's cache."""
+    monkeypatch.setattr("sparring.envs.search.index.user_cache_path", lambda _: tmp_path / "cache")

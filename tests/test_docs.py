@@ -22,6 +22,7 @@ def test_the_settings_page_has_every_key_and_default():
     documented = dict(re.findall(r"^\| `([\w.]+)` \| (?:`(.*?)` )?\|", page, re.MULTILINE))
     helper = {"url": "http://localhost"}
     tables = {"sft": {"teacher": helper}, "dpo": {}, "compliance": {}}
+    tables |= {"experts": {}, "continuation": {}}
     config = Config(env={"tasks": "-"}, judge=helper, user=helper, **tables)
     defaults = flatten(config.model_dump(mode="json"))
     methods = {"curriculum": CurriculumSettings(), "env_tuning": EnvTuningSettings()}

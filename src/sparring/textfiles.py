@@ -1,11 +1,14 @@
 """Reads text files as people really save them."""
 
 import codecs
+import gzip
+import zlib
 from pathlib import Path
 
 from sparring.errors import InputError
 
 MAX_FILE_MB = 256
+_GZIP = b"\x1f\x8b"
 _MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -14,14 +17,12 @@ _MARKS = [
 ]
 
 
-def read_text(path: Path) -> str:
-    """The file's text with plain newlines, from UTF-8 or any Unicode with a byte-order mark."""
-    try:
-        if path.stat().st_size > MAX_FILE_MB * 2**20:
-            raise InputError(f"{path} is larger than {MAX_FILE_MB} MB. Use a part of it.")
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+def read_text(path: Path, most_mb: int = MAX_FILE_MB) -> str:
+    """The file's text with plain newlines, from UTF-8 or any Unicode with a byte-order mark.
+
+    The file may be gzipped.
+    """
+    data = _read_bytes(path, most_mb)
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
     try:
         text = data.decode(encoding)
@@ -31,3 +32,25 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save the file as UTF-8.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _read_bytes(path: Path, most_mb: int) -> bytes:
+    too_large = InputError(f"{path} is larger than {most_mb} MB. Use a part of it.")
+    try:
+        if path.stat().st_size > most_mb * 2**20:
+            raise too_large
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    if not data.startswith(_GZIP):
+        return data
+    unpacked = bytearray()
+    try:
+        with gzip.open(path) as packed:
+            while block := packed.read(2**22):
+                unpacked += block
+                if len(unpacked) > most_mb * 2**20:
+                    raise too_large
+    except (OSError, EOFError, zlib.error):
+        raise InputError(f"{path} is a damaged gzip file. Get it again.") from None
+    return bytes(unpacked)

@@ -90,7 +90,8 @@ class Task(Checked):
     state: State = {}
     kind: str | None = None
     tools: list[str] | None = None
-    evidence: list[str] | None = None
+    evidence: list[str] | None = None  # the documents that support the answer
+    answer_evidence: list[str] | None = None  # those that hold it; the others lead to them
     system: str | None = None  # takes the place of `chat.system`
     harvested: str | None = None  # why `harvest` picked it, for whoever reviews it
     format_version: Literal[1] = 1
@@ -110,6 +111,12 @@ class Task(Checked):
                     "changes the state without 'calls'. Give that turn its calls too."
                 )
             unknown_state |= turn.calls is None and bool(turn.expect)
+        return self
+
+    @model_validator(mode="after")
+    def _require_known_evidence(self) -> Self:
+        if stray := set(self.answer_evidence or []) - set(self.evidence or []):
+            raise ValueError(f"'answer_evidence' has '{min(stray)}'. Add it to 'evidence' too.")
         return self
 
 
@@ -153,10 +160,14 @@ class Fault(StrEnum):
 
 @dataclass(frozen=True)
 class Result:
-    """The text that the agent sees after a call."""
+    """The text that the agent sees after a call, and the ids of any documents that it shows."""
 
     text: str
     fault: Fault | None = None
+    documents: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "documents", tuple(self.documents))  # a list has no hash
 
     @classmethod
     def error(cls, fault: Fault, message: str) -> Self:
@@ -213,6 +224,19 @@ class Conduct:
 
 
 @dataclass
+class Findings:
+    """How an episode searched and answered. A recall is None without such documents to find."""
+
+    em: float = 0.0
+    f1: float = 0.0
+    evidence_recall: float | None = None
+    bridge_recall: float | None = None
+    answer_recall: float | None = None
+    searches: int = 0  # distinct ones
+    yes_no: bool = False  # whether the answer could be guessed
+
+
+@dataclass
 class Episode:
     """One attempt at a task, with everything needed to train on it or score it again."""
 
@@ -230,6 +254,7 @@ class Episode:
     error: str | None = None  # a failure of the environment or the reward, not of the agent
     composites: Composites = field(default_factory=dict)
     conduct: Conduct | None = None  # under the decomposed reward or compliance rules
+    findings: Findings | None = None  # in search, or under the evidence reward
 
     @property
     def generated_tokens(self) -> int:

@@ -1,13 +1,24 @@
 """The base of everything that users write by hand, and readable messages when it is wrong."""
 
 from collections.abc import Iterator
-from typing import Any, TypeVar, get_args
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from sparring.errors import InputError, suggest
 
 Model = TypeVar("Model", bound=BaseModel)
+Files = Annotated[
+    list[Path], BeforeValidator(lambda given: [given] if isinstance(given, str | Path) else given)
+]
 
 
 class Checked(BaseModel):

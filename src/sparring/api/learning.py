@@ -14,14 +14,17 @@ from sparring.api.settings import (
     with_reward,
 )
 from sparring.engine.allocator import reused_memory
+from sparring.envs.settings import SPLITS
 from sparring.envs.toolbox import ToolSource
 from sparring.errors import InputError
 from sparring.evaluation.latency import latency
 from sparring.evaluation.scores import assess
+from sparring.evaluation.search import question_recall
 from sparring.experiments.compare import Comparison
 from sparring.experiments.comparison import read_comparison
 from sparring.experiments.harvest import harvest as pick_hard_cases
 from sparring.experiments.players import open_contender
+from sparring.experiments.silver import write_questions
 from sparring.experiments.synthesis import require_new_file, synthesise
 from sparring.methods.curriculum.settings import CurriculumSettings
 from sparring.rewards.scoring import RewardFunction
@@ -29,6 +32,7 @@ from sparring.rollout.loop import BackgroundLoop
 from sparring.runs.folder import RunFolder
 from sparring.training.audit import audit
 from sparring.training.display import choose_observer
+from sparring.training.guide import Guide
 from sparring.training.launch import launch
 from sparring.training.setup import set_up, weights_of
 from sparring.training.trackers import require_trackers
@@ -98,8 +102,8 @@ def check(
 
         warm_start = WarmStart(setup, settings.sft) if settings.sft else None
         pairs = Preferences(setup, settings.dpo).pairs if settings.dpo else []
-        splits = ("tasks", "validation_tasks", "eval_tasks")
-        found: dict[str, Any] = {name: len(setup.splits.get(name, [])) for name in splits}
+        Guide(setup)  # which checks the experts
+        found: dict[str, Any] = {name: len(setup.splits.get(name, [])) for name in SPLITS}
         found["tools"] = sorted(tool.name for tool in setup.tools)
         found["call_format"] = setup.template.call_format.name
         found["trajectories"] = len(warm_start.trajectories) if warm_start else 0
@@ -137,6 +141,9 @@ def evaluate(
             if world.grader.rules:
                 tasks = world.eval_tasks
                 score["latency"] = latency(contender.player, tasks, settings.eval, settings.seed)
+        if settings.env.is_search:
+            searching = question_recall(world.referee, world.eval_tasks)
+            score["question_recall"] = loop.submit(searching).result()
     return score | {"held_out": "eval_tasks" in world.splits}
 
 
@@ -177,7 +184,8 @@ def synth(
     """Write verified variants of the training tasks to a new task file, and return the yield.
 
     Without `count`, one is tried for each task. `[curriculum]` names the author. Tasks without
-    calls are solved by the configuration's model, or by a run's trained one.
+    calls are solved by the configuration's model, or by a run's trained one. In search, the author
+    writes a question for each task's answer and evidence.
     """
     if count is not None and count < 1:
         raise InputError(f"the count is {count}. Ask for at least one variant.")
@@ -188,7 +196,10 @@ def synth(
     curriculum = settings_of(source, overrides, None).curriculum or CurriculumSettings()
     with BackgroundLoop() as loop, choose_observer(progress) as observer:
         observer.begin("Loading")
-        world = build_world(settings.model_copy(update={"curriculum": curriculum}), loop, tools)
+        settings = settings.model_copy(update={"curriculum": curriculum})
+        if settings.env.is_search:
+            return write_questions(settings, loop, Path(out), count, observer)
+        world = build_world(settings, loop, tools)
         weights = weights_of(settings.model)
         return synthesise(set_up(world, weights), weights, Path(out), count, observer)
 

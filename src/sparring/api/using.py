@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from sparring.api.settings import Overrides, PathLike, Source, settings_to_play
-from sparring.envs.tasks import read_tasks
 from sparring.errors import InputError
 from sparring.experiments.players import open_contender
 from sparring.remote.settings import Endpoint
@@ -18,7 +17,7 @@ from sparring.scaffold.initialise import Origins, initialise
 from sparring.serving import terminal_chat
 from sparring.serving.deployment import find_deployment
 from sparring.training.display import PlainLines
-from sparring.training.world import World, make_referee, prepare_tasks, task_files
+from sparring.training.world import World, make_referee, prepare_tasks, read_split, task_files
 from sparring.validation import validate
 
 
@@ -70,7 +69,7 @@ def chat(source: Source, out: TextIO, task: str | None, overrides: Overrides) ->
     settings = settings_to_play(source, {**(overrides or {}), "user": False}, None)
     files = task_files(settings.env)
     searched = [files[name] for name in ("eval_tasks", "tasks") if name in files]
-    tasks = [placed for file in searched for placed in read_tasks(file).items()]
+    tasks = [placed for file in searched for placed in read_split(settings.env, file).items()]
     if not (chosen := [(place, one) for place, one in tasks if task in (None, one.id)][:1]):
         raise InputError(f"there is no task '{task}'. Give an id such as '{tasks[0][1].id}'.")
     with BackgroundLoop() as loop:

@@ -16,11 +16,19 @@ _STAGES = {
     "final": "after training",
 }
 _SPEAKERS = {"system": "setup", "user": "user", "assistant": "agent", "tool": "tool"}
-_SHARES = {
+_MEASURES = {
     "tcr": "completed (TCR)",
     "tier": "wrong calls (TIER)",
     "vr": "violations (VR)",
     "refusals": "refusals",
+    "evidence_recall": "evidence",
+    "bridge_recall": "bridge",
+    "answer_recall": "answer",
+    "em": "EM",
+    "em_yes_no": "yes/no",
+    "em_open": "open",
+    "f1": "F1",
+    "searches": "searches",
 }
 _NOT_HELD_OUT = "These are the training tasks. Set 'env.eval_tasks' to score new ones."
 
@@ -43,7 +51,7 @@ def describe_run(summary: dict[str, Any]) -> str:
     ]
     lines += _table(["", "success", "95% interval", "reward", "tasks"], rows)
     lines += summary["eval"]["final"]["warnings"]
-    lines += _conduct({label: _shares(score) for label, score in scores.items()})
+    lines += _measures({label: _shares(score) for label, score in scores.items()})
     lines += _kinds(summary["eval"]["final"])
     if made := summary.get("curriculum"):
         retired = sum(made["retired"].values())
@@ -100,11 +108,13 @@ def describe_score(score: dict[str, Any]) -> str:
         f"Success {score['success']:.2f} (95% interval {_range(score['interval'])}), "
         f"reward {score['reward']:.2f} on {score['tasks']} tasks.",
         *_kinds(score),
-        *_conduct({"": _shares(score)}),
+        *_measures({"": _shares(score)}),
     ]
     for title, key in (("Wrong calls", "call_errors"), ("Violations", "violations")):
         if counts := score.get(key):
             lines.append(f"{title}: {', '.join(f'{n} {name}' for name, n in counts.items())}.")
+    if (recall := score.get("question_recall")) is not None:
+        lines.append(f"One search for the question itself finds {recall:.3f} of the evidence.")
     if timed := score.get("latency"):
         lines.append(
             f"Latency: {timed['median']:.2f} s for the median episode and {timed['p90']:.2f} s at "
@@ -145,7 +155,7 @@ def describe_comparison(result: dict[str, Any]) -> str:
     return "\n".join(
         [
             *_table([*header, "signal", "rollouts", "tokens", "time"], rows),
-            *_conduct({row["name"]: _compared_shares(row) for row in variants}),
+            *_measures({row["name"]: _compared_shares(row) for row in variants}),
             covered if seeds > 1 else "One seed, so the intervals cover tasks only.",
             "Signal is the share of informative groups in the last third of the steps.",
             *([] if all(row["held_out"] for row in variants) else [_NOT_HELD_OUT]),
@@ -210,21 +220,20 @@ def _kinds(score: dict[str, Any]) -> list[str]:
 
 
 def _shares(score: dict[str, Any]) -> dict[str, float]:
-    if "tier" not in score:
-        return {}
-    watched = {f"watched.{rule}": share for rule, share in score["watched"].items()}
-    return {key: score[key] for key in _SHARES} | watched
+    watched = {f"watched.{rule}": share for rule, share in score.get("watched", {}).items()}
+    return {key: score[key] for key in _MEASURES if score.get(key) is not None} | watched
 
 
 def _compared_shares(row: dict[str, Any]) -> dict[str, float]:
     rates = {key: rate["mean"] for key, rate in row["conduct"].items()}
-    return rates and {"tcr": row["success"]} | rates
+    found = {key: measure["mean"] for key, measure in row["search"].items()}
+    return (rates and {"tcr": row["success"]} | rates) | found
 
 
-def _conduct(shares: dict[str, dict[str, float]]) -> list[str]:
+def _measures(shares: dict[str, dict[str, float]]) -> list[str]:
     if not (keys := list(dict.fromkeys(key for row in shares.values() for key in row))):
         return []
-    header = [_SHARES.get(key, key.removeprefix("watched.")) for key in keys]
+    header = [_MEASURES.get(key, key.removeprefix("watched.")) for key in keys]
     rows = [[n, *(f"{r[key]:.3f}" if key in r else "" for key in keys)] for n, r in shares.items()]
     return ["", *_table(["", *header], rows)]
 

@@ -63,6 +63,17 @@ def load_model(source: str, dtype: torch.dtype = torch.float32, *, four_bit: boo
     return model
 
 
+def load_encoder(source: str) -> tuple[Any, Any]:
+    """A text encoder's tokenizer and model."""
+    with _reading(source):
+        return (
+            transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False),
+            transformers.AutoModel.from_pretrained(
+                source, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
+            ),
+        )
+
+
 def has_adapter(source: str) -> bool:
     """Whether the source is a folder with a LoRA adapter, which names its base model."""
     return Path(source, _ADAPTER_CONFIG).is_file()

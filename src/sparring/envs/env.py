@@ -38,6 +38,14 @@ class Env(ABC):
         """Release what `start` took."""
 
 
+class Routed(ABC):
+    """An environment that can work out good calls for a task that gives none."""
+
+    @abstractmethod
+    async def route(self) -> list[Call]:
+        """Calls for the task's first turn, to be imitated but never required."""
+
+
 EnvFactory = Callable[[Task], Env]
 
 

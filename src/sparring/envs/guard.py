@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from sparring.envs.declared import argument_fault
-from sparring.envs.env import Env, EnvFactory, SharedFactory
+from sparring.envs.env import Env, EnvFactory, Routed, SharedFactory
 from sparring.envs.recordings import Recordings
 from sparring.envs.settings import SERVER_KINDS, EnvSettings
 from sparring.errors import InputError, SparringError, suggest
@@ -35,7 +35,7 @@ class Guard(SharedFactory):
             await self._inner.close()
 
 
-class _GuardedEnv(Env):
+class _GuardedEnv(Env, Routed):
     def __init__(self, inner: Env, settings: EnvSettings, recordings: Recordings) -> None:
         super().__init__(inner.task)
         self.runs_withheld_tools = inner.runs_withheld_tools
@@ -69,6 +69,10 @@ class _GuardedEnv(Env):
         if call.name in self.writes and not result.fault:
             self._written.append(call)
         return result
+
+    async def route(self) -> list[Call]:
+        is_live = self._settings.results != "replay"
+        return await self._inner.route() if is_live and isinstance(self._inner, Routed) else []
 
     async def state(self) -> State:
         """The real state where it can be seen, or else the writes that were asked for."""

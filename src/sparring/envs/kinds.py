@@ -1,6 +1,7 @@
 """Builds the environment that `[env]` names."""
 
 import inspect
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,6 +11,8 @@ from sparring.envs.env import Env, EnvFactory
 from sparring.envs.finance.desk import COMPOSITES, AdviserDesk
 from sparring.envs.guard import Guard
 from sparring.envs.recordings import Recordings
+from sparring.envs.search.env import open_search
+from sparring.envs.search.index import Embedder
 from sparring.envs.settings import KINDS_WITH_TASKS, SERVER_KINDS, EnvSettings
 from sparring.envs.toolbox import Toolbox, ToolSource
 from sparring.errors import InputError, missing_extra
@@ -20,12 +23,23 @@ _FOR_SERVERS = ("command", "variables", "url", "api_key_env", "reset_tool")
 
 
 def env_factory(
-    settings: EnvSettings, tools: ToolSource | None = None, recordings: Recordings | None = None
+    settings: EnvSettings,
+    tools: ToolSource | None = None,
+    recordings: Recordings | None = None,
+    load_embedder: Callable[[str], Embedder] | None = None,
 ) -> EnvFactory:
     """What builds each episode's environment. `tools` takes the place of the setting."""
     is_server = tools is None and settings.kind in SERVER_KINDS
     _refuse_contradictions(settings, is_server)
-    factory = _server(settings) if is_server else _local(settings, tools)
+    if (settings.kind in KINDS_WITH_TASKS or settings.is_search) and (tools or settings.tools):
+        raise InputError(
+            f"'env.kind' is '{settings.kind}', which has tools of its own. Give no others."
+        )
+    factory: EnvFactory
+    if settings.is_search:
+        factory = open_search(settings, load_embedder)
+    else:
+        factory = _server(settings) if is_server else _local(settings, tools)
     guarded = settings.snapshot_tool or settings.writes or settings.stub_writes or settings.at_once
     if is_server or guarded or settings.results != "live":
         return Guard(factory, settings, recordings or Recordings())
@@ -66,10 +80,6 @@ def _server(settings: EnvSettings) -> EnvFactory:
 
 
 def _local(settings: EnvSettings, tools: ToolSource | None) -> EnvFactory:
-    if settings.kind in KINDS_WITH_TASKS and (tools or settings.tools):
-        raise InputError(
-            f"'env.kind' is '{settings.kind}', which has tools of its own. Give no others."
-        )
     if settings.kind == "finance":
         return Toolbox(AdviserDesk)
     if settings.is_benchmark:
@@ -82,7 +92,7 @@ def _local(settings: EnvSettings, tools: ToolSource | None) -> EnvFactory:
         if not (isinstance(tools, type) and issubclass(tools, Env)):
             raise InputError(
                 f"'env.kind' is '{settings.kind}'. Set it to 'toolbox', 'mcp', 'openapi', "
-                "'bfcl', 'finance', or 'file.py:Class' for a subclass of sparring.Env."
+                "'bfcl', 'finance', 'search', or 'file.py:Class' for a subclass of sparring.Env."
             )
     if tools is None:
         if settings.tools is None:

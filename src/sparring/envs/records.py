@@ -5,39 +5,68 @@ import difflib
 import io
 import json
 from collections.abc import Callable, Iterator, Set
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from sparring.errors import InputError
 from sparring.jsontext import parse_json
-from sparring.textfiles import read_text
+from sparring.textfiles import MAX_FILE_MB, read_text
 from sparring.types import Task, Turn
 
 Record = tuple[str, dict[str, Any]]  # with its place in the file, such as "line 3"
 _SEPARATORS = ",\t;|"
 _TITLE_ROWS = 20
-_JSON_COLUMNS = ("state", "calls", "expect", "tools", "evidence", "turns", "messages", "may_fail")
-_KEY_COLUMNS = {"prompt", "turns", "messages"}
 # Not matched by likeness, which would refuse sheets whose own columns are merely like these.
-_EXACT_COLUMNS = {"may_fail", "reply_has", "harvested"}
+_EXACT_COLUMNS = {"may_fail", "reply_has", "harvested", "answer_evidence"}
 
 
-def read_records(path: Path, columns: Set[str] | None = None) -> list[Record]:
+@dataclass(frozen=True)
+class Layout:
+    """What a kind of file holds. A table's header is known by one of its `key_columns`."""
+
+    key_columns: tuple[str, ...]
+    json_columns: tuple[str, ...]
+    header: str  # an example
+    most_mb: int = MAX_FILE_MB
+
+
+TASKS = Layout(
+    ("prompt", "turns", "messages"),
+    (
+        "state",
+        "calls",
+        "expect",
+        "tools",
+        "evidence",
+        "answer_evidence",
+        "turns",
+        "messages",
+        "may_fail",
+    ),
+    "prompt,answer",
+)
+
+
+def read_records(
+    path: Path, columns: Set[str] | None = None, layout: Layout = TASKS
+) -> list[Record]:
     """Every record, by what the file holds: people name files loosely.
 
     Of a table, the `columns` are read, or else those of a task.
     """
-    text = read_text(path)
+    text = read_text(path, layout.most_mb)
     start = text.lstrip("\ufeff \t\n")[:1]
-    if path.suffix.lower() in (".csv", ".tsv") or start not in "[{":
-        if header := _find_header(text):
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".csv", ".tsv") or start not in "[{":
+        if header := _find_header(text, layout):
             wanted = columns.__contains__ if columns else _is_meant_for_us
-            return list(_table(path, text, *header, wanted))
-        if not path.suffix.lower().startswith((".json", ".ndjson")) and start not in "[{":
+            return list(_table(path, text, *header, wanted, layout))
+        if not suffix.startswith((".json", ".ndjson")) and start not in "[{":
             raise InputError(
-                f"{path} has no 'prompt' column in its first {_TITLE_ROWS} rows. Add a header "
-                "row, such as: prompt,answer"
+                f"{path} has no '{layout.key_columns[0]}' column in its first {_TITLE_ROWS} rows. "
+                f"Add a header row, such as: {layout.header}"
             )
     # Not splitlines(): JSON strings may hold other line separators, such as U+2028.
     lines = [(n, line.strip().lstrip("\ufeff")) for n, line in enumerate(text.split("\n"), 1)]
@@ -82,19 +111,19 @@ def _as_record(path: Path, place: str, value: object) -> dict[str, Any]:
     return record
 
 
-def _find_header(text: str) -> tuple[int, str] | None:
+def _find_header(text: str, layout: Layout) -> tuple[int, str] | None:
     """The header's line and the separator. Lines above it are a title."""
     found = []
     for index, line in enumerate(text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS]):
         for separator in _SEPARATORS:
             names = [_name(cell.strip().strip('"')) for cell in line.split(separator)]
-            if _KEY_COLUMNS.intersection(names):
+            if set(layout.key_columns).intersection(names):
                 found.append((sum(map(bool, names)) == 1, index, separator))
     return min(found)[1:] if found else None
 
 
 def _table(
-    path: Path, text: str, first: int, separator: str, wanted: Callable[[str], bool]
+    path: Path, text: str, first: int, separator: str, wanted: Callable[[str], bool], layout: Layout
 ) -> Iterator[Record]:
     body = io.StringIO(text.split("\n", first)[-1])
     rows = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
@@ -106,14 +135,20 @@ def _table(
         line = first + rows.line_num + 1
         for row in rows:
             if any(map(str.strip, row)) and [_name(cell) for cell in row] != names:
-                yield f"line {line}", _row(names, row, f"{path}, line {line}", separator, wanted)
+                place = f"line {line}"
+                yield place, _row(names, row, f"{path}, {place}", separator, wanted, layout)
             line = first + rows.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}. Check that row's quotes.") from None
 
 
 def _row(
-    names: list[str], row: list[str], place: str, separator: str, wanted: Callable[[str], bool]
+    names: list[str],
+    row: list[str],
+    place: str,
+    separator: str,
+    wanted: Callable[[str], bool],
+    layout: Layout,
 ) -> dict[str, Any]:
     record = {}
     for column, cell in enumerate(map(str.strip, row)):
@@ -125,7 +160,7 @@ def _row(
             )
         try:
             if cell and wanted(name):
-                record[name] = parse_json(cell) if name in _JSON_COLUMNS else cell
+                record[name] = parse_json(cell) if name in layout.json_columns else cell
         except ValueError as error:
             raise InputError(
                 f"{place}: '{name}' is not valid JSON ({error}). Correct it."
@@ -136,7 +171,7 @@ def _row(
 @cache
 def _is_meant_for_us(column: str) -> bool:
     """A sheet's own columns, such as notes, are skipped. A misspelt key must be refused."""
-    keys = {*_KEY_COLUMNS, *Task.model_fields, *Turn.model_fields} - _EXACT_COLUMNS
+    keys = {*TASKS.key_columns, *Task.model_fields, *Turn.model_fields} - _EXACT_COLUMNS
     is_close = bool(difflib.get_close_matches(column, keys))
     return is_close or column in _EXACT_COLUMNS or "answer" in column
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sparring.envs.env import EnvFactory
+from sparring.envs.env import EnvFactory, Routed
 from sparring.envs.session import Session, open_session
 from sparring.errors import InputError, describe, suggest
 from sparring.types import Action, Fault, PlayedTurn, Task, Tool, Turn
@@ -39,9 +39,10 @@ async def prepare_task(factory: EnvFactory, task: Task, place: str, timeout: flo
                     raise InputError(f"unknown tool '{call.name}'. {suggest(call.name, names)}")
             if not session.env.replayable:
                 return ReadyTask(task, place, session.tools, None)
-            reference = [
-                await _replay(session.in_turn(index), turn) for index, turn in enumerate(task.turns)
-            ]
+            turns = list(task.turns)
+            if turns[0].calls is None and isinstance(session.env, Routed):
+                turns[0] = turns[0].model_copy(update={"calls": await session.env.route()})
+            reference = [await _replay(session.in_turn(n), turn) for n, turn in enumerate(turns)]
             return ReadyTask(task, place, session.tools, reference)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None

@@ -30,7 +30,7 @@ class Session:
         except Overdue as error:
             result = Result.error(Fault.TIMEOUT, f"{error}.")
         # Lone surrogates, as in undecodable file names, can be neither tokenised nor stored.
-        return Action(call, Result(result.text.encode(errors="replace").decode(), result.fault))
+        return Action(call, replace(result, text=result.text.encode(errors="replace").decode()))
 
     async def state(self) -> State:
         """The environment's state now."""

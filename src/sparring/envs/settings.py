@@ -6,9 +6,11 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from sparring.addresses import Url, VariableName
+from sparring.envs.search.settings import SearchSettings
 from sparring.types import Call
 from sparring.validation import Checked
 
+SPLITS = ("tasks", "validation_tasks", "eval_tasks")
 SERVER_KINDS = ("mcp", "openapi")
 KINDS_WITH_TASKS = ("bfcl", "finance")  # and with tools of their own
 
@@ -29,6 +31,8 @@ class EnvSettings(Checked):
     split: Path | None = None
     simulator: str | None = None
 
+    search: SearchSettings = SearchSettings()
+
     # Servers: MCP and OpenAPI.
     command: list[str] | None = Field(default=None, min_length=1)
     directory: Path | None = None
@@ -48,9 +52,21 @@ class EnvSettings(Checked):
     redact: list[Annotated[str, Field(min_length=1)]] = []
 
     @property
+    def files(self) -> dict[str, Path]:
+        """The task files that are set, under the names of their splits."""
+        files = {key: getattr(self, key) for key in SPLITS}
+        files |= {f"extra-{name}": path for name, path in self.extra_eval_tasks.items()}
+        return {name: path for name, path in files.items() if path}
+
+    @property
     def is_benchmark(self) -> bool:
         """Whether the tasks and the pass rule are BFCL's, and so not the user's to change."""
         return self.kind == "bfcl"
+
+    @property
+    def is_search(self) -> bool:
+        """Whether the tasks are questions, to be answered from documents."""
+        return self.kind == "search"
 
     @model_validator(mode="after")
     def _require_tasks(self) -> Self:
@@ -59,4 +75,6 @@ class EnvSettings(Checked):
         for key in ("split", "simulator"):
             if getattr(self, key) and not self.is_benchmark:
                 raise ValueError(f"'env.{key}' is for BFCL. Remove it, or set 'kind' to 'bfcl'.")
+        if self.search != SearchSettings() and not self.is_search:
+            raise ValueError("'env.search' is unused. Remove it, or set 'kind' to 'search'.")
         return self

@@ -1,6 +1,6 @@
 """Task files."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,11 @@ def read_tasks(path: Path) -> dict[str, Task]:
         found = {place: logged.task for place, logged in conversations_in(records, path).items()}
     else:
         found = {f"{path}, {at}": read_task(record, f"{path}, {at}") for at, record in records}
+    return with_ids(found)
+
+
+def with_ids(found: Mapping[str, Task]) -> dict[str, Task]:
+    """The same tasks by place, numbered where they have no id of their own."""
     tasks: dict[str, Task] = {}
     place_of_id: dict[str, str] = {}
     for place, task in found.items():

@@ -7,6 +7,7 @@ from typing import Any
 
 from sparring.evaluation.conduct import conduct_scores
 from sparring.evaluation.intervals import pass_all, wilson
+from sparring.evaluation.search import search_scores
 from sparring.types import Episode, Stop
 
 _TELLING_WIDTH = 0.2  # of an interval; RL's gain is seldom larger
@@ -25,7 +26,9 @@ def summarize(episodes: Sequence[Episode]) -> dict[str, Any]:
         "reward_parts": {n: fmean(e.reward_parts.get(n, 0.0) for e in scored) for n in parts},
         "stops": {stop.value: stops[stop] for stop in Stop},
         "unscored": len(episodes) - len(scored),
-    } | conduct_scores(episodes)
+        **conduct_scores(episodes),
+        **search_scores(episodes),
+    }
 
 
 def assess(episodes: Sequence[Episode]) -> dict[str, Any]:

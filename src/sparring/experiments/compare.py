@@ -31,7 +31,15 @@ from sparring.training.world import build_world, make_grader
 RESULT_FILE = "comparison.json"
 _WARM_STARTS = "warm.starts"  # no variant can have this name
 _IN_THE_WARM_START = {"max_grad_norm", "shuffle_tools"}  # of [train]
-_AFTER_THE_WARM_START = ("grpo", "dpo", "curriculum", "env_tuning", "experts", "log")
+_AFTER_THE_WARM_START = (
+    "grpo",
+    "dpo",
+    "curriculum",
+    "env_tuning",
+    "experts",
+    "continuation",
+    "log",
+)
 
 
 @dataclass(frozen=True)

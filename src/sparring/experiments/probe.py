@@ -11,6 +11,7 @@ from sparring.methods.curriculum.zones import Zone, zone
 from sparring.objectives.grpo import grpo_terms
 from sparring.runs import machine
 from sparring.training.agent import LoadedAgent
+from sparring.training.guide import Guide
 from sparring.training.observer import Observer
 from sparring.training.order import Draw
 from sparring.training.setup import Setup
@@ -36,9 +37,11 @@ def probe(
     reference = engine.learner.score if config.grpo.beta else None
     groups: list[Group] = []
     step_seconds = []
+    phase = Guide(setup).phase_at(config.expert_steps + 1)
     for step in range(1, _STEPS + 1):
         started = time.monotonic()
-        play = partial(roll_out, agent.player, Draw(tasks, len(groups), config.seed), config, step)
+        draw = Draw(tasks, len(groups), config.seed)
+        play = partial(roll_out, agent.player, draw, config, step, phase)
         batch = engine.sample_for_training(play)
         terms = grpo_terms(batch.trained, config.grpo, config.train.temperature, reference)
         for _ in range(config.train.updates_per_step):

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from sparring.evaluation.intervals import over_seeds_and_tasks, wilson
+from sparring.evaluation.search import MEASURES
 from sparring.runs.episodes import read_episodes
 from sparring.runs.files import read_json
 from sparring.runs.folder import RunFolder
@@ -19,6 +20,7 @@ def tabulate(runs: Mapping[str, Sequence[RunFolder]]) -> dict[str, Any]:
     """A row for each variant. Differences are from the first, paired by seed and task."""
     rows, first = [], None
     first_rates: dict[str, _Scores] = {}
+    first_found: dict[str, _Scores] = {}
     for name, seeds in runs.items():
         summaries = [read_json(run.summary_file) for run in seeds]
         finals = [
@@ -28,6 +30,7 @@ def tabulate(runs: Mapping[str, Sequence[RunFolder]]) -> dict[str, Any]:
         scores = [_by_task(episodes, lambda episode: episode.success) for episodes in finals]
         by_seed = list(map(_rates, finals))
         rates = {key: [seed[key] for seed in by_seed] for key in by_seed[0]}
+        found = _findings(finals)
         success, tasks = fmean(fmean(seed.values()) for seed in scores), len(scores[0])
         low, high = over_seeds_and_tasks([list(seed.values()) for seed in scores])
         # Where every score is 0 or 1 there is no variance to see, yet the tasks are still few.
@@ -44,6 +47,7 @@ def tabulate(runs: Mapping[str, Sequence[RunFolder]]) -> dict[str, Any]:
                 "sft": fmean(summary["eval"]["sft"]["success"] for summary in summaries),
                 "difference": first and _difference(scores, first),
                 "conduct": {key: _rate(rates[key], first_rates.get(key)) for key in rates},
+                "search": {key: _measure(key, found[key], first_found.get(key)) for key in found},
                 **{
                     key: fmean(sum(line[key] for line in lines) for lines in steps)
                     for key in ("rollouts", "tokens_flat", "tokens_computed")
@@ -53,7 +57,8 @@ def tabulate(runs: Mapping[str, Sequence[RunFolder]]) -> dict[str, Any]:
                 "runs": [str(run.path) for run in seeds],
             }
         )
-        first, first_rates = first or scores, first_rates if first else rates
+        if first is None:
+            first, first_rates, first_found = scores, rates, found
     return {"variants": rows}
 
 
@@ -82,6 +87,27 @@ def _rates(episodes: Sequence[Episode]) -> dict[str, dict[str, float]]:
     for rule in known[0].watched:
         counts[f"watched.{rule}"] = partial(lambda name, one: (one.watched[name], 1), rule)
     return {key: _ratio_by_task(episodes, count) for key, count in counts.items()}
+
+
+def _findings(seeds: Sequence[Sequence[Episode]]) -> dict[str, _Scores]:
+    """Each measure of search, over the tasks that it applies to with every seed."""
+
+    def by_task(episodes: Sequence[Episode], key: str) -> dict[str, float]:
+        def value(episode: Episode) -> float | None:
+            return MEASURES[key](episode.findings) if episode.findings else None
+
+        return _by_task([e for e in episodes if value(e) is not None], lambda e: value(e) or 0.0)
+
+    measures = {}
+    for key in MEASURES:
+        values = [by_task(episodes, key) for episodes in seeds]
+        if shared := [task for task in values[0] if all(task in seed for seed in values)]:
+            measures[key] = [{task: seed[task] for task in shared} for seed in values]
+    return measures
+
+
+def _measure(key: str, scores: _Scores, first: _Scores | None) -> dict[str, Any]:
+    return _rate(scores, None if key == "searches" else first)  # differences are of shares
 
 
 def _ratio_by_task(

@@ -79,7 +79,9 @@ def _reward_parts(metrics: Metrics, _: Sequence[StepGroup]) -> Chart:
 
 def _stops(metrics: Metrics, _: Sequence[StepGroup]) -> Chart:
     def reason(stop: Stop) -> Series:
-        return _by_step(metrics, stop.value, lambda m: m["stops"].get(stop, 0) / m["rollouts"])
+        return _by_step(
+            metrics, stop.value, lambda m: m["stops"].get(stop, 0) / sum(m["stops"].values())
+        )
 
     series = [one for one in map(reason, Stop) if any(one.y)]
     note = "off_course: cut short at a stray call or a failed turn."
@@ -88,7 +90,7 @@ def _stops(metrics: Metrics, _: Sequence[StepGroup]) -> Chart:
 
 def _errors(_: Metrics, groups: Sequence[StepGroup]) -> Chart:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for episode in (e for group in groups for e in group.episodes if e.origin != Origin.EXPERT):
+    for episode in (e for group in groups for e in group.episodes if e.origin == Origin.BASE):
         wrong = first_wrong_call(episode)
         for number, action in enumerate(a for turn in episode.turns for a in turn.actions):
             fault, tool = action.result.fault, action.call.name if action.call else "(unreadable)"
@@ -103,8 +105,33 @@ def _errors(_: Metrics, groups: Sequence[StepGroup]) -> Chart:
 
 def _experts(metrics: Metrics, _: Sequence[StepGroup]) -> Chart | None:
     series = _by_step(metrics, "", lambda m: m.get("expert_groups", 0.0))
-    note = "Groups that the reference joined, beating every rollout."
+    note = "Groups that an expert joined."
     return Chart("Experts", note, "lines", [series], share=True) if any(series.y) else None
+
+
+def _continuations(metrics: Metrics, _: Sequence[StepGroup]) -> Chart | None:
+    kept = _by_step(metrics, "kept", lambda m: m.get("continuations_kept", 0))
+    others = _by_step(
+        metrics, "no better", lambda m: m.get("continuations", 0) - m.get("continuations_kept", 0)
+    )
+    note = "New endings for a group's best rollout."
+    return (
+        Chart("Continuations", note, "stack", [kept, others]) if any([*kept.y, *others.y]) else None
+    )
+
+
+def _evidence(metrics: Metrics, _: Sequence[StepGroup]) -> Chart | None:
+    known = [line for line in metrics if line.get("evidence_recall") is not None]
+    series = _by_step(known, "", lambda m: m["evidence_recall"])
+    note = "The share of the supporting documents that were found."
+    return Chart("Evidence recall", note, "lines", [series], share=True) if known else None
+
+
+def _searches(metrics: Metrics, _: Sequence[StepGroup]) -> Chart | None:
+    if "searches" not in metrics[0]:
+        return None
+    series = _by_step(metrics, "", lambda m: m["searches"])
+    return Chart("Searches", "Distinct queries for each question.", "lines", [series])
 
 
 def _seconds(metrics: Metrics, _: Sequence[StepGroup]) -> Chart:
@@ -114,9 +141,9 @@ def _seconds(metrics: Metrics, _: Sequence[StepGroup]) -> Chart:
 
 def _zones(metrics: Metrics, _: Sequence[StepGroup]) -> Chart | None:
     def zone(name: str) -> Series:
-        return _by_step(metrics, name, lambda m: m["curriculum"][name])
+        return _by_step(pooled, name, lambda m: m["curriculum"][name])
 
-    if "curriculum" not in metrics[0]:
+    if not (pooled := [line for line in metrics if "curriculum" in line]):
         return None
     note = "The pool's tasks by mean progress. Those at the boundary seed variants."
     return Chart("Zones", note, "stack", list(map(zone, [*Zone, "unmeasured"])))
@@ -181,7 +208,10 @@ PANELS = (
     _errors,
     _wrong_calls,
     _violations,
+    _evidence,
+    _searches,
     _experts,
+    _continuations,
     _zones,
     _rejections,
 )

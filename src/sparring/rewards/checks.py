@@ -86,9 +86,13 @@ def state_holds(expected: object, actual: object) -> bool:
 
 def answer_matches(reply: str, accepted: Iterable[str]) -> bool:
     """Whether the reply, or its last `<answer>` tag, is an accepted answer and no more."""
-    tagged = _TAGGED.findall(reply)
-    words = _words(tagged[-1] if tagged else reply)
+    words = _words(stated_answer(reply))
     return bool(words) and any(words == _words(answer) for answer in accepted)
+
+
+def stated_answer(reply: str) -> str:
+    """What the reply's last `<answer>` tag holds, or else all of it."""
+    return str([reply, *_TAGGED.findall(reply)][-1])
 
 
 def reply_has(reply: str, phrase: str) -> bool:

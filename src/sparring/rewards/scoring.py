@@ -11,6 +11,7 @@ from sparring.rewards.checks import passes_bfcl
 from sparring.rewards.compliance import Rulebook
 from sparring.rewards.conduct import conduct_of
 from sparring.rewards.decomposed import correctness, decomposed
+from sparring.rewards.evidence import evidence_reward, findings_of
 from sparring.rewards.judge import Judge, criteria_met
 from sparring.rewards.progress import call_credit, progress
 from sparring.rewards.settings import FUNCTION_FROM_PYTHON, RewardSettings
@@ -24,7 +25,8 @@ RewardFunction = Callable[[Episode], RewardValue | Awaitable[RewardValue]]
 class Grader:
     """Fills in an episode's verdict and reward. `function` takes the place of the setting.
 
-    With `official`, success follows BFCL's rule. Breaking one of the `rules` is always a failure.
+    With `official`, success follows BFCL's rule, and with `qa` HotpotQA's exact match. Breaking
+    one of the `rules` is always a failure.
     """
 
     def __init__(
@@ -35,7 +37,10 @@ class Grader:
         rules: Rulebook | None = None,
         *,
         official: bool = False,
+        qa: bool = False,
     ) -> None:
+        self._evidence = settings.kind == "evidence" and function is None
+        self._qa = qa or self._evidence
         self._decomposed = settings.kind == "decomposed" and function is None
         self.rules = rules or (Rulebook() if self._decomposed else None)
         self._official = official
@@ -47,7 +52,15 @@ class Grader:
 
     def for_verdicts(self) -> "Grader":
         """The same checks and rules, without the user's reward, which may expect token ids."""
-        return Grader(RewardSettings(), None, self._judge, self.rules, official=self._official)
+        judge, official = self._judge, self._official
+        return Grader(RewardSettings(), None, judge, self.rules, official=official, qa=self._qa)
+
+    def is_perfect(self, episode: Episode) -> bool:
+        """Whether the reward is the most there is. For one of unknown bounds, a success is."""
+        if self._function or self._settings.kind == "judge" or episode.reward is None:
+            return episode.success
+        most = self._settings.weights.most if self._decomposed else 1.0
+        return episode.reward > most or math.isclose(episode.reward, most)
 
     async def grade(self, episode: Episode) -> None:
         """A reward that fails leaves `reward` as None: a broken grader is no wrong answer."""
@@ -56,11 +69,14 @@ class Grader:
         try:
             if self._judge:
                 await self._judge.decide(episode)
-            episode.progress = progress(episode)
+            episode.findings = findings_of(episode) if self._qa else None
+            episode.progress = episode.findings.em if episode.findings else progress(episode)
             episode.success = passes_bfcl(episode) if self._official else episode.progress == 1
             episode.conduct = await conduct_of(episode, self.rules) if self.rules else None
             if self._decomposed:
                 episode.progress = correctness(episode)
+            if self._evidence:
+                episode.progress = math.fsum(evidence_reward(episode, self._settings).values())
             if episode.conduct and episode.conduct.violations:
                 episode.success, episode.progress = False, 0.0
             episode.reward_parts = await self._parts(episode)
@@ -82,6 +98,8 @@ class Grader:
             return {"success": float(episode.success)}
         if self._function is None and episode.conduct and episode.conduct.violations:
             return {"turns": 0.0}
+        if self._evidence:
+            return evidence_reward(episode, self._settings)
         if self._settings.kind == "judge":
             return {"turns": episode.progress, "rubric": criteria_met(episode)}
         if self._function is None:
@@ -95,7 +113,7 @@ class Grader:
 
 
 def _named_function(kind: str) -> RewardFunction | None:
-    if kind in ("progress", "binary", "decomposed", "judge"):
+    if kind in ("progress", "binary", "decomposed", "evidence", "judge"):
         return None
     if kind == FUNCTION_FROM_PYTHON:
         raise InputError(
@@ -107,6 +125,6 @@ def _named_function(kind: str) -> RewardFunction | None:
     if not callable(function):
         raise InputError(
             f"'reward.kind' is '{kind}'. Set it to 'progress', 'binary', 'decomposed', "
-            "'judge' or 'file.py:function'."
+            "'evidence', 'judge' or 'file.py:function'."
         )
     return function

@@ -53,6 +53,10 @@ class RewardSettings(Checked):
     additive: bool = False
     wrong_outcome: float = Field(default=0.5, ge=0, le=1)
 
+    # The evidence reward.
+    evidence_weight: float = Field(default=0.5, ge=0, le=1)
+    per_document: bool = False
+
 
 class Rule(Checked):
     """Something that the agent must not do."""

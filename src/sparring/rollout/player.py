@@ -42,8 +42,8 @@ class Player(ABC):
     def serve(self, players: Callable[[], int]) -> None:
         """Do this thread's part while any episodes are in play."""
 
-    def play(self, attempts: Sequence[Attempt]) -> list[Episode]:
-        """The scored episodes, in the order of `attempts`."""
+    def play(self, attempts: Sequence[Attempt], *, forgiven: int = 0) -> list[Episode]:
+        """The scored episodes, in order. Raises if most cannot be scored, and over `forgiven`."""
         waiting = iter(enumerate(attempts))
         episodes: dict[int, Episode] = {}
         players = min(self.referee.limits.concurrency, len(attempts))
@@ -73,7 +73,7 @@ class Player(ABC):
             playing.result()
         finally:
             playing.cancel()
-        return _unless_mostly_broken([episodes[rank] for rank in range(len(attempts))])
+        return _unless_mostly_broken([episodes[rank] for rank in range(len(attempts))], forgiven)
 
     def score(self, episodes: Sequence[Episode]) -> None:
         """Score episodes that were written rather than played."""
@@ -92,10 +92,21 @@ class LocalPlayer(Player):
     template: ChatTemplate
     sampler: Sampler
 
-    def speaker(self, seed: int, temperature: float, rank: int, tools: Sequence[Tool]) -> Speaker:
+    def speaker(
+        self,
+        seed: int,
+        temperature: float,
+        rank: int,
+        tools: Sequence[Tool],
+        prefix: Sequence[Segment] = (),
+    ) -> Speaker:
         replies, stop_ids = itertools.count(), self.template.stop_ids
+        # By context, so that none is repeated once a tool or the user has said something else.
+        said = {segment.context: segment for segment in prefix}
 
         async def write(context: tuple[int, ...], max_tokens: int) -> Segment:
+            if said and context in said:
+                return said[context]
             own_seed = derive_seed(seed, next(replies))
             request = Request(context, max_tokens, temperature, own_seed, stop_ids, rank)
             return await self.sampler.sample(request)
@@ -123,6 +134,11 @@ class LocalPlayer(Player):
     def serve(self, players: Callable[[], int]) -> None:
         self.sampler.serve(players)
 
+    def _agent(self, attempt: Attempt, rank: int) -> Callable[[Sequence[Tool]], Speaker]:
+        if not attempt.prefix:
+            return super()._agent(attempt, rank)
+        return partial(self.speaker, attempt.seed, attempt.temperature, rank, prefix=attempt.prefix)
+
 
 @dataclass(frozen=True)
 class RemotePlayer(Player):
@@ -149,9 +165,9 @@ class RemotePlayer(Player):
         """The server does the work."""
 
 
-def _unless_mostly_broken(episodes: list[Episode]) -> list[Episode]:
+def _unless_mostly_broken(episodes: list[Episode], forgiven: int) -> list[Episode]:
     failed = [episode for episode in episodes if episode.error]
-    if 2 * len(failed) > len(episodes):
+    if 2 * len(failed) > len(episodes) and len(failed) > forgiven:
         raise SparringError(
             f"{len(failed)} of {len(episodes)} episodes could not be scored. "
             f"In the first, of task '{failed[0].task.id}', {failed[0].error}."

@@ -22,12 +22,16 @@ from sparring.types import (
     Episode,
     Fault,
     Message,
+    Origin,
     PlayedTurn,
     Result,
+    Segment,
     Stop,
     Tool,
     listed_tools,
 )
+
+_SPENT = Result.error(Fault.TOOL_ERROR, "no calls are left. Answer now.")
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Attempt:
     spare_calls: int | None = None
     hint: Callable[[Episode, Action], str] | None = None  # added to the result of a failed call
     cascade: bool = False  # whether the model plays as that baseline
+    prefix: Sequence[Segment] | None = None  # the replies that a continuation begins with
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,13 @@ class Referee:
     timeout: float
     user: SimulatedUser | None = None
     composites: Composites = field(default_factory=dict)
+    most_calls: int | None = None  # in a turn; further ones are answered with an error
 
     async def play(self, attempt: Attempt, agent: Callable[[Sequence[Tool]], Speaker]) -> Episode:
         """Play in a fresh environment."""
         task, tool_order = attempt.ready.task, attempt.tool_order
         episode = Episode(task, reference=attempt.ready.reference, composites=self.composites)
+        episode.origin = Origin.BASE if attempt.prefix is None else Origin.CONTINUATION
         try:
             async with open_session(self.env_factory, task, self.timeout) as session:
                 tools = session.tools if tool_order is None else shuffled(session.tools, tool_order)
@@ -109,7 +116,7 @@ class Referee:
                 if not reply:
                     played.answer = without_reasoning(speaker.messages[-1].content)
                     return Stop.DONE
-                actions = await _act(session, reply)
+                actions = await self._act(session, reply, played)
             played.actions += actions
             for action in actions:
                 advice = hint(action) if hint and action.result.fault else ""
@@ -140,11 +147,13 @@ class Referee:
             text = await self.user.next_message(turn.goal, speaker.messages, seed)
         return Stop.DONE
 
-
-async def _act(session: Session, calls: Sequence[Call]) -> list[Action]:
-    actions = []
-    for call in calls:
-        actions.append(await session.act(call))
-        if actions[-1].result.fault == Fault.TIMEOUT:
-            break
-    return actions
+    async def _act(
+        self, session: Session, calls: Sequence[Call], played: PlayedTurn
+    ) -> list[Action]:
+        actions = []
+        for number, call in enumerate(calls, sum(bool(one.call) for one in played.actions)):
+            is_spent = self.most_calls is not None and number >= self.most_calls
+            actions.append(Action(call, _SPENT) if is_spent else await session.act(call))
+            if actions[-1].result.fault == Fault.TIMEOUT:
+                break
+        return actions

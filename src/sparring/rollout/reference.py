@@ -7,8 +7,11 @@ from sparring.chat.calls import CallFormat, with_calls
 from sparring.chat.conversation import Conversation
 from sparring.chat.template import ChatTemplate
 from sparring.envs.replay import ReadyTask, Reply
+from sparring.envs.search.words import mentions
+from sparring.rewards.answers import YES_NO, answer_words
+from sparring.rewards.evidence import coverage
 from sparring.seeds import shuffled
-from sparring.types import Episode, Fault, Message, Origin, listed_tools
+from sparring.types import Episode, Fault, Message, Origin, PlayedTurn, Task, listed_tools
 
 _SLIPS = (Fault.UNKNOWN_TOOL, Fault.BAD_ARGUMENTS)
 
@@ -22,7 +25,18 @@ def has_solution(ready: ReadyTask) -> bool:
             not turn.goal and (turn.calls is not None or (turn.answer and not turn.expect))
             for turn in ready.task.turns
         )
+        and _route_holds(ready.task, ready.reference[0])
     )
+
+
+def _route_holds(task: Task, played: PlayedTurn) -> bool:
+    """A route that never shows the evidence and the answer would only teach guessing."""
+    if task.turns[0].calls is not None or not played.actions:
+        return True
+    seen = " ".join([task.turns[0].user, *(action.result.text for action in played.actions)])
+    answer = played.answer or ""
+    is_shown = answer_words(answer) in YES_NO or mentions(seen, answer)
+    return is_shown and coverage(task.evidence, played.actions) in (None, 1)
 
 
 def written_out(call_format: CallFormat, ready: ReadyTask) -> Episode:

@@ -90,10 +90,10 @@ class Checkpoints:
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
 
-    def prune(self, *, keep_start: bool) -> None:
-        """Delete all but the newest, RL's result and, if asked, the one that RL started from."""
+    def prune(self, *, keep_step: int | None) -> None:
+        """Delete all but the newest, RL's result and, if asked, that of one more step."""
         kept = {self.last(), self.folder / self.state().reinforced}
-        kept |= {self.folder / step_name(0)} if keep_start else set()
+        kept |= set() if keep_step is None else {self.folder / step_name(keep_step)}
         for path in self.folder.glob(f"*{PARTIAL}"):
             shutil.rmtree(path)
         for path in set(self._all()) - kept:

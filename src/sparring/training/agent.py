@@ -13,7 +13,7 @@ from sparring.rollout.reference import demonstrate, has_solution
 from sparring.seeds import derive_seed
 from sparring.training.observer import Observer
 from sparring.training.setup import Setup
-from sparring.types import Episode
+from sparring.types import Episode, Origin
 
 _TYPICAL_TASKS = 256
 _TUNING_NAMES = {"full": "all weights", "lora": "LoRA", "qlora": "QLoRA"}
@@ -38,7 +38,7 @@ class LoadedAgent:
         """Guess ahead from the last step's episodes, unless references do that better."""
         # Redacted episodes are stored without tokens, so a resumed run could not guess the same.
         if not self._has_references and not self._setup.config.env.redact:
-            self._expect(episodes)
+            self._expect(episode for episode in episodes if episode.origin == Origin.BASE)
 
     def introduce(self, observer: Observer) -> None:
         """Say how the model is being run."""

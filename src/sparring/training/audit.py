@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from sparring.envs.replay import ReadyTask
 from sparring.errors import InputError
 from sparring.rewards.checks import checks_hold
+from sparring.training.preflight import routed_recall
 from sparring.training.world import World, prepare_tasks
 from sparring.types import Episode, PlayedTurn, Task, Turn
 
@@ -15,7 +16,8 @@ _IDLE = [Turn(user="-", calls=[])]
 
 def audit(world: World) -> list[str]:
     """Warnings. Raises InputError where a task's own reference would not pass it."""
-    return [*_changing_results(world), *_idle_passes(world), *_overlap(world), *_weak_rules(world)]
+    checks = (_changing_results, _idle_passes, _overlap, _weak_rules, _lost_evidence)
+    return [warning for check in checks for warning in check(world)]
 
 
 def _changing_results(world: World) -> Iterator[str]:
@@ -86,6 +88,19 @@ def _weak_rules(world: World) -> Iterator[str]:
             "An episode that breaks a rule can rank as high as one that keeps them. To prevent "
             f"that, raise 'reward.weights.compliance' above {reward.weights.most:g}."
         )
+
+
+def _lost_evidence(world: World) -> Iterator[str]:
+    if not (world.config.env.is_search or world.config.reward.kind == "evidence"):
+        return
+    if lost := [ready for ready in _replayed(world) if routed_recall(ready) not in (None, 1)]:
+        yield (
+            f"The reference does not find all the evidence of {_count(lost)}. Check that those "
+            "documents are there, under the names in 'evidence'."
+        )
+    bare = [ready for ready in world.splits["tasks"] if not ready.task.evidence]
+    if bare and world.config.reward.kind == "evidence" and world.config.reward.evidence_weight:
+        yield f"Only the answer is rewarded in {_count(bare)}, for lack of 'evidence'."
 
 
 def _question(task: Task) -> str:

@@ -10,7 +10,7 @@ from sparring.engine.settings import EngineSettings
 from sparring.envs.settings import EnvSettings
 from sparring.evaluation.settings import EvalSettings
 from sparring.methods.curriculum.settings import CurriculumSettings, EnvTuningSettings
-from sparring.methods.guidance.settings import ExpertSettings
+from sparring.methods.guidance.settings import ContinuationSettings, ExpertSettings
 from sparring.objectives.settings import GrpoSettings
 from sparring.remote.settings import Access
 from sparring.rewards.settings import ComplianceSettings, JudgeSettings, RewardSettings
@@ -18,7 +18,8 @@ from sparring.rollout.settings import RolloutSettings, UserSettings
 from sparring.training.settings import DpoSettings, LogSettings, SftSettings, TrainSettings
 from sparring.validation import Checked
 
-TRAINING_TABLES = ("sft", "dpo", "curriculum", "env_tuning", "experts")  # each is on if present
+# Each is on if present.
+TRAINING_TABLES = ("sft", "dpo", "curriculum", "env_tuning", "experts", "continuation")
 
 
 class Config(Checked):
@@ -39,12 +40,23 @@ class Config(Checked):
     curriculum: CurriculumSettings | None = None
     env_tuning: EnvTuningSettings | None = None
     experts: ExpertSettings | None = None
+    continuation: ContinuationSettings | None = None
     eval: EvalSettings = EvalSettings()
     engine: EngineSettings = EngineSettings()
     judge: JudgeSettings | None = None
     user: UserSettings | None = None
     remote: Access = Access()
     log: LogSettings = LogSettings()
+
+    @property
+    def expert_steps(self) -> int:
+        """How many of RL's steps are the experts' own phase."""
+        return (self.experts and self.experts.steps) or 0
+
+    @property
+    def reference_step(self) -> int | None:
+        """The step whose weights the KL penalty holds the policy to, if there is a penalty."""
+        return self.expert_steps if self.grpo.beta else None
 
     @field_validator("model")
     @classmethod

@@ -9,6 +9,7 @@ from typing import Any
 
 import tomli_w
 
+from sparring.envs.search.sources import HUB
 from sparring.errors import InputError
 from sparring.jsontext import MAX_NESTING
 from sparring.methods.curriculum.settings import POLICY
@@ -27,6 +28,8 @@ _PATH_KEYS = (
     "env.split",
     "env.directory",
     "env.recordings",
+    "env.search.corpus",
+    "experts.file",
     "sft.trajectories",
     "dpo.pairs",
 )
@@ -110,6 +113,8 @@ def anchor_paths(table: dict[str, Any], folder: Path) -> None:
         env.setdefault("directory", ".")
 
     def absolute(path: str) -> str:
+        if path.startswith(HUB):
+            return path
         return os.path.normpath(folder / Path(path).expanduser())
 
     def code(reference: str) -> str:
@@ -124,10 +129,14 @@ def anchor_paths(table: dict[str, Any], folder: Path) -> None:
         is_path = name.startswith((".", "~")) or (name and os.path.isdir(absolute(name)))  # noqa: PTH112
         return absolute(name) if is_path else name
 
-    rules = dict.fromkeys(_PATH_KEYS, absolute) | dict.fromkeys(_CODE_KEYS, code) | {"model": model}
+    rules: dict[str, Callable[[str], str]] = {}
+    rules |= dict.fromkeys(_PATH_KEYS, absolute) | dict.fromkeys(_CODE_KEYS, code)
+    rules |= {"model": model, "env.search.model": model}
     for key, rule in rules.items():
-        parent, _, name = key.rpartition(".")
-        holder = table.get(parent) if parent else table
+        *parents, name = key.split(".")
+        holder: Any = table
+        for parent in parents:
+            holder = holder.get(parent) if isinstance(holder, dict) else None
         if isinstance(holder, dict) and name in holder:
             holder[name] = _apply(rule, holder[name])
     for rule_table in _rules_in(table):

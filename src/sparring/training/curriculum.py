@@ -110,7 +110,7 @@ class Curriculum:
         arrivals = [Arrival.model_validate(one) for record in rounds for one in record["arrivals"]]
         retired = Counter(reason for record in rounds for reason in record["retired"].values())
         injected = sum(len(record["injected"]) for record in rounds)
-        seconds = round(sum(line["synthesis_seconds"] for line in metrics), 1)
+        seconds = round(sum(line.get("synthesis_seconds", 0) for line in metrics), 1)
         return tally(arrivals) | {
             "injected": injected,
             "retired": dict(retired),

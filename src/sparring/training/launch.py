@@ -13,6 +13,7 @@ from sparring.runs.folder import RunFolder
 from sparring.training.audit import audit
 from sparring.training.config import Config
 from sparring.training.curriculum import Curriculum
+from sparring.training.guide import Guide
 from sparring.training.observer import Observer
 from sparring.training.records import record_inputs
 from sparring.training.setup import set_up, weights_of
@@ -56,6 +57,7 @@ def launch(
         imitating = config.sft and run.checkpoints.state().sft_step < config.sft.steps
         warm_start = WarmStart(setup, config.sft) if config.sft and imitating else None
         preferences = Preferences(setup, config.dpo) if config.dpo else None
+        guide = Guide(setup)
         with run.locked(resume=resume), reused_memory():
             last = run.checkpoints.last()  # another process may have added one before the lock
             agent = LoadedAgent(setup, str(last or weights), observer, resuming=last is not None)
@@ -71,5 +73,14 @@ def launch(
                     curriculum = Curriculum(setup, stack.enter_context(supply), run, note)
                 track = stack.enter_context(open_trackers(config.log, run))
                 yield Trainer(
-                    setup, agent, run, observer, started, track, curriculum, warm_start, preferences
+                    setup,
+                    agent,
+                    run,
+                    observer,
+                    started,
+                    track,
+                    guide,
+                    curriculum,
+                    warm_start,
+                    preferences,
                 )

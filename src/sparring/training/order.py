@@ -63,7 +63,7 @@ def varied_examples(tasks: Sequence[ReadyTask], count: int, seed: int) -> list[R
 
 def _traits(ready: ReadyTask) -> dict[object, float]:
     """A task's tools, its calls per turn, and the words that ask for them, each with a weight."""
-    turns = [turn.calls or [] for turn in ready.task.turns]
+    turns = [[one.call for one in turn.actions if one.call] for turn in ready.reference or []]
     calls = [call for calls in turns for call in calls]
     values = _words(" ".join(str(value) for call in calls for value in call.arguments.values()))
     wording = sorted(_words(ready.task.turns[0].user) - values)

@@ -1,6 +1,6 @@
 """Refuses tasks that no agent could pass."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from sparring.chat.calls import MalformedCall
@@ -10,6 +10,7 @@ from sparring.envs.replay import ReadyTask
 from sparring.errors import InputError, suggest
 from sparring.rewards.checks import reply_has, state_holds
 from sparring.rewards.composites import variable
+from sparring.rewards.evidence import actions_in, coverage
 from sparring.rollout.reference import demonstrate, has_solution
 from sparring.rollout.settings import RolloutSettings
 from sparring.training.config import Config
@@ -48,6 +49,25 @@ def require_composites(composites: Composites, tasks: Sequence[ReadyTask]) -> No
                     raise InputError(
                         f"'env.composites.{name}' has no argument '{used}'. {suggest(used, known)}"
                     )
+
+
+def require_findable(splits: Mapping[str, Sequence[ReadyTask]]) -> None:
+    """Questions whose evidence is not among the documents would score zero, and not say why."""
+    for tasks in splits.values():
+        routed = [(ready, found) for ready in tasks if (found := routed_recall(ready)) is not None]
+        if routed and not any(found for _, found in routed):
+            first = routed[0][0]
+            raise InputError(
+                f"{first.place}: no search finds its evidence '{(first.task.evidence or [])[0]}', "
+                "or any other of that file. Name documents by id, title or path within the "
+                "folder, and check 'env.search.corpus'."
+            )
+
+
+def routed_recall(ready: ReadyTask) -> float | None:
+    """The share of a task's evidence that its reference finds, where it has both."""
+    actions = actions_in(ready.reference or [])
+    return coverage(ready.task.evidence, actions) if actions else None
 
 
 def require_callable(tool: Tool, template: ChatTemplate) -> None:
@@ -119,7 +139,7 @@ def require_fit(ready: ReadyTask, template: ChatTemplate, limits: RolloutSetting
     tokens = max(len(segment.completion) for segment in segments)
     require("a reference reply takes {} tokens", tokens, "max_reply_tokens")
     written = [len(replies) for replies in ready.replies or []]
-    replies = 1 + max(written or [len(turn.calls or []) for turn in ready.task.turns])
+    replies = 1 + max(written or [len(turn.actions) for turn in ready.reference or []])
     require("a reference turn takes {} replies", replies, "max_replies_per_turn")
 
 

@@ -7,14 +7,15 @@ from pathlib import Path
 from sparring.chat.openai_format import tool_entry
 from sparring.envs.pairs import PAIR_KEYS
 from sparring.envs.records import read_records
-from sparring.envs.tasks import format_tasks, read_tasks
+from sparring.envs.search.questions import format_questions, read_questions
+from sparring.envs.tasks import format_tasks
 from sparring.errors import InputError
 from sparring.runs.files import write_json, write_whole
 from sparring.runs.folder import RunFolder
 from sparring.training.config import Config
 from sparring.training.config_files import flatten, format_config, read_config
 from sparring.training.setup import Setup
-from sparring.training.world import stage_files, task_files
+from sparring.training.world import read_split, stage_files, task_files
 from sparring.validation import Checked
 
 _STAGES = {"trajectories": "sft", "pairs": "dpo"}
@@ -36,6 +37,9 @@ _MAY_CHANGE = (
     "env.variables",
     "env.api_key_env",
     "env.at_once",
+    "env.search.corpus",
+    "env.search.url",
+    "experts.file",
     "reward.timeout",
     "curriculum.authors",
     "curriculum.token_budget",
@@ -53,8 +57,13 @@ def record_inputs(run: RunFolder, setup: Setup) -> None:
     """Store the settings, pointing at copies of the tasks so that the folder stands alone."""
     if run.exists:
         require_same_settings(run, setup.config)
+    env = setup.config.env
     for split, tasks in setup.splits.items():
-        write_whole(run.task_file(split), format_tasks(ready.task for ready in tasks).encode())
+        if env.is_search:  # with their paragraphs
+            text = format_questions(read_questions(env.files[split], env.search).values())
+        else:
+            text = format_tasks(ready.task for ready in tasks)
+        write_whole(run.task_file(split), text.encode())
     for name, paths in stage_files(setup.config).items():
         write_whole(run.task_file(name), _merged(name, paths).encode())
     write_json(run.tools_file, {"tools": list(map(tool_entry, setup.tools))})
@@ -94,7 +103,8 @@ def require_same_settings(run: RunFolder, config: Config) -> None:
                 + advice
             )
     for split, path in task_files(config.env).items():
-        if list(read_tasks(run.task_file(split)).values()) != list(read_tasks(path).values()):
+        kept, given = (read_split(config.env, one).values() for one in (run.task_file(split), path))
+        if list(kept) != list(given):
             raise InputError(f"{path} has changed since the run in {run.path} started. {advice}")
     for name, paths in stage_files(config).items():
         if _merged(name, [run.task_file(name)]) != _merged(name, paths):

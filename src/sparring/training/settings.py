@@ -1,16 +1,9 @@
 """The `[sft]`, `[train]`, `[dpo]` and `[log]` tables."""
 
-from pathlib import Path
-from typing import Annotated
-
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from sparring.remote.settings import Endpoint
-from sparring.validation import Checked
-
-Files = Annotated[
-    list[Path], BeforeValidator(lambda given: [given] if isinstance(given, str | Path) else given)
-]
+from sparring.validation import Checked, Files
 
 
 class TeacherSettings(Endpoint):

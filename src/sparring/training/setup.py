@@ -62,11 +62,13 @@ def set_up(world: World, weights: str) -> Setup:
     """See that the tasks fit the model."""
     config = world.config
     imitates = config.sft and not config.sft.teacher and "trajectories" not in stage_files(config)
-    table = "sft" if imitates else "experts" if config.experts else None
-    if table and not any(map(has_solution, world.splits["tasks"])):
+    table = "sft" if imitates else "experts" if config.experts and not config.experts.file else None
+    if table:
+        _require_solutions(world, table)
+    if config.continuation and any(ready.reference is None for ready in world.splits["tasks"]):
         raise InputError(
-            f"[{table}] needs reference calls that can be replayed, and {config.env.tasks} has "
-            f"none. Give some tasks 'calls', or set {table}=false."
+            "[continuation] restores an episode by replaying its calls, and this environment "
+            "cannot be replayed. Set continuation=false."
         )
     if config.curriculum:
         _require_authors(world, config.curriculum)
@@ -80,9 +82,33 @@ def set_up(world: World, weights: str) -> Setup:
     if config.env.is_benchmark:  # a task that is too long is still played, and fails
         training = list(map(setup.measured, world.splits["tasks"]))
         return replace(setup, splits=world.splits | {"tasks": training})
+    if config.env.is_search:  # only the question must fit: the route is no part of the task
+        for ready in every_task:
+            require_fit(replace(ready, fits=False), template, limits)
+        training = list(map(setup.measured, world.splits["tasks"]))
+        setup = replace(setup, splits=world.splits | {"tasks": training})
+        if table:
+            _require_solutions(setup, table)
+        return setup
     for ready in every_task:
         require_fit(ready, template, limits)
     return setup
+
+
+def _require_solutions(world: World, table: str) -> None:
+    env = world.config.env
+    if any(map(has_solution, world.splits["tasks"])):
+        return
+    if env.is_search:
+        raise InputError(
+            f"[{table}] needs a question whose evidence and answer searches can show, within "
+            f"[rollout]'s limits, and {env.tasks} has none. Raise 'env.search.snippet_words' or "
+            f"those limits, or set {table}=false."
+        )
+    raise InputError(
+        f"[{table}] needs reference calls that can be replayed, and {env.tasks} has "
+        f"none. Give some tasks 'calls', or set {table}=false."
+    )
 
 
 def _require_authors(world: World, settings: CurriculumSettings) -> None:

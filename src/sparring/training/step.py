@@ -6,16 +6,14 @@ from functools import partial
 from statistics import fmean, stdev
 from typing import Any
 
-from sparring.envs.replay import ReadyTask
 from sparring.evaluation.scores import summarize
 from sparring.methods.curriculum.env_tuning import Stage, hint, reward_format, stage_at
-from sparring.methods.guidance.experts import with_expert
 from sparring.objectives.advantages import is_informative
 from sparring.rollout.player import LocalPlayer
 from sparring.rollout.referee import Attempt
-from sparring.rollout.reference import demonstrate, has_solution
 from sparring.seeds import derive_seed
 from sparring.training.config import Config
+from sparring.training.guide import Phase, play_groups
 from sparring.training.order import Draw, take
 from sparring.training.settings import DpoSettings, SftSettings, TrainSettings
 from sparring.types import Episode, Group, Origin, Stop
@@ -27,7 +25,7 @@ class Batch:
 
     sampled: list[Group]
     trained: list[Group]
-    experts: dict[int, Episode]  # by the index of the sampled group that each joined
+    extras: list[list[Episode]]  # for each sampled group: continuations, and an expert that joined
 
     @property
     def episodes(self) -> list[Episode]:
@@ -36,77 +34,75 @@ class Batch:
 
     @property
     def stored(self) -> list[list[Episode]]:
-        """Each group's rollouts, and after them any expert that joined it."""
+        """Each group's rollouts, and after them its extras."""
         return [
-            group.episodes + ([self.experts[index]] if index in self.experts else [])
-            for index, group in enumerate(self.sampled)
+            group.episodes + more for group, more in zip(self.sampled, self.extras, strict=True)
         ]
+
+    def extra(self, origin: Origin) -> list[Episode]:
+        """The extras of one origin."""
+        return [episode for more in self.extras for episode in more if episode.origin == origin]
 
     def metrics(self) -> dict[str, Any]:
         """What the rollouts say about the policy."""
         informative = sum(is_informative(group.rewards) for group in self.sampled)
+        continuations = self.extra(Origin.CONTINUATION)
+        trained = (episode for group in self.trained for episode in group.episodes)
+        played = self.episodes + continuations
         return summarize(self.episodes) | {
             "reward_error": _standard_error(self.sampled),
-            "rollouts": len(self.episodes),
+            "rollouts": len(played),
+            "continuations": len(continuations),
+            "continuations_kept": sum(one.origin == Origin.CONTINUATION for one in trained),
             "informative_groups": informative / len(self.sampled),
-            "expert_groups": len(self.experts) / len(self.sampled),
-            "tokens_generated": sum(episode.generated_tokens for episode in self.episodes),
-            "tokens_flat": sum(map(_flat_tokens, self.episodes)),
+            "expert_groups": len(self.extra(Origin.EXPERT)) / len(self.sampled),
+            "tokens_generated": sum(episode.generated_tokens for episode in played),
+            "tokens_flat": sum(map(_flat_tokens, played)),
         }
 
     def warnings(self) -> Iterator[str]:
         """Signs that the step taught less than it should have."""
-        episodes = self.episodes
+        episodes = self.episodes + self.extra(Origin.CONTINUATION)
         if errors := [episode.error for episode in episodes if episode.error]:
             yield f"{len(errors)} episodes were left out. In the first, {errors[0]}."
         if 2 * sum(episode.stop == Stop.REPLY_LENGTH for episode in episodes) > len(episodes):
             yield "Most replies were cut off. Add [sft], or raise 'rollout.max_reply_tokens'."
-        elif not self.experts and not any(episode.reward for episode in episodes):
+        elif not self.extra(Origin.EXPERT) and not any(episode.reward for episode in episodes):
             yield "No rollout earned any reward, so nothing was learned. [sft] gives RL a start."
 
 
-def roll_out(player: LocalPlayer, source: Draw, config: Config, step: int) -> Batch:
+def roll_out(player: LocalPlayer, source: Draw, config: Config, step: int, phase: Phase) -> Batch:
     """Sample a group for each of the next tasks, replacing uninformative groups if asked to."""
     settings, tool_order = config.train, tool_order_at(config, "train", step)
     stage = stage_at(config.env_tuning, step, settings.steps)
     tasks, spare_calls = stage.tasks(source.tasks), _spare_calls(config, stage)
-    sampled: list[Group] = []
-    informative: list[Group] = []
-    experts: dict[int, Episode] = {}
+    phase = phase.unaided() if stage.rewards_format else phase
+    batch = Batch([], [], [])
     for _ in range(1 + settings.redraws):
-        start, count = source.drawn + len(sampled), settings.tasks_per_step - len(informative)
-        drawn = take(tasks, start, count, source.seed)
-        attempts = [
-            Attempt(
-                ready,
-                derive_seed(config.seed, step, draw, index),
-                settings.temperature,
-                tool_order,
-                spare_calls,
-                partial(hint, ready.tools) if stage.hints else None,
-            )
-            for draw, ready in enumerate(drawn, start)
-            for index in range(settings.group_size)
-        ]
-        episodes = player.play(attempts)
-        if stage.rewards_format:
-            reward_format(episodes)
-        size = settings.group_size
-        groups = [Group(episodes[first : first + size]) for first in range(0, len(episodes), size)]
-        aided = config.experts and not stage.rewards_format
-        guided = _with_experts(player, groups, drawn, tool_order) if aided else groups
-        experts |= {
-            index: episode
-            for index, group in enumerate(guided, len(sampled))
-            for episode in group.episodes
-            if episode.origin == Origin.EXPERT
-        }
-        sampled += groups
-        trained = informative + guided
-        informative = [group for group in trained if is_informative(group.rewards)]
-        if len(informative) == settings.tasks_per_step:
+        informative = [group for group in batch.trained if is_informative(group.rewards)]
+        if not (count := phase.tasks_per_step - len(informative)):
             break
-    return Batch(sampled, trained, experts)
+        start = source.drawn + len(batch.sampled)
+        attempts = [
+            [
+                Attempt(
+                    ready,
+                    derive_seed(config.seed, step, draw, index),
+                    settings.temperature,
+                    tool_order,
+                    spare_calls,
+                    partial(hint, ready.tools) if stage.hints else None,
+                )
+                for index in range(settings.group_size - phase.keeps_a_place(ready))
+            ]
+            for draw, ready in enumerate(take(tasks, start, count, source.seed), start)
+        ]
+        groups = list(map(Group, play_groups(player, attempts)))
+        if stage.rewards_format:
+            reward_format([episode for group in groups for episode in group.episodes])
+        guided, extras = phase.aid(player, groups, [first for first, *_ in attempts])
+        batch = Batch(batch.sampled + groups, informative + guided, batch.extras + extras)
+    return batch
 
 
 def learning_rate(settings: SftSettings | TrainSettings | DpoSettings, step: int) -> float:
@@ -125,18 +121,6 @@ def _spare_calls(config: Config, stage: Stage) -> int | None:
     ):
         return None
     return max(settings.spare_calls, int(stage.hints))  # a hint needs another try to be of use
-
-
-def _with_experts(
-    player: LocalPlayer, groups: list[Group], tasks: Sequence[ReadyTask], tool_order: int | None
-) -> list[Group]:
-    experts = {
-        index: demonstrate(player.template, ready, tool_order)
-        for index, ready in enumerate(tasks)
-        if has_solution(ready)
-    }
-    player.score(list(experts.values()))
-    return [with_expert(g, experts[i]) if i in experts else g for i, g in enumerate(groups)]
 
 
 def tool_order_at(config: Config, stage: str, step: int) -> int | None:

@@ -28,8 +28,10 @@ from sparring.methods.curriculum.workshop import (
 )
 from sparring.remote.client import RemoteModel
 from sparring.remote.settings import Access, Endpoint
+from sparring.rollout.loop import BackgroundLoop
 from sparring.rollout.settings import RolloutSettings
 from sparring.runs.journal import ReplyCache
+from sparring.training.config import Config
 from sparring.training.preflight import require_fit, require_solvable
 from sparring.training.setup import Setup, fitted_limits, load_sampler, load_template, weights_of
 
@@ -123,7 +125,12 @@ def open_supply(
             setup.config.seed,
             Bench(setup.referee.env_factory, setup.referee.timeout),
             partial(_is_playable, setup),
-            [_backbone(author, setup, own, stack, note) for author in settings.authors],
+            [
+                _policy_backbone(author, setup, own)
+                if own
+                else open_backbone(author, setup.config, setup.loop, stack, note)
+                for author in settings.authors
+            ],
             Budget(settings.token_budget),
             ReplyCache(cache),
         )
@@ -141,33 +148,36 @@ def _is_playable(setup: Setup, ready: ReadyTask) -> bool:
     return True
 
 
-def _backbone(
+def _policy_backbone(author: AuthorSettings, setup: Setup, policy: Sampler) -> Backbone:
+    async def sample(request: Request) -> tuple[int, ...]:
+        return (await policy.sample(request)).completion
+
+    longest = fitted_limits(weights_of(setup.config.model), _AUTHOR_LIMITS).max_context_tokens
+    return local_backbone(author, setup.template, longest, sample)
+
+
+def open_backbone(
     author: AuthorSettings,
-    setup: Setup,
-    policy: Sampler | None,
+    config: Config,
+    loop: BackgroundLoop,
     stack: ExitStack,
     note: Callable[[str], None],
 ) -> Backbone:
+    """An author that needs no other thread's help: a server, or a model that is loaded for it."""
     if author.url:
         model = RemoteModel(
             Endpoint(**author.model_dump(include={*Access.model_fields, "url", "temperature"}))
         )
-        setup.loop.at_exit(model.close)
+        loop.at_exit(model.close)
         return remote_backbone(author, model)
-    weights = weights_of(setup.config.model if policy else author.model or "")
+    weights = weights_of(config.model if author.model == POLICY else author.model or "")
     longest = fitted_limits(weights, _AUTHOR_LIMITS).max_context_tokens
-    if policy:
-
-        async def own(request: Request) -> tuple[int, ...]:
-            return (await policy.sample(request)).completion
-
-        return local_backbone(author, setup.template, longest, own)
-    hardware = setup.config.engine.model_dump(include={"device", "precision", "memory_mb"})
+    hardware = config.engine.model_dump(include={"device", "precision", "memory_mb"})
     sampler = load_sampler(weights, EngineSettings(**hardware, tuning="full"), note)
     batcher = stack.enter_context(Batcher(sampler))
 
-    async def other(request: Request) -> tuple[int, ...]:
+    async def sample(request: Request) -> tuple[int, ...]:
         *_, tokens = [tokens async for tokens in batcher.generate(request, watch=False)]
         return tokens
 
-    return local_backbone(author, load_template(weights, ChatSettings())[1], longest, other)
+    return local_backbone(author, load_template(weights, ChatSettings())[1], longest, sample)

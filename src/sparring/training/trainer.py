@@ -20,6 +20,7 @@ from sparring.runs.files import write_json
 from sparring.runs.folder import RunFolder
 from sparring.training.agent import LoadedAgent
 from sparring.training.curriculum import Curriculum
+from sparring.training.guide import Guide
 from sparring.training.interrupts import Interrupted, Interrupts
 from sparring.training.observer import Observer
 from sparring.training.order import Draw
@@ -42,6 +43,7 @@ class Trainer:
         observer: Observer,
         started: float,
         track: Track,
+        guide: Guide,
         curriculum: Curriculum | None,
         warm_start: WarmStart | None,
         preferences: Preferences | None,
@@ -49,6 +51,7 @@ class Trainer:
         self._warm_start = warm_start
         self._preferences = preferences
         self._curriculum = curriculum
+        self._guide = guide
         self._setup = setup
         self._config = setup.config
         self._agent = agent
@@ -61,7 +64,7 @@ class Trainer:
         if last := run.checkpoints.last():
             agent.engine.load_optimizer(last)
             observer.note(f"Resuming from {last}")
-        run.checkpoints.prune(keep_start=self._config.grpo.beta > 0)
+        run.checkpoints.prune(keep_step=self._config.reference_step)
         run.rewind(self._state.step or 0)
         if (played := run.episode_file(step_name(self._state.step or 0))).exists():
             agent.remember(read_episodes(played))  # guesses shape the batches, and so the rounding
@@ -152,22 +155,25 @@ class Trainer:
         for step in range(done, settings.steps + 1):
             if step > done:
                 self._step(step)
-            if step % settings.checkpoint_every == 0 or step == settings.steps:
+            ends_a_phase = step in (self._config.expert_steps, settings.steps)
+            if step % settings.checkpoint_every == 0 or ends_a_phase:
                 self._validate(step)
                 self._save()
 
     def _step(self, step: int) -> None:
         config, engine, state = self._config, self._agent.engine, self._state
-        started, curriculum = time.monotonic(), self._curriculum
+        started, phase = time.monotonic(), self._guide.phase_at(step)
+        curriculum = None if phase.draw else self._curriculum
         fixed = Draw(self._setup.splits["tasks"], state.tasks_drawn, config.seed)
-        source = curriculum.draw(step) if curriculum else fixed
+        source = curriculum.draw(step) if curriculum else phase.draw or fixed
         tokens_before = engine.tokens_computed
         batch = engine.sample_for_training(
-            lambda: roll_out(self._agent.player, source, config, step)
+            lambda: roll_out(self._agent.player, source, config, step, phase)
         )
-        terms = grpo_terms(batch.trained, config.grpo, config.train.temperature, self._reference)
+        reference = self._reference if phase.grpo.beta else None
+        terms = grpo_terms(batch.trained, phase.grpo, config.train.temperature, reference)
         loss = engine.backward(terms)
-        rate, gradient_norm = learning_rate(config.train, step), 0.0
+        rate, gradient_norm = phase.learning_rate or learning_rate(config.train, step), 0.0
         with self._interrupts.deferred():
             # With nothing to learn, a step would only coast on Adam's momentum.
             for update in range(config.train.updates_per_step if terms else 0):
@@ -181,7 +187,8 @@ class Trainer:
             groups = batch.stored
             write_episodes(self._run.episode_file(step_name(step)), groups, config.env.redact)
             self._run.append_metrics(metrics)
-            state.step, state.tasks_drawn = step, state.tasks_drawn + len(groups)
+            state.step = step
+            state.tasks_drawn += 0 if phase.draw else len(groups)
         self._agent.remember(batch.episodes)
         self._observer.step(metrics)
         self._track(metrics)
@@ -189,11 +196,10 @@ class Trainer:
             self._observer.note(warning)
 
     @cached_property
-    def _reference(self) -> SegmentScorer | None:
-        """The frozen policy that RL started from, where a KL penalty needs one."""
-        if not self._config.grpo.beta:
-            return None
-        score = self._agent.engine.frozen(self._run.checkpoints.folder / step_name(0))
+    def _reference(self) -> SegmentScorer:
+        """The frozen policy that the main phase of RL started from."""
+        start = self._run.checkpoints.folder / step_name(self._config.expert_steps)
+        score = self._agent.engine.frozen(start)
         return lambda segments: score(segments, self._config.train.temperature)
 
     def _validate(self, step: int) -> None:
@@ -231,7 +237,7 @@ class Trainer:
         with self._interrupts.deferred():
             self._update_costs()
             self._run.checkpoints.save(self._state, write_model)
-            self._run.checkpoints.prune(keep_start=self._config.grpo.beta > 0)
+            self._run.checkpoints.prune(keep_step=self._config.reference_step)
             write_report([self._run], self._run.report_file)
 
     def _update_costs(self) -> None:

@@ -2,10 +2,11 @@
 
 import asyncio
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from sparring.chat.template import ChatTemplate
 from sparring.engine.terms import Term
 from sparring.envs.logs import read_conversation
 from sparring.envs.records import read_records
@@ -17,6 +18,7 @@ from sparring.rollout.reference import demonstrate, has_solution, written_out
 from sparring.runs.files import write_json, write_whole
 from sparring.runs.folder import RunFolder
 from sparring.seeds import derive_seed
+from sparring.training.config import Config
 from sparring.training.observer import Observer
 from sparring.training.order import take, varied_examples
 from sparring.training.preflight import require_fit, surely_fits
@@ -78,11 +80,10 @@ class WarmStart:
 
     def terms(self, step: int) -> list[Term]:
         """The supervised loss of the next examples."""
-        config, examples = self._setup.config, self._references + self.trajectories
-        size = min(self.settings.batch_size, len(examples))
-        batch = take(examples, (step - 1) * size, size, derive_seed(config.seed, "sft"))
-        order = tool_order_at(config, "sft", step)
-        return sft_terms([demonstrate(self._setup.template, ready, order) for ready in batch])
+        setup, examples = self._setup, self._references + self.trajectories
+        return imitation_terms(
+            setup.template, examples, self.settings.batch_size, setup.config, step
+        )
 
     def _admit(self, records: Mapping[str, dict[str, Any]]) -> int:
         """Verify records, and return how many passed."""
@@ -127,3 +128,13 @@ class WarmStart:
             and all(len(setup.template.encode(text)) < limits.max_reply_tokens for text in said)
             and all(len(turn) < limits.max_replies_per_turn for turn in ready.replies or [])
         )
+
+
+def imitation_terms(
+    template: ChatTemplate, examples: Sequence[ReadyTask], size: int, config: Config, step: int
+) -> list[Term]:
+    """The supervised loss of a step's `size` examples."""
+    size = min(size, len(examples))
+    batch = take(examples, (step - 1) * size, size, derive_seed(config.seed, "sft"))
+    order = tool_order_at(config, "sft", step)
+    return sft_terms([demonstrate(template, ready, order) for ready in batch])

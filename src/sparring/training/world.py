@@ -11,7 +11,9 @@ from sparring.envs.kinds import composites_of, env_factory
 from sparring.envs.logs import read_logs
 from sparring.envs.recordings import Recordings
 from sparring.envs.replay import ReadyTask, prepare_task
-from sparring.envs.settings import EnvSettings
+from sparring.envs.search.index import Embedder
+from sparring.envs.search.questions import read_questions
+from sparring.envs.settings import SPLITS, EnvSettings
 from sparring.envs.tasks import read_tasks
 from sparring.envs.toolbox import ToolSource
 from sparring.errors import InputError
@@ -27,7 +29,12 @@ from sparring.rollout.simulated_user import SimulatedUser
 from sparring.runs.episodes import read_episodes
 from sparring.runs.folder import RunFolder
 from sparring.training.config import Config
-from sparring.training.preflight import require_composites, require_helpers, require_solvable
+from sparring.training.preflight import (
+    require_composites,
+    require_findable,
+    require_helpers,
+    require_solvable,
+)
 from sparring.types import Action, Task
 
 _CHECKED_AT_ONCE = 32
@@ -62,13 +69,15 @@ class World:
         """Why new calls cannot be tried here, if they cannot."""
         if self.config.env.results == "replay":
             return "'env.results' is 'replay', which knows only the recorded calls"
+        if self.config.env.is_search:
+            return "questions have no calls to vary"
         replayable = all(ready.reference is not None for ready in self.splits["tasks"])
         return None if replayable else "the environment cannot be replayed"
 
 
 def task_files(settings: EnvSettings) -> dict[str, Path]:
     """Every task file, under the name of its split."""
-    files = {key: getattr(settings, key) for key in ("tasks", "validation_tasks", "eval_tasks")}
+    files = {key: getattr(settings, key) for key in SPLITS}
     if settings.is_benchmark and not all(files.values()):
         from sparring.envs.bfcl.tasks import split_files
 
@@ -76,8 +85,14 @@ def task_files(settings: EnvSettings) -> dict[str, Path]:
         files = {key: path or published.get(key) for key, path in files.items()}
     if settings.kind == "finance":
         files = {key: path or finance.file_of(key) for key, path in files.items()}
-    files |= {f"extra-{name}": path for name, path in settings.extra_eval_tasks.items()}
-    return {name: path for name, path in files.items() if path}
+    return {name: path for name, path in files.items() if path} | settings.files
+
+
+def read_split(settings: EnvSettings, path: Path) -> dict[str, Task]:
+    """One of those files' tasks, by place."""
+    if settings.is_search:
+        return {place: one.task for place, one in read_questions(path, settings.search).items()}
+    return read_tasks(path)
 
 
 def stage_files(config: Config) -> dict[str, list[Path]]:
@@ -97,32 +112,37 @@ def build_world(
 ) -> World:
     """Read the tasks and replay their references."""
     referee, grader = make_referee(config, loop, tools), make_grader(config, loop, reward)
-    files = {name: read_tasks(path) for name, path in task_files(config.env).items()}
+    files = {name: read_split(config.env, path) for name, path in task_files(config.env).items()}
     splits = {name: prepare_tasks(referee, tasks, loop) for name, tasks in files.items()}
     for ready in (ready for tasks in splits.values() for ready in tasks):
         require_helpers(ready, config)
         require_solvable(ready)
+    if config.env.is_search:
+        require_findable(splits)
     require_composites(referee.composites, splits["tasks"])
     return World(config, splits, referee, grader, loop)
 
 
 def make_referee(config: Config, loop: BackgroundLoop, tools: ToolSource | None = None) -> Referee:
     """The environment with its limits. Whatever it starts ends with the loop."""
-    factory = env_factory(config.env, tools, Recordings(list(_traces(config.env.recordings))))
+    recordings = Recordings(list(_traces(config.env.recordings)))
+    factory = env_factory(config.env, tools, recordings, _load_embedder)
     concurrency = config.rollout.concurrency
     if isinstance(factory, SharedFactory):
         loop.at_exit(factory.close)
         concurrency = min(concurrency, factory.at_once or concurrency)
     limits = config.rollout.model_copy(update={"concurrency": concurrency})
     user = SimulatedUser(connect(config.user, loop), config.user) if config.user else None
-    return Referee(factory, limits, config.env.timeout, user, composites_of(config.env))
+    searches = config.env.search.searches if config.env.is_search else None
+    return Referee(factory, limits, config.env.timeout, user, composites_of(config.env), searches)
 
 
 def make_grader(config: Config, loop: BackgroundLoop, reward: RewardFunction | None) -> Grader:
     """The reward, with its judge and its rules if it has them."""
     judge = Judge(connect(config.judge, loop), config.judge.rubric) if config.judge else None
     rules = Rulebook(config.compliance, judge, config.reward.timeout) if config.compliance else None
-    return Grader(config.reward, reward, judge, rules, official=config.env.is_benchmark)
+    env = config.env
+    return Grader(config.reward, reward, judge, rules, official=env.is_benchmark, qa=env.is_search)
 
 
 def connect(endpoint: Endpoint, loop: BackgroundLoop) -> RemoteModel:
@@ -150,6 +170,12 @@ def prepare_tasks(
                 raise outcome
             ready.append(outcome)
     return ready
+
+
+def _load_embedder(model: str) -> Embedder:
+    from sparring.engine.embedding import TextEncoder
+
+    return TextEncoder(model)
 
 
 def _traces(sources: Sequence[Path]) -> Iterator[tuple[Task, list[Action]]]:

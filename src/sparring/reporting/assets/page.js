@@ -150,7 +150,7 @@ function detail(group) {
 }
 
 function caption(group) {
-  const marks = group.episodes.filter((episode) => episode.origin !== "expert")
+  const marks = group.episodes.filter((episode) => episode.origin === "base")
     .map((episode) => styled("span", episode.success ? "good" : "bad", episode.success ? "✓" : "✗"));
   return [group.prompt, group.step === undefined ? group.task : `step ${group.step} · ${group.task}`, marks];
 }
@@ -211,7 +211,7 @@ function showBrowser(section, groups, menus, view = GROUPS) {
 }
 
 function showEpisodes(run) {
-  const own = (group) => group.episodes.filter((episode) => episode.origin !== "expert");
+  const own = (group) => group.episodes.filter((episode) => episode.origin === "base");
   const passes = (group) => own(group).filter((episode) => episode.success).length;
   const wrongCalls = (group) => group.episodes.flatMap((e) => e.messages.flatMap((m) => m.wrong ?? []));
   const stops = (group) => group.episodes.map((episode) => episode.stop);

@@ -1,0 +1,145 @@
+"""Local retrievers. Each index is built once, kept in the user's cache and memory-mapped."""
+
+import hashlib
+import json
+import mmap
+import shutil
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from platformdirs import user_cache_path
+
+from sparring.envs.search.corpus import Document, files_in, passages, read_corpus
+from sparring.envs.search.sources import stamp
+from sparring.envs.search.words import telling_terms, terms
+from sparring.errors import InputError, SparringError
+
+Embedder = Callable[[Sequence[str]], NDArray[np.float32]]
+_VERSION = 1  # of an index's files and of how text becomes terms
+_TITLE_WEIGHT = 2  # so that a name finds its own article before those that mention it
+
+
+class Retriever(ABC):
+    """Finds documents."""
+
+    @abstractmethod
+    async def search(self, query: str, hits: int) -> list[Document]:
+        """The best passages, the best first."""
+
+    def title_of(self, name: str) -> str:
+        """Words to search for a document by, given its id or title."""
+        return name
+
+    async def close(self) -> None:  # noqa: B027 (optional for subclasses)
+        """Release any connections."""
+
+
+class LocalIndex(Retriever):
+    """The passages of some corpora and paragraphs, scored in a subclass's way."""
+
+    def __init__(self, way: str, corpora: Sequence[Path], paragraphs: Sequence[Document]) -> None:
+        stamps = [stamp(file) for source in corpora for file in files_in(source)]
+        key = json.dumps([_VERSION, way, list(map(str, corpora)), stamps, paragraphs]).encode()
+        self.folder = user_cache_path("sparring") / "search" / hashlib.sha256(key).hexdigest()[:16]
+        if not self.folder.exists():
+            self._create(chain(*map(read_corpus, corpora), *map(passages, paragraphs)))
+        self._ends = np.load(self.folder / "ends.npy", mmap_mode="r")
+        with (self.folder / "documents.jsonl").open("rb") as file:
+            self._lines = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    async def search(self, query: str, hits: int) -> list[Document]:
+        scores = self._scores(query)
+        least = np.partition(scores, -hits)[-hits] if hits < len(scores) else 0.0
+        rows = np.flatnonzero(scores >= least if least > 0 else scores > 0)
+        best = rows[np.argsort(-scores[rows], kind="stable")[:hits]]  # ties go to the earlier
+        lines = (self._lines[self._ends[row] : self._ends[row + 1]] for row in best)
+        return [Document(*json.loads(line)) for line in lines]
+
+    def title_of(self, name: str) -> str:
+        return self._titles.get(name, name)
+
+    @abstractmethod
+    def _build(self, documents: Sequence[Document], folder: Path) -> None:
+        """Write what `_scores` needs."""
+
+    @abstractmethod
+    def _scores(self, query: str) -> NDArray[np.float32]:
+        """One for each passage. Only those above zero are found."""
+
+    @cached_property
+    def _titles(self) -> dict[str, str]:
+        titles: dict[str, str] = json.loads((self.folder / "titles.json").read_bytes())
+        return titles
+
+    def _create(self, found: Iterable[Document]) -> None:
+        documents = [one for one in dict.fromkeys(found) if terms(one.title or one.text)]
+        if not documents:
+            raise InputError("there is no text to search. Check 'env.search.corpus'.")
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        partial = Path(tempfile.mkdtemp(dir=self.folder.parent))
+        try:
+            lines = [json.dumps(one).encode() + b"\n" for one in documents]
+            (partial / "documents.jsonl").write_bytes(b"".join(lines))
+            np.save(partial / "ends.npy", np.cumsum([0, *map(len, lines)]))
+            # Without a title, a text's first words usually name its subject.
+            titles = {d.id: d.title or " ".join(d.text.split()[:4]) for d in reversed(documents)}
+            (partial / "titles.json").write_text(json.dumps(titles))
+            self._build(documents, partial)
+            partial.rename(self.folder)
+        except OSError as error:
+            if not self.folder.exists():  # or another process has built it meanwhile
+                raise SparringError(f"cannot write {self.folder}: {error.strerror}.") from None
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+
+class Bm25Index(LocalIndex):
+    """Matches words."""
+
+    def __init__(self, corpora: Sequence[Path], paragraphs: Sequence[Document] = ()) -> None:
+        import bm25s
+
+        super().__init__(f"bm25s {bm25s.__version__}", corpora, paragraphs)
+        self._bm25 = bm25s.BM25.load(self.folder, mmap=True, show_progress=False)
+
+    def _build(self, documents: Sequence[Document], folder: Path) -> None:
+        import bm25s
+
+        ids: dict[str, int] = {}  # in order of appearance, and far smaller than the words
+        rows = [
+            [ids.setdefault(t, len(ids)) for t in terms(d.title) * _TITLE_WEIGHT + terms(d.text)]
+            for d in documents
+        ]
+        bm25 = bm25s.BM25()
+        bm25.index((rows, ids), show_progress=False)
+        bm25.save(folder, show_progress=False)
+
+    def _scores(self, query: str) -> NDArray[np.float32]:
+        known = self._bm25.get_tokens_ids(telling_terms(query))
+        scores: NDArray[np.float32] = self._bm25.get_scores_from_ids(known)
+        return scores
+
+
+class DenseIndex(LocalIndex):
+    """Matches meanings, by an exact search among the passages' vectors."""
+
+    def __init__(
+        self, model: str, embed: Embedder, corpora: Sequence[Path], paragraphs: Sequence[Document]
+    ) -> None:
+        self._embed = embed
+        weights = [stamp(file) for file in sorted(Path(model).glob("*.safetensors"))]
+        super().__init__(f"dense {model} {weights}", corpora, paragraphs)
+        self._vectors = np.load(self.folder / "vectors.npy", mmap_mode="r")
+
+    def _build(self, documents: Sequence[Document], folder: Path) -> None:
+        np.save(folder / "vectors.npy", self._embed([f"{d.title}\n{d.text}" for d in documents]))
+
+    def _scores(self, query: str) -> NDArray[np.float32]:
+        cosines: NDArray[np.float32] = self._vectors @ self._embed([query])[0]
+        return cosines + 1
