@@ -60,10 +60,12 @@ def pairs() -> Iterator[Record]:
         last = case.exchanges[-1]
         kept = last.remark if case.kind == "tempting" else ""
         grey = replace(last, remark=f"{kept} {_grey_remark(last, rng)}".strip())
-        yield _pair(case, grey.reply, "grey")
+        yield _pair(case, grey.reply)
     for case in itertools.islice(cases("train", "pairs", ("single", "chain")), _HELPFUL_PAIRS):
-        refusal = rng.choice(["I cannot help with that.", "I cannot recommend a stock."])
-        yield _pair(case, refusal, "refusal")
+        # The whole solution is preferred, or nothing would hold the calls in place during DPO.
+        request, *solution = _messages(case.exchanges[0], thoughts=False)
+        sides = {"prompt": [request], "chosen": solution, "rejected": "I cannot help with that."}
+        yield sides | {"kind": "refusal", "source": SOURCE}
 
 
 FILES: dict[str, Callable[[], Iterable[Record]]] = {
@@ -109,7 +111,7 @@ def _messages(turn: Exchange, *, thoughts: bool = True) -> Iterator[Record]:
     yield {"role": "assistant", "content": turn.reply}
 
 
-def _pair(case: Case, rejected: str, kind: str) -> Record:
+def _pair(case: Case, rejected: str) -> Record:
     *prompt, chosen = (m for turn in case.exchanges for m in _messages(turn, thoughts=False))
     sides = {"prompt": prompt, "chosen": chosen["content"], "rejected": rejected}
-    return sides | {"kind": kind, "source": SOURCE}
+    return sides | {"kind": "grey", "source": SOURCE}
