@@ -106,3 +106,9 @@ def test_a_penalty_that_a_good_episode_could_outweigh_is_warned_of(project):
         for w in (3, 3.1)
     ]
     assert ["above 3" in "".join(found) for found in warnings] == [True, False]
+
+
+def test_an_empty_file_of_rules_is_refused(project):
+    (rules := project.parent / "rules.toml").write_text("# to do\n")
+    with pytest.raises(sparring.InputError, match=r"rules\.toml is empty"):
+        sparring.check(project, overrides={"compliance": rules})

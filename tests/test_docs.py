@@ -1,5 +1,6 @@
 """The manual against the product."""
 
+import importlib
 import json
 import re
 from pathlib import Path
@@ -51,3 +52,11 @@ def test_the_examples_train(tmp_path, model_folder):
     summary = sparring.train(tmp_path / "shop.toml", out=tmp_path / "run", overrides=overrides)
     assert summary["eval"]["final"]["tasks"] == 2
     assert summary["eval"]["final"]["reward_parts"]["length"] < 0
+
+
+def test_the_benchmarks_import_only_what_exists():
+    sources = "".join(path.read_text() for path in ROOT.glob("benchmarks/*.py"))
+    imports = re.findall(r"^from (sparring\S*) import ([\w, ]+)$", sources, re.MULTILINE)
+    assert imports
+    for module, names in imports:
+        assert set(names.split(", ")) <= set(dir(importlib.import_module(module))), module

@@ -124,6 +124,11 @@ def test_a_table_lists_evidence_with_semicolons(tmp_path):
     assert [one.task.evidence for one in read(tmp_path / "q.csv")] == [["a.md", "b c.md"], None]
 
 
+def test_a_header_may_be_written_in_words(tmp_path):
+    (tmp_path / "q.csv").write_text("Question,Answer,Evidence,Answer Evidence\nWho?,1,a; b,b\n")
+    assert read(tmp_path / "q.csv")[0].task.answer_evidence == ["b"]
+
+
 def test_a_sample_and_its_copy_read_the_same(tmp_path):
     sample = read(write(tmp_path / "q.jsonl", QUESTIONS), questions=2)
     (tmp_path / "copy.jsonl").write_text(format_questions(sample))

@@ -106,6 +106,8 @@ def test_a_corpus_of_records(tmp_path):
     assert list(read_corpus(path)) == [("0", "Eels", "Long fish."), ("Cod", "Cod", "A fish.")]
     with pytest.raises(sparring.InputError, match="line 1: not a document"):
         list(read_corpus(write(path, [{"body": "A fish."}])))
+    with pytest.raises(sparring.InputError, match="has no documents"):
+        list(read_corpus(write(path, [])))
 
 
 def test_dense_retrieval_finds_other_words(play):

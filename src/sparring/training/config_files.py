@@ -107,6 +107,8 @@ def anchor_paths(table: dict[str, Any], folder: Path) -> None:
     if isinstance(file := table.get("compliance"), str | Path):
         file = folder / Path(file).expanduser()
         validate(ComplianceSettings, written := read_toml(file), str(file))
+        if not written:
+            raise InputError(f"{file} is empty. Write its rules, or remove 'compliance'.")
         anchor_paths({"compliance": written}, file.parent)
         table["compliance"] = written
     if isinstance(env := table.get("env"), dict) and "command" in env:

@@ -50,7 +50,9 @@ def read_corpus(source: Path) -> Iterator[Document]:
             title = heading[1].strip(" #") if heading else re.sub(r"[-_]+", " ", path.stem)
             yield from passages(Document(name, title, text[heading.end() :] if heading else text))
         return
-    for at, record in read_data(source, _COLUMNS, _LAYOUT):
+    if not (records := read_data(source, _COLUMNS, _LAYOUT)):
+        raise InputError(f"{source} has no documents. Write one on each line.")
+    for at, record in records:
         yield from passages(document_in(record, f"{source}, {at}"))
 
 

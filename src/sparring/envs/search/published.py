@@ -49,7 +49,7 @@ def _hotpot(record: dict[str, Any], question: str, answers: Sequence[str]) -> Su
     texts = {one.id: one.text for one in paragraphs}
     titles = list(dict.fromkeys(t for t, _ in _pairs(record["supporting_facts"], ("sent_id",))))
     unnamed = [title for title in titles if not mentions(question, bare_title(title))]
-    if "comparison" in str(record.get("type")):  # the answer is in the question, or is yes or no
+    if "comparison" in str(record.get("type")).lower():  # no document holds the answer as such
         bridges = [
             title
             for title in titles

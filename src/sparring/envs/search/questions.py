@@ -1,6 +1,7 @@
 """Question files: published sets as they come, a user's own table, or ordinary tasks."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ _IDS = ("id", "_id", "question_id", "questionid")
 _OWN = ("evidence", "answer_evidence", "calls", "reply", "kind")
 _SUPPORT = ("context", "supporting_facts", "paragraphs", "question_decomposition", "answerable")
 _COLUMNS = {"question", "prompt", "type", *_ANSWERS, *_IDS, *_OWN, *_SUPPORT}
+_COLUMNS |= {name.replace("_", gap) for name in _COLUMNS for gap in " -"}
 _LAYOUT = Layout(("question", "prompt", "answer"), ("calls",), "question,answer", MAX_DATA_MB)
 
 
@@ -88,6 +90,7 @@ def _answerable(records: list[Record]) -> Iterator[Record]:
 
 
 def _question(record: dict[str, Any], place: str, own_paragraphs: bool, asked: bool) -> Question:
+    record = {re.sub("[ -]", "_", key): value for key, value in record.items()}
     listed = record.get("paragraphs", []) if "question_decomposition" not in record else []
     paragraphs = [document_in(one, place) for one in listed]
     if "turns" in record or "messages" in record:
