@@ -1,7 +1,6 @@
 """Question files: published sets as they come, a user's own table, or ordinary tasks."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,7 +25,7 @@ _IDS = ("id", "_id", "question_id", "questionid")
 _OWN = ("evidence", "answer_evidence", "calls", "reply", "kind")
 _SUPPORT = ("context", "supporting_facts", "paragraphs", "question_decomposition", "answerable")
 _COLUMNS = {"question", "prompt", "type", *_ANSWERS, *_IDS, *_OWN, *_SUPPORT}
-_COLUMNS |= {name.replace("_", gap) for name in _COLUMNS for gap in " -"}
+_IN_WORDS = {name.replace("_", gap): name for name in _COLUMNS for gap in " -"}
 _LAYOUT = Layout(("question", "prompt", "answer"), ("calls",), "question,answer", MAX_DATA_MB)
 
 
@@ -60,7 +59,7 @@ def format_questions(questions: Iterable[Question]) -> str:
 def _read(
     path: Path, _stamp: object, most: int | None, own_paragraphs: bool, asked: bool
 ) -> dict[str, Question]:
-    records = list(_answerable(read_data(path, _COLUMNS, _LAYOUT)))
+    records = list(_answerable(read_data(path, _COLUMNS | set(_IN_WORDS), _LAYOUT)))
     if not records:
         raise InputError(f"{path} has no questions. Give each a 'question' and an 'answer'.")
     found = {}
@@ -90,7 +89,7 @@ def _answerable(records: list[Record]) -> Iterator[Record]:
 
 
 def _question(record: dict[str, Any], place: str, own_paragraphs: bool, asked: bool) -> Question:
-    record = {re.sub("[ -]", "_", key): value for key, value in record.items()}
+    record = {_IN_WORDS.get(key, key): value for key, value in record.items()}
     listed = record.get("paragraphs", []) if "question_decomposition" not in record else []
     paragraphs = [document_in(one, place) for one in listed]
     if "turns" in record or "messages" in record:
