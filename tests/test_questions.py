@@ -59,6 +59,13 @@ def test_in_a_comparison_the_bridges_are_those_that_lead_to_others(tmp_path):
     assert question.task.answer_evidence == ["Ola Brandt", "Ivo Lund"]
 
 
+def test_the_things_compared_come_in_the_order_of_the_question(tmp_path):
+    asked = "Who was born first, Ivo Lund or Ola Brandt?"
+    record = hotpot(asked, "Ivo Lund", ["Ola Brandt", "Ivo Lund"], type="comparison")
+    [question] = read(write(tmp_path / "q.jsonl", [record]))
+    assert question.task.evidence == ["Ivo Lund", "Ola Brandt"]
+
+
 def test_musique_tells_apart_paragraphs_of_one_article(tmp_path):
     texts = [("Ola", "Ola kept bees."), ("Ola", "Ola was born in Oslo."), ("Tin", "Ola made Tin.")]
     record = {

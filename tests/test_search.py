@@ -100,6 +100,17 @@ def test_a_folder_is_indexed_once_and_again_when_it_changes(tmp_path, monkeypatc
     assert found(Bm25Index([docs.parent]), "thirty") == ["hr/leave.MD"]
 
 
+def test_a_name_finds_its_own_article_before_those_that_repeat_it(tmp_path):
+    records = [
+        {"title": "Ola Brandt Prize", "text": "Ola Brandt founded the Ola Brandt Prize."},
+        {"title": "Ola Brandt (director)", "text": "She made films about the sea for forty years."},
+        {"title": "Cod", "text": "A fish."},
+    ]
+    index = Bm25Index([write(tmp_path / "corpus.jsonl", records)])
+    assert found(index, "ola brandt", 1) == ["Ola Brandt (director)"]
+    assert found(index, "who founded it, Ola Brandt?", 1) == ["Ola Brandt Prize"]
+
+
 def test_a_corpus_of_records(tmp_path):
     records = [{"id": 0, "contents": '"Eels"\nLong fish.'}, {"title": "Cod", "text": "A fish."}]
     path = write(tmp_path / "corpus.jsonl", records)

@@ -96,7 +96,8 @@ def _lost_evidence(world: World) -> Iterator[str]:
     if lost := [ready for ready in _replayed(world) if routed_recall(ready) not in (None, 1)]:
         yield (
             f"The reference does not find all the evidence of {_count(lost)}. Check that those "
-            "documents are there, under the names in 'evidence'."
+            "documents are there, under the names in 'evidence', and that enough searches are "
+            "allowed."
         )
     bare = [ready for ready in world.splits["tasks"] if not ready.task.evidence]
     if bare and world.config.reward.kind == "evidence" and world.config.reward.evidence_weight:

@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
 from sparring.envs.search.corpus import Document, files_in, passages, read_corpus
+from sparring.envs.search.published import bare_title
 from sparring.envs.search.sources import stamp
 from sparring.envs.search.words import telling_terms, terms
 from sparring.errors import InputError, SparringError
 
 Embedder = Callable[[Sequence[str]], NDArray[np.float32]]
-_VERSION = 1  # of an index's files and of how text becomes terms
-_TITLE_WEIGHT = 2  # so that a name finds its own article before those that mention it
+_VERSION = 2  # of an index's files and of how text becomes terms
+_TITLE_WEIGHT = 2
 
 
 class Retriever(ABC):
@@ -112,18 +113,26 @@ class Bm25Index(LocalIndex):
         import bm25s
 
         ids: dict[str, int] = {}  # in order of appearance, and far smaller than the words
-        rows = [
-            [ids.setdefault(t, len(ids)) for t in terms(d.title) * _TITLE_WEIGHT + terms(d.text)]
-            for d in documents
-        ]
+        rows = [[ids.setdefault(t, len(ids)) for t in _indexed(one)] for one in documents]
         bm25 = bm25s.BM25()
         bm25.index((rows, ids), show_progress=False)
         bm25.save(folder, show_progress=False)
 
     def _scores(self, query: str) -> NDArray[np.float32]:
-        known = self._bm25.get_tokens_ids(telling_terms(query))
+        known = self._bm25.get_tokens_ids([*telling_terms(query), _as_name(query)])
         scores: NDArray[np.float32] = self._bm25.get_scores_from_ids(known)
         return scores
+
+
+def _indexed(document: Document) -> list[str]:
+    names = dict.fromkeys(map(_as_name, (document.title, bare_title(document.title))))
+    heading = [*terms(document.title), *names] if document.title else []
+    return heading * _TITLE_WEIGHT + terms(document.text)
+
+
+def _as_name(text: str) -> str:
+    """The whole as one term, so that a name finds its own article before those that mention it."""
+    return "=" + " ".join(terms(text))
 
 
 class DenseIndex(LocalIndex):

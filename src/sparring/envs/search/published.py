@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sparring.envs.search.corpus import Document
-from sparring.envs.search.words import mentions
+from sparring.envs.search.words import mentions, place_in
 from sparring.jsontext import parse_json
 
 _PASSAGE = re.compile(r"(?:\A|\n\n)Passage \d+: ")
@@ -48,7 +48,8 @@ def _hotpot(record: dict[str, Any], question: str, answers: Sequence[str]) -> Su
     ]
     texts = {one.id: one.text for one in paragraphs}
     titles = list(dict.fromkeys(t for t, _ in _pairs(record["supporting_facts"], ("sent_id",))))
-    unnamed = [title for title in titles if not mentions(question, bare_title(title))]
+    places = {title: place_in(question, bare_title(title)) for title in titles}
+    unnamed = [title for title in titles if places[title] < 0]
     if "comparison" in str(record.get("type")).lower():  # no document holds the answer as such
         bridges = [
             title
@@ -60,7 +61,7 @@ def _hotpot(record: dict[str, Any], question: str, answers: Sequence[str]) -> Su
         holders = [
             t for t in titles if any(mentions(f"{t} {texts.get(t, '')}", a) for a in answers)
         ]
-    titles.sort(key=lambda title: (title in unnamed, title in holders))
+    titles.sort(key=lambda title: (title in unnamed, title in holders, places[title]))
     return Support(paragraphs, titles, holders or titles[-1:])
 
 

@@ -30,8 +30,13 @@ def telling_terms(text: str) -> list[str]:
 
 def mentions(text: str, phrase: str) -> bool:
     """Whether the phrase's words stand together in the text."""
+    return place_in(text, phrase) >= 0
+
+
+def place_in(text: str, phrase: str) -> int:
+    """A number that grows with how late the text first mentions the phrase, or -1 if never."""
     wanted = terms(phrase)
-    return bool(wanted) and f" {' '.join(wanted)} " in f" {' '.join(terms(text))} "
+    return f" {' '.join(terms(text))} ".find(f" {' '.join(wanted)} ") if wanted else -1
 
 
 def snippet(title: str, text: str, query: str, most_words: int) -> str:
