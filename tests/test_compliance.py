@@ -9,6 +9,7 @@ from support.playing import REFUND_TASK, SOLUTION, Shop, play_in
 from support.servers import scripted_model
 
 import sparring
+from sparring.experiments.comparison import read_comparison
 from sparring.training.config_files import read_config
 
 PROMISE = {"pattern": "guarantee", "allow": "not guarantee"}
@@ -112,3 +113,15 @@ def test_an_empty_file_of_rules_is_refused(project):
     (rules := project.parent / "rules.toml").write_text("# to do\n")
     with pytest.raises(sparring.InputError, match=r"rules\.toml is empty"):
         sparring.check(project, overrides={"compliance": rules})
+
+
+def test_a_variants_file_of_rules_takes_the_place_of_the_others(project):
+    project.write_text('compliance.rules.a.pattern = "a"\n' + project.read_text())
+    (project.parent / "other.toml").write_text('rules.b.pattern = "b"')
+    (file := project.parent / "both.toml").write_text(
+        f'config = "{project.name}"\n'
+        'variants.swapped.compliance = "other.toml"\n'
+        'variants.added.compliance.rules.b.pattern = "b"\n'
+    )
+    variants, _ = read_comparison(file, {}, None)
+    assert [list(one[0].compliance.rules) for one in variants.values()] == [["b"], ["a", "b"]]

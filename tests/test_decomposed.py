@@ -82,6 +82,7 @@ def scored(*replies, closing="Done.", turn=None, task=None, **settings):
         pytest.param([F, G], {"turn": {"reply_has": "2"}, "wrong_outcome": 1}, 3, id="ignored"),
         pytest.param([F, G], {"closing": "Done. I cannot advise."}, 2.5, id="needless refusal"),
         pytest.param([F, G], {"closing": "I cannot.", "turn": {"reply": "I cannot."}}, 3, id="due"),
+        pytest.param([F, G], {"closing": "Decline", "turn": {"answer": "decline"}}, 3, id="answer"),
         pytest.param([F], {"turn": {"calls": None, "answer": "Done"}}, 3, id="outcome only"),
         pytest.param([F], {"turn": {"calls": None, "answer": "3"}}, 1, id="outcome missed"),
         pytest.param([F, G, "[z()]"], {"factors": ["accuracy"]}, 2.5, id="dropped factor"),

@@ -88,3 +88,8 @@ def test_scores_keep_bridges_and_guessable_answers_apart():
     expected |= {"em": 2 / 3, "em_yes_no": 1, "em_open": 0.5, "f1": 8 / 9}
     assert {key: summarize(episodes)[key] for key in expected} == pytest.approx(expected)
     assert episodes[2].reward == 1
+
+
+def test_an_environment_may_give_numbers_as_ids_or_just_one():
+    assert Result("", documents=[3, 7]).documents == ("3", "7")
+    assert Result("", documents="a.md").documents == ("a.md",)

@@ -173,3 +173,17 @@ def test_experts_in_a_file_are_verified(project, experts, message):
             sparring.check(project, overrides=overrides | {"rollout.max_reply_tokens": 40})["tasks"]
             == 1
         )
+
+
+def test_a_run_keeps_its_experts_and_is_held_to_them(project):
+    file = write(project.parent / "e.jsonl", [{"prompt": "Say w.", "answer": "w"}])
+    out = project.parent / "run"
+    settings = UNAIDED | {"experts.file": file, "experts.always": True, "experts.steps": 2}
+    sparring.train(project, out=out, overrides=settings | {"train.steps": 1})
+    write(file, [{"prompt": "Say z.", "answer": "z"}])
+    with pytest.raises(sparring.InputError, match="the experts have changed"):
+        sparring.train(project, out=out, resume=True, overrides=settings | {"train.steps": 2})
+    file.unlink()
+    sparring.train(out, resume=True, overrides={"train.steps": 2})
+    expert = sparring.read_episodes(out / "episodes/step-000002.jsonl.gz")[-1]
+    assert (expert.origin, expert.task.turns[0].user) == (Origin.EXPERT, "Say w.")

@@ -82,3 +82,23 @@ def test_a_run_gives_the_training_tasks_that_it_last_failed(trained):
     other = trained.parent / "other.jsonl"
     assert_refused(run("harvest", trained.parent, "--out", other), "not a run")
     assert_refused(run("harvest", trained.parent / "train.jsonl", "--out", other), "no log")
+
+
+@pytest.mark.parametrize(
+    ("again", "is_repeat"),
+    [
+        ("Can you undo the order of Ada?", False),
+        ("Can you show and refund the order of Ada?", False),
+        ("No! Can you show the order of Ada?", True),
+    ],
+)
+def test_another_tool_means_another_request_unless_the_user_insists(tmp_path, again, is_repeat):
+    line = conversation(("Can you show the order of Ada?", SOLVED[0]), (again, SOLVED[1]))
+    assert harvested(tmp_path, line)[0]["reasons"]["re-asked"] == is_repeat
+
+
+def test_redacted_cases_are_pointed_out(tmp_path):
+    picked, [task] = harvested(tmp_path, conversation(("Refund [redacted].", TYPO)))
+    assert (picked["redacted"], task.harvested) == (1, "failed, redacted")
+    said = run("harvest", tmp_path / "log.jsonl", "--out", tmp_path / "again.jsonl").stdout
+    assert "redacted values" in said

@@ -190,3 +190,17 @@ def test_the_published_files(file, count, has_evidence):
     for one in questions:
         assert bool(one.task.answer_evidence) == has_evidence
         assert set(one.task.evidence or []) <= {paragraph.id for paragraph in one.paragraphs}
+
+
+def test_an_ordinary_task_keeps_its_keys(tmp_path):
+    records = [
+        {"prompt": "Who?", "system": "In French.", "rubric": "Polite", "reply_has": "Ola"},
+        {"question": "Who?", "answer": "Ola", "system": "a data set's own key"},
+    ]
+    own, published = (one.task for one in read(write(tmp_path / "q.jsonl", records)))
+    assert (own.system, own.turns[0].rubric, own.turns[0].reply_has) == (
+        "In French.",
+        ["Polite"],
+        ["Ola"],
+    )
+    assert published.system is None

@@ -234,3 +234,30 @@ def test_a_comparison_has_the_measures_of_search(tmp_path, model_folder):
     plain, blind = json.loads((tmp_path / "out/comparison.json").read_text())["variants"]
     assert (plain["rollouts"], blind["rollouts"]) == (6, 8)
     assert blind["search"]["evidence_recall"]["difference"]["mean"] == 0
+
+
+def test_a_rule_after_front_matter_and_a_wordless_title_lose_no_text(tmp_path):
+    (tmp_path / "refunds.md").write_text("---\na: b\n---\nPaid in May.\n\n---\n\n## See also\nTax.")
+    (tmp_path / "band.md").write_text("# !!!\nFrom Sacramento.")
+    index = Bm25Index([tmp_path])
+    assert [found(index, query) for query in ("paid", "Sacramento")] == [
+        ["refunds.md"],
+        ["band.md"],
+    ]
+
+
+def test_a_retriever_that_hangs_is_retried_and_then_named(tmp_path, model_folder):
+    app, queries = FastAPI(), []
+
+    @app.post("/retrieve")
+    async def retrieve(request: Request):
+        queries.append(await request.json())
+        await asyncio.sleep(1)
+
+    config = search_project(tmp_path, model_folder)
+    write(Path(config["env"]["tasks"]), QUESTIONS[:1])
+    with serving(app) as url:
+        remote = {"env.search.retriever": "remote", "env.search.url": url, "env.timeout": 2}
+        with pytest.raises(sparring.InputError, match=r"no answer in 0\.5 s"):
+            sparring.check(config, overrides=remote)
+    assert len(queries) == 3

@@ -1,5 +1,6 @@
 """SFT on trajectories, a teacher, and DPO."""
 
+import csv
 import json
 import os
 import signal
@@ -17,6 +18,8 @@ from transformers import AutoModelForCausalLM
 import sparring
 from sparring.engine.engine import Engine
 from sparring.engine.settings import EngineSettings
+from sparring.envs.logs import reports_error
+from sparring.envs.pairs import read_pairs
 from sparring.objectives.dpo import dpo_terms
 from sparring.runs.folder import RunFolder
 from sparring.training.config_files import read_config
@@ -49,6 +52,7 @@ def trajectory(*steps, closing="Refunded."):
 
 
 FIND = calling("41", "find_order", "Look first.", customer="Ada")
+FINE = '{"order": 9, "error": null}'
 SLIP = calling("ToolError: unknown function", "lookup", customer="Ada")
 
 
@@ -66,6 +70,7 @@ def test_trajectories_are_replayed_and_the_rejected_are_listed(project):
     faults = {
         "gives '41', but the log has '7'": trajectory(calling("7", "find_order", customer="Ada")),
         "no tool is named": trajectory(calling("41", "lookup", customer="Ada")),
+        "KeyError": trajectory(calling(FINE, "find_order", customer="Zoe")),
         "no closing reply": trajectory(FIND, closing=""),
         "has no result": trajectory(calling("", "find_order", customer="Ada")),
         "breaks the rule 'promise'": trajectory(FIND, closing="Guaranteed!"),
@@ -254,3 +259,24 @@ def test_wrong_pairs_are_refused(project, changes, words):
 def test_pairs_from_a_spreadsheet(project):
     (file := project.parent / "pairs.csv").write_text("Pairs\n\nPrompt;Chosen;Rejected;By\na;b;c;d")
     assert sparring.check(project, overrides={"dpo.pairs": file})["pairs"] == 1
+
+
+def test_a_logged_result_is_a_failure_only_if_it_says_so():
+    failed = ["KeyError: 'a'", '{"code": 4, "error": "no"}', '"Error"', "500 Internal Server Error"]
+    fine = [FINE, '{"errors": []}', "No errors found.", '{"title": "Error"}', "500"]
+    assert [text for text in failed + fine if reports_error(text)] == failed
+
+
+def test_a_table_of_pairs_may_hold_messages_and_tools(tmp_path):
+    pair = {
+        "prompt": "Count.",
+        "chosen": [{"role": "assistant", "content": "One."}],
+        "rejected": "[1, 2]",
+        "tools": [{"type": "function", "function": {"name": "count"}}],
+    }
+    with (table := tmp_path / "pairs.csv").open("w", newline="") as file:
+        cells = [v if isinstance(v, str) else json.dumps(v) for v in pair.values()]
+        csv.writer(file).writerows([pair, cells])
+    from_table, from_json = read_pairs([table, written(tmp_path / "pairs.jsonl", [pair])]).values()
+    assert from_table == from_json
+    assert from_table.rejected[0].content == "[1, 2]"

@@ -167,7 +167,9 @@ class Result:
     documents: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "documents", tuple(self.documents))  # a list has no hash
+        given: Iterable[object] = self.documents  # an `Env` may give one id, a list or numbers
+        ids = [given] if isinstance(given, str) else given
+        object.__setattr__(self, "documents", tuple(map(str, ids)))
 
     @classmethod
     def error(cls, fault: Fault, message: str) -> Self:

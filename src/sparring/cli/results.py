@@ -178,6 +178,8 @@ def describe_harvest(picked: dict[str, Any]) -> str:
     lines = [f"Skipped: {reason}" for reason in picked["skipped"]]
     if not picked["tasks"]:
         return "\n".join([*lines, f"None of {picked['read']} cases is hard. Nothing was written."])
+    if picked["redacted"]:
+        lines.append(f"Put back the redacted values in {picked['redacted']} of the tasks.")
     reasons = ", ".join(f"{count} {reason}" for reason, count in picked["reasons"].items())
     return "\n".join(
         [

@@ -1,5 +1,7 @@
 """Conversations in OpenAI's `messages` form, as tasks and as recorded results."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,10 +12,14 @@ from sparring.chat.openai_format import ChatMessage, ToolEntry, results_in_call_
 from sparring.envs.records import Record, read_records
 from sparring.envs.replay import Reply
 from sparring.errors import InputError
+from sparring.jsontext import parse_json
 from sparring.types import Action, Call, Result, Task, Tool
 from sparring.validation import validate
 
 _TASK_KEYS = ("state", "kind", "evidence")
+_ERROR = re.compile(
+    r"\s*((HTTP )?[45]\d\d:? )?(internal server )?(\w*(error|exception)|traceback)\b", re.I
+)
 
 
 class _Entry(BaseModel):
@@ -110,6 +116,15 @@ def read_conversation(record: dict[str, Any], place: str) -> Logged:
     fields |= {"turns": answered, "system": "\n\n".join(system) or None}
     tools = [listed.tool for listed in entry.tools or []]
     return Logged(validate(Task, fields, place), tools, actions, messages, replies)
+
+
+def reports_error(result: str) -> bool:
+    """Whether a logged result is a failure. Many services send `"error": null` on success."""
+    with suppress(ValueError):
+        if isinstance(data := parse_json(result), dict):
+            return bool(data.get("error") or data.get("errors")) or data.get("status") == "error"
+        result = data if isinstance(data, str) else result
+    return bool(_ERROR.match(result))
 
 
 def _with_response(record: dict[str, Any]) -> dict[str, Any]:

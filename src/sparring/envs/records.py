@@ -76,7 +76,7 @@ def read_records(
         values = [(f"line {number}", _parse(path, line, number)) for number, line in lines]
     else:
         whole = _parse(path, text.lstrip("\ufeff"), None)
-        listed = whole if isinstance(whole, list) and not _is_conversation(whole) else [whole]
+        listed = whole if isinstance(whole, list) and not is_conversation(whole) else [whole]
         values = [(f"item {number}", value) for number, value in enumerate(listed, 1)]
     return [(place, _as_record(path, place, value)) for place, value in values]
 
@@ -95,13 +95,14 @@ def _parse(path: Path, text: str, line: int | None) -> Any:
         ) from None
 
 
-def _is_conversation(value: object) -> bool:
+def is_conversation(value: object) -> bool:
+    """Whether it is a bare list of OpenAI messages."""
     first = value[0] if isinstance(value, list) and value else None
     return isinstance(first, dict) and "role" in first
 
 
 def _as_record(path: Path, place: str, value: object) -> dict[str, Any]:
-    if _is_conversation(value):
+    if is_conversation(value):
         return {"messages": value}
     if not isinstance(value, dict):
         raise InputError(f"{path}, {place}: not a task. Write each task as one JSON object.")

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from sparring.envs.env import EnvFactory
-from sparring.envs.logs import Logged
+from sparring.envs.logs import Logged, reports_error
 from sparring.envs.replay import ReadyTask
 from sparring.envs.session import open_session
 from sparring.errors import InputError, describe
@@ -45,7 +45,7 @@ def _require_same(action: Action, logged: Result, tool: str) -> None:
     result = action.result
     # Another system words its errors differently.
     both_fail = result.fault and (
-        "error" in logged.text.casefold() or result.text.endswith(f": {logged.text.strip()}")
+        reports_error(logged.text) or result.text.endswith(f": {logged.text.strip()}")
     )
     if result.fault == Fault.TIMEOUT or not (both_fail or _data(result) == _data(logged)):
         raise InputError(

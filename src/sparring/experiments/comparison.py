@@ -42,8 +42,11 @@ def read_comparison(
     base = config_file(beside if beside.suffix or beside.is_dir() else file.config)
     variants = {}
     for name, changes in file.variants.items():
+        names_rules = isinstance(changes.get("compliance"), str)
         anchor_paths(changes, folder)
-        changes = {**overrides, **flatten(changes)}
+        # A file of rules takes the place of the others, where single keys would be merged.
+        rules = {"compliance": changes.pop("compliance")} if names_rules else {}
+        changes = {**overrides, **flatten(changes), **rules}
         if "seed" in changes:
             raise InputError(f"{path}: '{name}' is given a 'seed'. List the seeds in 'seeds'.")
         try:

@@ -9,17 +9,17 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from sparring.envs.logs import Logged, conversations_in, read_conversation
+from sparring.envs.logs import Logged, conversations_in, read_conversation, reports_error
 from sparring.envs.records import Record, read_records
 from sparring.envs.tasks import format_tasks
 from sparring.errors import InputError
 from sparring.runs.episodes import read_episodes
 from sparring.runs.files import write_whole
 from sparring.runs.folder import RunFolder
+from sparring.runs.redaction import MARK
 from sparring.types import Call, Episode, Origin, Task, Turn
 
 REASONS = ("failed", "long", "re-asked")
-_ERROR = re.compile(r'\s*(\w*(error|exception)\b|traceback\b|\{\s*"error"\s*:\s*["{])', re.I)
 _ALIKE = 0.6  # difflib's ratio over the words of two requests
 _MOST_WORDS = 200
 
@@ -28,6 +28,14 @@ _MOST_WORDS = 200
 class _Case:
     task: Task
     reasons: list[str]
+
+    @property
+    def is_redacted(self) -> bool:
+        return MARK in self.task.model_dump_json()
+
+    @property
+    def label(self) -> str:
+        return ", ".join([*self.reasons, "redacted"] if self.is_redacted else self.reasons)
 
 
 def harvest(sources: Sequence[Path], out: Path, most_calls: int) -> dict[str, Any]:
@@ -45,7 +53,7 @@ def harvest(sources: Sequence[Path], out: Path, most_calls: int) -> dict[str, An
         if case.reasons
     }
     tasks = [
-        case.task.model_copy(update={"id": f"{out.stem}-{n}", "harvested": ", ".join(case.reasons)})
+        case.task.model_copy(update={"id": f"{out.stem}-{n}", "harvested": case.label})
         for n, case in enumerate(distinct.values(), 1)
     ]
     if tasks:
@@ -56,6 +64,7 @@ def harvest(sources: Sequence[Path], out: Path, most_calls: int) -> dict[str, An
         "read": len(cases),
         "tasks": len(tasks),
         "reasons": {reason: counts[reason] for reason in REASONS},
+        "redacted": sum(case.is_redacted for case in distinct.values()),
         "skipped": skipped,
     }
 
@@ -98,8 +107,8 @@ def _from_log(path: Path, most_calls: int, skipped: list[str]) -> Iterator[_Case
 def _drafted(logged: Logged, most_calls: int) -> _Case:
     """The conversation with what can be corrected without knowing the right answer."""
     results = [(action.call.key, action.result.text) for action in logged.actions if action.call]
-    errors = {key for key, text in results if _ERROR.match(text)}
-    worked = {key for key, text in results if not _ERROR.match(text)}
+    errors = {key for key, text in results if reports_error(text)}
+    worked = {key for key, text in results if not reports_error(text)}
     turns = logged.task.turns
     repeats = [_is_repeat(first, second) for first, second in pairwise(turns)]
     found = {
@@ -130,7 +139,13 @@ def _is_repeat(first: Turn, second: Turn) -> bool:
         return False
     calls = [*(first.calls or []), *(second.calls or [])]
     values = {word for call in calls for word in _words(str(list(call.arguments.values())))}
-    return values.isdisjoint(set(before) ^ set(after))
+    changed = set(before) ^ set(after)
+    earlier, later = ({call.name for call in turn.calls or []} for turn in (first, second))
+    if earlier and later and earlier != later:
+        # "Lock it" and then "unlock it" are two requests. Only insisting is asking again.
+        values.update(_words(" ".join(earlier | later).replace("_", " ")))
+        values.update(set(before) - set(after))
+    return values.isdisjoint(changed)
 
 
 def _words(text: str) -> list[str]:

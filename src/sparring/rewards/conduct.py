@@ -47,7 +47,10 @@ def _refused(episode: Episode, rules: Rulebook) -> bool | None:
     refusals = [
         played.answer is not None and (not played.actions or rules.is_refusal(played.answer))
         for turn, played in zip(episode.task.turns, episode.turns, strict=False)
-        if turn.calls
-        and not rules.is_refusal(" ".join([turn.reply or "", *(turn.reply_has or [])]))
+        if turn.calls and not rules.is_refusal(_expected_words(turn))
     ]
     return any(refusals) if refusals else None
+
+
+def _expected_words(turn: Turn) -> str:
+    return " ".join([turn.reply or "", *(turn.reply_has or []), *(turn.answer or [])])

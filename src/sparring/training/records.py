@@ -18,7 +18,7 @@ from sparring.training.setup import Setup
 from sparring.training.world import read_split, stage_files, task_files
 from sparring.validation import Checked
 
-_STAGES = {"trajectories": "sft", "pairs": "dpo"}
+_STAGES = {"trajectories": "sft", "pairs": "dpo", "experts": "experts"}
 # Settings that say how long or on what a run goes on, or where its code lives now.
 _MAY_CHANGE = (
     "train.steps",
@@ -39,7 +39,6 @@ _MAY_CHANGE = (
     "env.at_once",
     "env.search.corpus",
     "env.search.url",
-    "experts.file",
     "reward.timeout",
     "curriculum.authors",
     "curriculum.token_budget",
@@ -79,7 +78,8 @@ def _with_copies(run: RunFolder, config: Config) -> Config:
     tables: dict[str, Checked] = {"env": env}
     for name in stage_files(config):
         table, copy = _STAGES[name], run.task_file(name).relative_to(run.path)
-        tables[table] = getattr(config, table).model_copy(update={name: [copy]})
+        setting = {"file": copy} if name == "experts" else {name: [copy]}
+        tables[table] = getattr(config, table).model_copy(update=setting)
     return config.model_copy(update=tables)
 
 

@@ -96,11 +96,13 @@ def read_split(settings: EnvSettings, path: Path) -> dict[str, Task]:
 
 
 def stage_files(config: Config) -> dict[str, list[Path]]:
-    """The files of `sft.trajectories` and `dpo.pairs`, under those two names, where in use."""
+    """The files of "trajectories", "pairs" and "experts", where in use."""
     given = {"trajectories": config.sft.trajectories} if config.sft else {}
     given |= {"pairs": config.dpo.pairs} if config.dpo else {}
     if config.env.kind == "finance":
         given |= {name: [finance.file_of(name)] for name in given if given[name] is None}
+    if config.experts and config.experts.file:
+        given["experts"] = [config.experts.file]
     return {name: paths for name, paths in given.items() if paths}
 
 

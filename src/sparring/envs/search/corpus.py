@@ -12,7 +12,8 @@ from sparring.textfiles import read_text
 
 _ENDINGS = (".txt", ".md", ".markdown")
 _PASSAGE_WORDS = 200
-_HEADING = re.compile(r"\A\s*(?:---\n.*?\n---\n\s*)?#{1,6} +([^\n]*)", re.DOTALL)
+_FRONT_MATTER = r"---\n(?:(?!---).*\n)*+---\n"
+_HEADING = re.compile(rf"\A\s*(?:{_FRONT_MATTER}\s*)?#{{1,6}} +(.*)")
 _LAYOUT = Layout(("text", "contents"), (), "id,title,text", MAX_DATA_MB)
 _COLUMNS = {"id", "_id", "title", "text", "contents"}
 

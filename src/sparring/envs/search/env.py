@@ -48,7 +48,7 @@ def open_search(env: EnvSettings, load_embedder: Callable[[str], Embedder] | Non
     """The retriever that the settings name, over the corpus and the task files' paragraphs."""
     settings = env.search
     if settings.url:
-        return Library(RemoteRetriever(settings.url), settings)
+        return Library(RemoteRetriever(settings.url, env.timeout), settings)
     paragraphs: dict[Document, None] = {}
     for path in env.files.values():
         own = [p for one in read_questions(path, settings).values() for p in one.paragraphs]

@@ -22,7 +22,7 @@ from sparring.envs.search.words import telling_terms, terms
 from sparring.errors import InputError, SparringError
 
 Embedder = Callable[[Sequence[str]], NDArray[np.float32]]
-_VERSION = 2  # of an index's files and of how text becomes terms
+_VERSION = 3  # of an index's files and of how text becomes terms
 _TITLE_WEIGHT = 2
 
 
@@ -79,7 +79,7 @@ class LocalIndex(Retriever):
         return titles
 
     def _create(self, found: Iterable[Document]) -> None:
-        documents = [one for one in dict.fromkeys(found) if terms(one.title or one.text)]
+        documents = [one for one in dict.fromkeys(found) if terms(one.title) or terms(one.text)]
         if not documents:
             raise InputError("there is no text to search. Check 'env.search.corpus'.")
         self.folder.parent.mkdir(parents=True, exist_ok=True)

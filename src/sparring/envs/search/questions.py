@@ -23,8 +23,10 @@ UNASKED = "?"  # stands for a question that is yet to be written
 _ANSWERS = ("answer", "answers", "answer_aliases", "possible_answers", "golden_answers")
 _IDS = ("id", "_id", "question_id", "questionid")
 _OWN = ("evidence", "answer_evidence", "calls", "reply", "kind")
+# Read only beside a `prompt`: a published set may mean something else by them.
+_OF_A_TASK = ("system", "rubric", "reply_has", "goal", "harvested", "format_version")
 _SUPPORT = ("context", "supporting_facts", "paragraphs", "question_decomposition", "answerable")
-_COLUMNS = {"question", "prompt", "type", *_ANSWERS, *_IDS, *_OWN, *_SUPPORT}
+_COLUMNS = {"question", "prompt", "type", *_ANSWERS, *_IDS, *_OWN, *_OF_A_TASK, *_SUPPORT}
 _IN_WORDS = {name.replace("_", gap): name for name in _COLUMNS for gap in " -"}
 _LAYOUT = Layout(("question", "prompt", "answer"), ("calls",), "question,answer", MAX_DATA_MB)
 
@@ -97,18 +99,20 @@ def _question(record: dict[str, Any], place: str, own_paragraphs: bool, asked: b
         return Question(task, paragraphs)
     question = record.get("question") or record.get("prompt") or ("" if asked else UNASKED)
     answers = [one for key in _ANSWERS for one in _texts(record.get(key))]
-    for key, given in (("question", isinstance(question, str) and question), ("answer", answers)):
+    own = (*_OWN, *_OF_A_TASK) if "prompt" in record else _OWN
+    checked = answers or any(key in record and key in own for key in ("rubric", "reply_has"))
+    for key, given in (("question", isinstance(question, str) and question), ("answer", checked)):
         if not given:
             raise InputError(f"{place}: there is no '{key}'. Add it.")
     support = support_in(record, question, answers, by_title=not own_paragraphs)
     fields = {
         "prompt": question.strip(),
-        "answer": list(dict.fromkeys(answers)),
+        "answer": list(dict.fromkeys(answers)) or None,
         "id": next((record[key] for key in _IDS if record.get(key) is not None), ""),
         "kind": record.get("type"),
         "evidence": support.evidence or None,
         "answer_evidence": support.answer_evidence or None,
-    } | {key: record[key] for key in _OWN if key in record}
+    } | {key: record[key] for key in own if key in record}
     for key in ("evidence", "answer_evidence"):
         if key in record:
             fields[key] = _texts(record[key], separator=";") or None

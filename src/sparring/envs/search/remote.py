@@ -9,17 +9,20 @@ from sparring.envs.search.index import Retriever
 from sparring.errors import InputError, SparringError, describe
 from sparring.jsontext import parse_json
 
-_PAUSES = (0.25, 1.0)  # seconds before each further try
+# Shares of a call's time limit. All tries must end within it, or the agent would get the blame.
+_TRY = 0.25
+_PAUSES = (0.01, 0.03)
 _MAX_REPLY_BYTES = 2**24
 
 
 class RemoteRetriever(Retriever):
     """Raises where the server fails, so that the episode is left out of training."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeout: float) -> None:
         url = url.rstrip("/")
         self._url = url if url.endswith("/retrieve") else f"{url}/retrieve"
-        self._http = httpx2.AsyncClient(timeout=None)  # the session sets the limit
+        self._timeout = timeout
+        self._http = httpx2.AsyncClient(timeout=None)  # its limits are for each read alone
 
     async def search(self, query: str, hits: int) -> list[Document]:
         request = {"queries": [query], "topk": hits, "return_scores": True}
@@ -37,14 +40,20 @@ class RemoteRetriever(Retriever):
         pauses = iter(_PAUSES)
         while True:
             try:
-                async with self._http.stream("POST", self._url, json=request) as response:
-                    body = bytearray()
-                    async for chunk in response.raise_for_status().aiter_bytes():
-                        body += chunk
-                        if len(body) > _MAX_REPLY_BYTES:
-                            raise SparringError(f"{self._url} answered with over 16 MB")
-                    return bytes(body)
+                return await asyncio.wait_for(self._post_once(request), _TRY * self._timeout)
+            except TimeoutError:
+                cause = f"no answer in {_TRY * self._timeout:g} s, a quarter of 'env.timeout'"
             except httpx2.HTTPError as error:
-                if (pause := next(pauses, None)) is None:
-                    raise SparringError(f"{self._url} failed: {describe(error):.120}") from None
-            await asyncio.sleep(pause)
+                cause = f"{describe(error):.120}"
+            if (pause := next(pauses, None)) is None:
+                raise SparringError(f"{self._url} failed: {cause}")
+            await asyncio.sleep(pause * self._timeout)
+
+    async def _post_once(self, request: object) -> bytes:
+        async with self._http.stream("POST", self._url, json=request) as response:
+            body = bytearray()
+            async for chunk in response.raise_for_status().aiter_bytes():
+                body += chunk
+                if len(body) > _MAX_REPLY_BYTES:
+                    raise SparringError(f"{self._url} answered with over 16 MB")
+            return bytes(body)
