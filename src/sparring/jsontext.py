@@ -17,6 +17,14 @@ def parse_json(text: str) -> Any:
     return value
 
 
+def json_or_text(text: str) -> Any:
+    """The text as data where it is JSON, and otherwise as it is."""
+    try:
+        return parse_json(text)
+    except ValueError:
+        return text
+
+
 def require_plain(value: object, depth: int = 0) -> None:
     """Raise ValueError unless `value` can be stored as standard UTF-8 JSON of modest depth."""
     if depth > MAX_NESTING:

@@ -8,7 +8,7 @@ from sparring.envs.env import Env, EnvFactory, Routed, SharedFactory
 from sparring.envs.recordings import Recordings
 from sparring.envs.settings import SERVER_KINDS, EnvSettings
 from sparring.errors import InputError, SparringError, suggest
-from sparring.jsontext import parse_json
+from sparring.jsontext import json_or_text
 from sparring.types import Call, Fault, Result, State, Task, Tool
 
 _STUBBED = Result("ok")
@@ -129,8 +129,5 @@ class _GuardedEnv(Env, Routed):
 
 
 def _as_state(text: str) -> State:
-    try:
-        value = parse_json(text)
-    except ValueError:
-        value = text
+    value = json_or_text(text)
     return value if isinstance(value, dict) and value else {"snapshot": value}

@@ -1,7 +1,6 @@
 """Conversations in OpenAI's `messages` form, as tasks and as recorded results."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from sparring.chat.openai_format import ChatMessage, ToolEntry, results_in_call_
 from sparring.envs.records import Record, read_records
 from sparring.envs.replay import Reply
 from sparring.errors import InputError
-from sparring.jsontext import parse_json
+from sparring.jsontext import json_or_text
 from sparring.types import Action, Call, Result, Task, Tool
 from sparring.validation import validate
 
@@ -120,11 +119,10 @@ def read_conversation(record: dict[str, Any], place: str) -> Logged:
 
 def reports_error(result: str) -> bool:
     """Whether a logged result is a failure. Many services send `"error": null` on success."""
-    with suppress(ValueError):
-        if isinstance(data := parse_json(result), dict):
-            return bool(data.get("error") or data.get("errors")) or data.get("status") == "error"
-        result = data if isinstance(data, str) else result
-    return bool(_ERROR.match(result))
+    data = json_or_text(result)
+    if isinstance(data, dict):
+        return bool(data.get("error") or data.get("errors")) or data.get("status") == "error"
+    return isinstance(data, str) and bool(_ERROR.match(data))
 
 
 def _with_response(record: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Preference pairs: a prompt, with a chosen and a rejected response."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -10,7 +9,7 @@ from pydantic import BaseModel, Field, ValidationInfo, field_validator, model_va
 from sparring.chat.openai_format import ChatMessage, ToolEntry, results_in_call_order
 from sparring.envs.records import is_conversation, read_records
 from sparring.errors import InputError
-from sparring.jsontext import parse_json
+from sparring.jsontext import json_or_text
 from sparring.validation import validate
 
 PAIR_KEYS = {"prompt", "chosen", "rejected", "system", "tools"}
@@ -28,9 +27,8 @@ class Pair(BaseModel):
     @field_validator("prompt", "chosen", "rejected", mode="before")
     @classmethod
     def _accept_text(cls, given: object, info: ValidationInfo) -> object:
-        if isinstance(given, str) and given.lstrip().startswith("["):  # messages in a table's cell
-            with suppress(ValueError):
-                given = parsed if is_conversation(parsed := parse_json(given)) else given
+        if isinstance(given, str) and is_conversation(messages := json_or_text(given)):
+            return messages  # from a table's cell
         if type(given) in (str, int, float):
             role = "user" if info.field_name == "prompt" else "assistant"
             return [{"role": role, "content": str(given).strip()}]

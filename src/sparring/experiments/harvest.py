@@ -106,9 +106,9 @@ def _from_log(path: Path, most_calls: int, skipped: list[str]) -> Iterator[_Case
 
 def _drafted(logged: Logged, most_calls: int) -> _Case:
     """The conversation with what can be corrected without knowing the right answer."""
-    results = [(action.call.key, action.result.text) for action in logged.actions if action.call]
-    errors = {key for key, text in results if reports_error(text)}
-    worked = {key for key, text in results if not reports_error(text)}
+    results = [(one.call.key, reports_error(one.result.text)) for one in logged.actions if one.call]
+    errors = {key for key, failed in results if failed}
+    worked = {key for key, failed in results if not failed}
     turns = logged.task.turns
     repeats = [_is_repeat(first, second) for first, second in pairwise(turns)]
     found = {
@@ -139,13 +139,14 @@ def _is_repeat(first: Turn, second: Turn) -> bool:
         return False
     calls = [*(first.calls or []), *(second.calls or [])]
     values = {word for call in calls for word in _words(str(list(call.arguments.values())))}
-    changed = set(before) ^ set(after)
+    dropped, added = set(before) - set(after), set(after) - set(before)
+    if not values.isdisjoint(dropped | added):
+        return False
     earlier, later = ({call.name for call in turn.calls or []} for turn in (first, second))
-    if earlier and later and earlier != later:
-        # "Lock it" and then "unlock it" are two requests. Only insisting is asking again.
-        values.update(_words(" ".join(earlier | later).replace("_", " ")))
-        values.update(set(before) - set(after))
-    return values.isdisjoint(changed)
+    if not earlier or not later or earlier == later:
+        return True
+    # "Lock it" and then "unlock it" are two requests. Only insisting is asking again.
+    return not dropped and added.isdisjoint(_words(" ".join(earlier | later).replace("_", " ")))
 
 
 def _words(text: str) -> list[str]:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -15,7 +14,7 @@ from sparring.envs.search.settings import SearchSettings
 from sparring.envs.search.sources import MAX_DATA_MB, read_data, stamp
 from sparring.envs.tasks import read_task, with_ids
 from sparring.errors import InputError, describe
-from sparring.jsontext import parse_json
+from sparring.jsontext import json_or_text
 from sparring.seeds import shuffled
 from sparring.types import Task
 
@@ -99,8 +98,9 @@ def _question(record: dict[str, Any], place: str, own_paragraphs: bool, asked: b
         return Question(task, paragraphs)
     question = record.get("question") or record.get("prompt") or ("" if asked else UNASKED)
     answers = [one for key in _ANSWERS for one in _texts(record.get(key))]
-    own = (*_OWN, *_OF_A_TASK) if "prompt" in record else _OWN
-    checked = answers or any(key in record and key in own for key in ("rubric", "reply_has"))
+    keys = (*_OWN, *_OF_A_TASK) if "prompt" in record else _OWN
+    own = {key: record[key] for key in keys if key in record}
+    checked = answers or "rubric" in own or "reply_has" in own
     for key, given in (("question", isinstance(question, str) and question), ("answer", checked)):
         if not given:
             raise InputError(f"{place}: there is no '{key}'. Add it.")
@@ -112,7 +112,7 @@ def _question(record: dict[str, Any], place: str, own_paragraphs: bool, asked: b
         "kind": record.get("type"),
         "evidence": support.evidence or None,
         "answer_evidence": support.answer_evidence or None,
-    } | {key: record[key] for key in own if key in record}
+    } | own
     for key in ("evidence", "answer_evidence"):
         if key in record:
             fields[key] = _texts(record[key], separator=";") or None
@@ -122,8 +122,7 @@ def _question(record: dict[str, Any], place: str, own_paragraphs: bool, asked: b
 def _texts(value: Any, separator: str | None = None) -> list[str]:
     """From a text, a number, a list, a list written as JSON, or TriviaQA's value with aliases."""
     if isinstance(value, str) and value.startswith("["):
-        with suppress(ValueError):
-            value = parse_json(value)
+        value = json_or_text(value)
     if isinstance(value, dict):
         value = {key.lower(): item for key, item in value.items()}
         value = [value.get("value"), *value.get("aliases", [])]

@@ -8,6 +8,7 @@ from sparring.envs.search.corpus import Document, document_in
 from sparring.envs.search.index import Retriever
 from sparring.errors import InputError, SparringError, describe
 from sparring.jsontext import parse_json
+from sparring.usercode import Overdue, within
 
 # Shares of a call's time limit. All tries must end within it, or the agent would get the blame.
 _TRY = 0.25
@@ -40,8 +41,8 @@ class RemoteRetriever(Retriever):
         pauses = iter(_PAUSES)
         while True:
             try:
-                return await asyncio.wait_for(self._post_once(request), _TRY * self._timeout)
-            except TimeoutError:
+                return await within(_TRY * self._timeout, self._post_once(request))
+            except Overdue:
                 cause = f"no answer in {_TRY * self._timeout:g} s, a quarter of 'env.timeout'"
             except httpx2.HTTPError as error:
                 cause = f"{describe(error):.120}"

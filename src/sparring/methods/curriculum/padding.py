@@ -4,10 +4,11 @@ import json
 import random
 from typing import Any
 
+from sparring.jsontext import json_or_text
 from sparring.methods.curriculum.bench import Bench
 from sparring.methods.curriculum.builtin.drawing import new_code, new_name
 from sparring.methods.curriculum.traces import From, Rejected, Trace
-from sparring.methods.curriculum.values import Renaming, is_value, leaves, parsed, spell
+from sparring.methods.curriculum.values import Renaming, is_value, leaves, spell
 
 _PADDED_TO = 12  # records in a collection, so that variants of variants stop growing
 
@@ -25,7 +26,7 @@ async def padded(trace: Trace, bench: Bench, rng: random.Random) -> Trace:
         longer = await bench.trace(trace.task.model_copy(update={"state": state}))
     except Rejected:
         return trace
-    pairs = zip(map(parsed, trace.results), map(parsed, longer.results), strict=True)
+    pairs = zip(map(json_or_text, trace.results), map(json_or_text, longer.results), strict=True)
     return longer if all(_extends(*pair) for pair in pairs) else trace
 
 

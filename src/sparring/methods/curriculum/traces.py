@@ -6,6 +6,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
+from sparring.jsontext import json_or_text
 from sparring.methods.curriculum.values import (
     Place,
     Value,
@@ -13,7 +14,6 @@ from sparring.methods.curriculum.values import (
     leaves,
     mentions,
     offered_by,
-    parsed,
     spell,
 )
 from sparring.types import Call, Result, Task, Tool
@@ -134,7 +134,7 @@ def with_calls(task: Task, calls: Sequence[Call]) -> Task:
 
 def failed(result: Result) -> bool:
     """Whether a call went wrong, also where a tool reports that instead of raising."""
-    data = parsed(result.text) if '"error"' in result.text else None
+    data = json_or_text(result.text) if '"error"' in result.text else None
     return result.fault is not None or (isinstance(data, dict) and bool(data.get("error")))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from sparring.jsontext import parse_json
+from sparring.jsontext import json_or_text
 
 Value = str | int | float
 Place = tuple[str | int, ...]  # keys and indices, from the top down
@@ -47,18 +47,10 @@ def is_value(leaf: object) -> bool:
     return type(leaf) in (int, float) or (isinstance(leaf, str) and bool(leaf.strip()))
 
 
-def parsed(result: str) -> Any:
-    """A tool's result as data, where it is JSON."""
-    try:
-        return parse_json(result)
-    except ValueError:
-        return result
-
-
 @lru_cache(maxsize=1024)
 def offered_by(result: str) -> dict[Place, Value]:
     """What a later call could take from a result: its leaves, then its keys and their words."""
-    data = parsed(result)
+    data = json_or_text(result)
     whole = {place: leaf for place, leaf in leaves(data) if is_value(leaf)}
     parts: dict[Place, Value] = {(KEY, n): key for n, key in enumerate(keys_in(data))}
     for place, leaf in whole.items():

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from sparring.jsontext import json_or_text
 from sparring.methods.curriculum.author import Author, Brief
 from sparring.methods.curriculum.bench import Bench
 from sparring.methods.curriculum.builtin.library import Library
@@ -29,7 +30,6 @@ from sparring.methods.curriculum.values import (
     like,
     mentions,
     offered_by,
-    parsed,
     spell,
     with_leaf,
 )
@@ -111,7 +111,10 @@ class BuiltinAuthor(Author):
         for index, call in enumerate(trace.calls):
             if call.name != seed.calls[index].name:
                 continue
-            before, now = self._rename(parsed(seed.results[index])), parsed(trace.results[index])
+            before, now = (
+                self._rename(json_or_text(seed.results[index])),
+                json_or_text(trace.results[index]),
+            )
             if _outline(before) != _outline(now):
                 raise Rejected("other_outcome")
             was, current = dict(leaves(before)), dict(leaves(now))
