@@ -60,7 +60,9 @@ def test_several_calls_in_a_reply_run_in_order():
 
 def test_pitfall_5_only_the_agents_tokens_count_and_carry_loss():
     episode = play(["[long_result()]", "yes"], one_turn(), make_arena([long_result]))
-    trained = [segment.completion for term in sft_terms([episode]) for segment in term.segments]
+    trained = [
+        segment.completion for term in sft_terms(episode.segments) for segment in term.segments
+    ]
     assert episode.generated_tokens == sum(map(len, trained)) == len("[long_result()]yes") + 2
 
 

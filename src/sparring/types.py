@@ -160,11 +160,15 @@ class Fault(StrEnum):
 
 @dataclass(frozen=True)
 class Result:
-    """The text that the agent sees after a call, and the ids of any documents that it shows."""
+    """The text that the agent sees after a call, and the ids of any documents that it shows.
+
+    A `final` result closes the turn, without a reply from the agent.
+    """
 
     text: str
     fault: Fault | None = None
     documents: tuple[str, ...] = ()
+    final: bool = False
 
     def __post_init__(self) -> None:
         given: Iterable[object] = self.documents  # an `Env` may give one id, a list or numbers
@@ -257,6 +261,7 @@ class Episode:
     composites: Composites = field(default_factory=dict)
     conduct: Conduct | None = None  # under the decomposed reward or compliance rules
     findings: Findings | None = None  # in search, or under the evidence reward
+    tips: list[str] = field(default_factory=list)  # shown after the user's first words
 
     @property
     def generated_tokens(self) -> int:

@@ -139,7 +139,7 @@ def evaluate(
             episodes = contender.evaluate(world.eval_tasks)
             score = assess(episodes)
             if world.grader.rules:
-                tasks = world.eval_tasks
+                tasks = contender.advise(world.eval_tasks)
                 score["latency"] = latency(contender.player, tasks, settings.eval, settings.seed)
         if settings.env.is_search:
             searching = question_recall(world.referee, world.eval_tasks)

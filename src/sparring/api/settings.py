@@ -10,7 +10,7 @@ from sparring.rewards.scoring import RewardFunction
 from sparring.rewards.settings import FUNCTION_FROM_PYTHON
 from sparring.runs.folder import RunFolder
 from sparring.training.config import TRAINING_TABLES, Config
-from sparring.training.config_files import read_config
+from sparring.training.config_files import read_config, read_result
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | Mapping[str, Any]
@@ -30,7 +30,8 @@ def settings_of(source: Source, overrides: Overrides, reward: RewardFunction | N
 
 def settings_to_play(source: Source, overrides: Overrides, reward: RewardFunction | None) -> Config:
     """The same with nothing to train, and with a run's own result as its model."""
-    if not isinstance(source, Mapping) and RunFolder(Path(source)).exists:
-        overrides = {"model": str(Path(source).absolute()), **(overrides or {})}
-    untrained = dict.fromkeys(TRAINING_TABLES)
-    return settings_of(source, overrides, reward).model_copy(update=untrained)
+    if not isinstance(source, Mapping) and (run := RunFolder(Path(source))).exists:
+        config = read_result(run, with_reward(overrides, reward))
+    else:
+        config = settings_of(source, overrides, reward)
+    return config.model_copy(update=dict.fromkeys(TRAINING_TABLES))

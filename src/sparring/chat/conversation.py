@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from sparring.chat.template import ChatTemplate
+from sparring.chat.tips import with_tips
 from sparring.types import Message, Segment, Tool
 
 
@@ -18,6 +19,7 @@ class Conversation:
         self.segments: list[Segment] = []
         self._template = template
         self._tools = tools
+        self._tips: Sequence[str] = ()
         self._text = ""
         self._ids: tuple[int, ...] = ()
 
@@ -29,9 +31,13 @@ class Conversation:
         """List these tools from now on, as a caller of a server would."""
         self._tools = tools
 
+    def advise(self, tips: Sequence[str]) -> None:
+        """Show these tips. They are no part of `messages`, which judges and users read."""
+        self._tips = tips
+
     def context(self) -> tuple[int, ...]:
         """The token ids that the next reply is written after."""
-        text = self._template.render(self.messages, self._tools)
+        text = self._template.render(with_tips(self.messages, self._tips), self._tools)
         if text.startswith(self._text):
             self._ids += self._template.encode(text[len(self._text) :])
         else:

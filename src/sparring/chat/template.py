@@ -11,8 +11,10 @@ from jinja2 import TemplateError
 from sparring.chat.calls import CallFormat
 from sparring.chat.compact import CompactFormat, list_tools
 from sparring.chat.grammar import Grammars
+from sparring.chat.history import windowed
 from sparring.chat.native import HermesFormat, LlamaFormat
 from sparring.chat.openai_format import tool_entry
+from sparring.chat.plain import PlainFormat
 from sparring.chat.settings import ChatSettings
 from sparring.errors import InputError
 from sparring.types import Call, Message, Tool
@@ -34,7 +36,7 @@ class ChatTemplate:
         if not tokenizer.chat_template:
             raise InputError("the model has no chat template. Set 'model' to an instruct model.")
         self._tokenizer = tokenizer
-        self.system = settings.system
+        self.system, self.history = settings.system, settings.history
         added = tokenizer.added_tokens_decoder.values()
         self._controls = _any_of(token.content for token in added if token.special)
         self._markup = _any_of(t.content for t in added if t.special or t.content.startswith("<"))
@@ -42,7 +44,7 @@ class ChatTemplate:
         self.has_tool_role = self._shows([_said("user"), _said("assistant"), _said("tool", _PROBE)])
         self._lists_tools = self._shows([_said("user")], [Tool(name=_PROBE)])
         self.call_format = self._choose_format(settings.format)
-        self.native = self._lists_tools and not isinstance(self.call_format, CompactFormat)
+        self.native = self._lists_tools and self.call_format.name in ("hermes", "llama")
         self.end_of_turn = self._find_end_of_turn()
         self.stop_ids = frozenset({self.end_of_turn, tokenizer.eos_token_id, *stop_ids} - {None})
 
@@ -57,6 +59,7 @@ class ChatTemplate:
         `serving/templates/prelude.jinja` does the same for an exported model. Change both.
         """
         system = self.system
+        messages = windowed(messages, [message.role for message in messages], self.history)
         if messages and messages[0].role == "system":
             system, messages = messages[0].content, messages[1:]
         # Descriptions may come from a server or a request.
@@ -81,6 +84,8 @@ class ChatTemplate:
         """The tools as part of the system prompt, for a template that does not list them."""
         if isinstance(self.call_format, CompactFormat):
             return list_tools(tools)
+        if isinstance(self.call_format, PlainFormat):
+            return "\n".join(tool.description for tool in tools)
         example = self.call_format.write([Call(name="tool", arguments={"name": "value"})])
         schemas = [json.dumps(tool.model_dump(), ensure_ascii=False) for tool in tools]
         return "\n".join(["Call tools as:", example, "Tools:", *schemas])
@@ -127,8 +132,8 @@ class ChatTemplate:
                 name = "hermes"
             elif '{"name": function name, "parameters"' in prompt:
                 name = "llama"
-        formats: dict[str, CallFormat] = {"hermes": HermesFormat(), "llama": LlamaFormat()}
-        return formats.get(name, CompactFormat())
+        formats: list[CallFormat] = [HermesFormat(), LlamaFormat(), PlainFormat()]
+        return next((one for one in formats if one.name == name), CompactFormat())
 
     def _find_end_of_turn(self) -> int:
         closed = self._apply([_said("user"), _said("assistant", _PROBE)], prompt=False)

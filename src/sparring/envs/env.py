@@ -19,6 +19,9 @@ class Env(ABC):
     runs_withheld_tools: bool = False
     """Whether a tool can be called before the turn whose `new_tools` list it."""
 
+    opening: str = ""
+    """What the agent sees before the user's first words. `start` may set it."""
+
     def __init__(self, task: Task) -> None:
         self.task = task
 

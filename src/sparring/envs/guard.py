@@ -58,6 +58,7 @@ class _GuardedEnv(Env, Routed):
         marked = self._inner.writes if settings.writes is None else settings.writes
         self.writes = frozenset(marked).intersection(self._tools)
         self.replayable = self._inner.replayable or settings.results == "replay"
+        self.opening = self._inner.opening
         self._refuse_what_cannot_work()
         self._recordings.prepare(self.writes)
         if settings.reset_tool and settings.results != "replay":

@@ -27,6 +27,13 @@ class ReadyTask:
     reference: list[PlayedTurn] | None
     fits: bool = True  # whether the reference is within an episode's limits
     replies: list[list[Reply]] | None = None  # for each turn; by default, one call in each
+    opening: str = ""
+    tips: tuple[str, ...] = ()
+
+    def words(self, turn: int) -> str:
+        """The message that begins a turn."""
+        said = self.task.turns[turn].user
+        return f"{self.opening}\n\n{said}" if self.opening and not turn else said
 
 
 async def prepare_task(factory: EnvFactory, task: Task, place: str, timeout: float) -> ReadyTask:
@@ -38,12 +45,12 @@ async def prepare_task(factory: EnvFactory, task: Task, place: str, timeout: flo
                 if call.name not in names:
                     raise InputError(f"unknown tool '{call.name}'. {suggest(call.name, names)}")
             if not session.env.replayable:
-                return ReadyTask(task, place, session.tools, None)
+                return ReadyTask(task, place, session.tools, None, opening=session.env.opening)
             turns = list(task.turns)
             if turns[0].calls is None and isinstance(session.env, Routed):
                 turns[0] = turns[0].model_copy(update={"calls": await session.env.route()})
             reference = [await _replay(session.in_turn(n), turn) for n, turn in enumerate(turns)]
-            return ReadyTask(task, place, session.tools, reference)
+            return ReadyTask(task, place, session.tools, reference, opening=session.env.opening)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
     except Exception as error:
@@ -64,7 +71,8 @@ async def _replay(session: Session, turn: Turn) -> PlayedTurn:
             )
     state = await session.state()
     words = turn.answer[0] if turn.answer else turn.reply or ", ".join(turn.reply_has or [])
-    return PlayedTurn(actions, words or "Done.", state)
+    is_over = actions and actions[-1].result.final
+    return PlayedTurn(actions, "" if is_over else words or "Done.", state)
 
 
 def is_foreseen(action: Action, turn: Turn) -> bool:

@@ -38,7 +38,8 @@ async def replay_trajectory(
         raise InputError(f"{place}: {error}") from None
     except Exception as error:
         raise InputError(f"{place}: the environment failed ({describe(error)}).") from None
-    return ReadyTask(task, place, session.tools, played, replies=logged.replies)
+    opening = session.env.opening
+    return ReadyTask(task, place, session.tools, played, replies=logged.replies, opening=opening)
 
 
 def _require_same(action: Action, logged: Result, tool: str) -> None:

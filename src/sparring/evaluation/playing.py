@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from sparring.envs.replay import ReadyTask
+from sparring.evaluation.prompting import play_reflecting, thinking
 from sparring.evaluation.settings import EvalSettings
 from sparring.rollout.player import Player
 from sparring.rollout.referee import Attempt
@@ -29,4 +30,7 @@ def play_tasks(
             )
             for sample in range(settings.samples)
         ]
+    if settings.mode in ("react", "reflexion"):
+        tries = settings.tries if settings.mode == "reflexion" else 1
+        return play_reflecting(player, list(map(thinking, attempts)), tries)
     return player.play(attempts)

@@ -8,8 +8,10 @@ from sparring.addresses import is_url
 from sparring.engine.allocator import reused_memory
 from sparring.envs.replay import ReadyTask
 from sparring.evaluation.playing import play_tasks
+from sparring.methods.skills.files import read_bank
 from sparring.remote.settings import Endpoint
 from sparring.rollout.player import Player, RemotePlayer
+from sparring.training.adviser import Adviser
 from sparring.training.observer import Observer
 from sparring.training.setup import set_up, weights_of
 from sparring.training.world import World, connect
@@ -18,10 +20,11 @@ from sparring.types import Episode
 
 @dataclass(frozen=True)
 class Contender:
-    """A player, and the way to evaluate it."""
+    """A player, the way to evaluate it, and the way to give tasks its skills."""
 
     player: Player
     evaluate: Callable[[Sequence[ReadyTask]], list[Episode]]
+    advise: Callable[[Sequence[ReadyTask]], Sequence[ReadyTask]]
 
 
 @contextmanager
@@ -30,8 +33,15 @@ def open_contender(world: World, observer: Observer) -> Iterator[Contender]:
     config = world.config
     if is_url(config.model):
         model = connect(Endpoint(url=config.model, **dict(config.remote)), world.loop)
-        player = RemotePlayer(world.referee, world.grader, world.loop, model, config.chat.system)
-        yield Contender(player, lambda tasks: play_tasks(player, tasks, config.eval, config.seed))
+        player = RemotePlayer(world.referee, world.grader, world.loop, model, config.chat)
+        skills = config.skills
+        adviser = Adviser(skills, read_bank(skills.bank)) if skills and skills.bank else None
+        advise = adviser.advise if adviser else list
+        yield Contender(
+            player,
+            lambda tasks: play_tasks(player, advise(tasks), config.eval, config.seed),
+            advise,
+        )
         return
     setup = set_up(world, weights := weights_of(config.model))
 
@@ -40,4 +50,4 @@ def open_contender(world: World, observer: Observer) -> Iterator[Contender]:
     with reused_memory():
         agent = LoadedAgent(setup, weights, observer)
         agent.introduce(observer)
-        yield Contender(agent.player, agent.evaluate)
+        yield Contender(agent.player, agent.evaluate, agent.advise)

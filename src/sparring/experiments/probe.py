@@ -11,6 +11,7 @@ from sparring.methods.curriculum.zones import Zone, zone
 from sparring.objectives.grpo import grpo_terms
 from sparring.runs import machine
 from sparring.training.agent import LoadedAgent
+from sparring.training.coach import Coach
 from sparring.training.guide import Guide
 from sparring.training.observer import Observer
 from sparring.training.order import Draw
@@ -38,12 +39,14 @@ def probe(
     groups: list[Group] = []
     step_seconds = []
     phase = Guide(setup).phase_at(config.expert_steps + 1)
+    coach = Coach(setup, agent.player, agent.adviser) if agent.adviser else None
     for step in range(1, _STEPS + 1):
         started = time.monotonic()
         draw = Draw(tasks, len(groups), config.seed)
-        play = partial(roll_out, agent.player, draw, config, step, phase)
+        play = partial(roll_out, agent.player, draw, config, step, phase, coach)
         batch = engine.sample_for_training(play)
         terms = grpo_terms(batch.trained, config.grpo, config.train.temperature, reference)
+        terms += coach.terms(batch.trials) if coach else []
         for _ in range(config.train.updates_per_step):
             engine.backward(terms)
             engine.step(0.0, config.train.max_grad_norm)
@@ -100,7 +103,7 @@ def _imitate(warm_start: WarmStart, setup: Setup, agent: LoadedAgent, observer: 
     observer.begin("Warm start", 0, settings.steps)
     for step in range(1, settings.steps + 1):
         begun = time.monotonic()
-        loss = engine.backward(warm_start.terms(step))
+        loss = engine.backward(warm_start.terms(step, agent.advise))
         engine.step(learning_rate(settings, step), setup.config.train.max_grad_norm)
         observer.step({"step": step, "loss": loss, "seconds": time.monotonic() - begun})
     return time.monotonic() - started

@@ -3,14 +3,10 @@
 from collections.abc import Sequence
 
 from sparring.engine.terms import Term
-from sparring.types import Episode
+from sparring.types import Segment
 
 
-def sft_terms(episodes: Sequence[Episode]) -> list[Term]:
-    """The mean negative log-probability of the tokens that the agent wrote."""
-    tokens = sum(episode.generated_tokens for episode in episodes)
-    return [
-        Term((segment,), lambda logprobs_T: -logprobs_T.sum() / tokens)
-        for episode in episodes
-        for segment in episode.segments
-    ]
+def sft_terms(segments: Sequence[Segment]) -> list[Term]:
+    """The mean negative log-probability of the completions' tokens."""
+    tokens = sum(len(segment.completion) for segment in segments)
+    return [Term((one,), lambda logprobs_T: -logprobs_T.sum() / tokens) for one in segments]

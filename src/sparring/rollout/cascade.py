@@ -9,6 +9,7 @@ from typing import Any
 
 from sparring.chat.calls import MalformedCall, without_reasoning
 from sparring.chat.compact import CompactFormat
+from sparring.chat.tips import with_tips
 from sparring.jsontext import parse_json
 from sparring.types import Call, Message, Segment, Stop, Tool
 
@@ -27,6 +28,7 @@ class Cascade:
         self.segments: list[Segment] = []
         self._ask, self._tools = ask, tools
         self._plan: list[Tool] | None = None
+        self._tips: Sequence[str] = ()
 
     def add(self, message: Message) -> None:
         self.messages.append(message)
@@ -37,6 +39,9 @@ class Cascade:
 
     def offer(self, tools: Sequence[Tool]) -> None:
         self._tools = tools
+
+    def advise(self, tips: Sequence[str]) -> None:
+        self._tips = tips
 
     async def speak(self) -> list[Call] | Stop:
         if self._plan is None and self._tools:
@@ -97,5 +102,5 @@ class Cascade:
         return MalformedCall("the request could not be routed.")
 
     def _transcript(self) -> str:
-        said = [message for message in self.messages if message.role != "system"]
+        said = [one for one in with_tips(self.messages, self._tips) if one.role != "system"]
         return "\n".join(f"{_SPEAKERS[message.role]}: {message.content}" for message in said)

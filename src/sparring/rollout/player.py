@@ -3,10 +3,12 @@
 import asyncio
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, TypeVar
 
+from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
 from sparring.engine.requests import Request, Sampler
 from sparring.errors import SparringError
@@ -18,6 +20,8 @@ from sparring.rollout.referee import Attempt, Referee
 from sparring.rollout.speakers import LocalSpeaker, RemoteSpeaker, Speaker
 from sparring.seeds import derive_seed
 from sparring.types import Episode, Message, Segment, Stop, Tool
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,15 @@ class Player(ABC):
 
     @abstractmethod
     async def ask(
-        self, seed: int, temperature: float, messages: Sequence[Message], schema: Schema | None
+        self,
+        seed: int,
+        temperature: float,
+        messages: Sequence[Message],
+        schema: Schema | None,
+        *,
+        whole: bool = True,
     ) -> str | Stop:
-        """One reply without tools, in JSON if there is a schema."""
+        """One reply without tools, in JSON if there is a schema. Unless `whole`, it may be cut."""
 
     @abstractmethod
     def serve(self, players: Callable[[], int]) -> None:
@@ -74,6 +84,16 @@ class Player(ABC):
         finally:
             playing.cancel()
         return _unless_mostly_broken([episodes[rank] for rank in range(len(attempts))], forgiven)
+
+    def gather(self, jobs: Sequence[Coroutine[Any, Any, Value]]) -> list[Value]:
+        """The results of coroutines that ask the model for text."""
+        futures = [self.loop.submit(job) for job in jobs]
+        try:
+            self.serve(lambda: sum(not future.done() for future in futures))
+            return [future.result() for future in futures]
+        finally:
+            for future in futures:
+                future.cancel()
 
     def score(self, episodes: Sequence[Episode]) -> None:
         """Score episodes that were written rather than played."""
@@ -114,7 +134,13 @@ class LocalPlayer(Player):
         return LocalSpeaker(self.template, self.referee.limits, write, tools)
 
     async def ask(
-        self, seed: int, temperature: float, messages: Sequence[Message], schema: Schema | None
+        self,
+        seed: int,
+        temperature: float,
+        messages: Sequence[Message],
+        schema: Schema | None,
+        *,
+        whole: bool = True,
     ) -> str | Stop:
         template, limits = self.template, self.referee.limits
         context = template.encode(template.render(messages, []))
@@ -129,7 +155,9 @@ class LocalPlayer(Player):
             constraint=None if schema is None else template.grammars.constraint(schema),
         )
         *words, last = (await self.sampler.sample(request)).completion
-        return template.decode(words) if last in template.stop_ids else Stop.REPLY_LENGTH
+        return (
+            Stop.REPLY_LENGTH if whole and last not in template.stop_ids else template.decode(words)
+        )
 
     def serve(self, players: Callable[[], int]) -> None:
         self.sampler.serve(players)
@@ -145,21 +173,27 @@ class RemotePlayer(Player):
     """Plays with a model behind a URL."""
 
     model: RemoteModel
-    system: str
+    chat: ChatSettings
 
     def speaker(self, seed: int, temperature: float, rank: int, tools: Sequence[Tool]) -> Speaker:
-        return RemoteSpeaker(self.model, self.system, seed, temperature, tools)
+        return RemoteSpeaker(self.model, self.chat, seed, temperature, tools)
 
     async def ask(
-        self, seed: int, temperature: float, messages: Sequence[Message], schema: Schema | None
+        self,
+        seed: int,
+        temperature: float,
+        messages: Sequence[Message],
+        schema: Schema | None,
+        *,
+        whole: bool = True,
     ) -> str | Stop:
-        if self.system and messages[0].role != "system":
-            messages = [Message("system", self.system), *messages]
+        if self.chat.system and messages[0].role != "system":
+            messages = [Message("system", self.chat.system), *messages]
         entries = [{"role": message.role, "content": message.content} for message in messages]
         reply = await self.model.complete(
             entries, seed=seed, temperature=temperature, schema=schema
         )
-        return Stop.REPLY_LENGTH if reply.cut else reply.text
+        return Stop.REPLY_LENGTH if reply.cut and whole else reply.text
 
     def serve(self, players: Callable[[], int]) -> None:
         """The server does the work."""

@@ -65,11 +65,13 @@ class Referee:
         task, tool_order = attempt.ready.task, attempt.tool_order
         episode = Episode(task, reference=attempt.ready.reference, composites=self.composites)
         episode.origin = Origin.BASE if attempt.prefix is None else Origin.CONTINUATION
+        episode.tips = list(attempt.ready.tips)
         try:
             async with open_session(self.env_factory, task, self.timeout) as session:
                 tools = session.tools if tool_order is None else shuffled(session.tools, tool_order)
                 speaker = agent(tools)
                 episode.messages, episode.segments = speaker.messages, speaker.segments
+                speaker.advise(episode.tips)
                 if task.system is not None:
                     speaker.add(Message("system", task.system))
                 for index in range(len(task.turns)):
@@ -123,6 +125,9 @@ class Referee:
                 speaker.add(Message("tool", action.result.text + advice))
             if actions[-1].result.fault == Fault.TIMEOUT:
                 return Stop.TIMEOUT
+            if actions[-1].result.final:
+                played.answer = ""
+                return Stop.DONE
             if off_course():
                 return Stop.OFF_COURSE
         return Stop.REPLY_LIMIT
@@ -134,8 +139,8 @@ class Referee:
             return attempt.spare_calls is not None and stray_calls(episode) > attempt.spare_calls
 
         turn = episode.task.turns[len(episode.turns)]
+        text: str | None = attempt.ready.words(len(episode.turns))
         episode.turns.append(played := PlayedTurn(first_message=len(speaker.messages)))
-        text: str | None = turn.user
         said = 0
         hint = partial(attempt.hint, episode) if attempt.hint else None
         while text is not None:
@@ -154,6 +159,6 @@ class Referee:
         for number, call in enumerate(calls, sum(bool(one.call) for one in played.actions)):
             is_spent = self.most_calls is not None and number >= self.most_calls
             actions.append(Action(call, _SPENT) if is_spent else await session.act(call))
-            if actions[-1].result.fault == Fault.TIMEOUT:
+            if actions[-1].result.fault == Fault.TIMEOUT or actions[-1].result.final:
                 break
         return actions

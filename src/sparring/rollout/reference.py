@@ -9,9 +9,10 @@ from sparring.chat.template import ChatTemplate
 from sparring.envs.replay import ReadyTask, Reply
 from sparring.envs.search.words import mentions
 from sparring.rewards.answers import YES_NO, answer_words
+from sparring.rewards.checks import state_holds
 from sparring.rewards.evidence import coverage
 from sparring.seeds import shuffled
-from sparring.types import Episode, Fault, Message, Origin, PlayedTurn, Task, listed_tools
+from sparring.types import Episode, Fault, Message, Origin, PlayedTurn, Task, Turn, listed_tools
 
 _SLIPS = (Fault.UNKNOWN_TOOL, Fault.BAD_ARGUMENTS)
 
@@ -22,16 +23,27 @@ def has_solution(ready: ReadyTask) -> bool:
         ready.fits
         and ready.reference is not None
         and all(
-            not turn.goal and (turn.calls is not None or (turn.answer and not turn.expect))
-            for turn in ready.task.turns
+            not turn.goal
+            and (
+                turn.calls is not None or (turn.answer and not turn.expect) or _is_won(turn, played)
+            )
+            for turn, played in zip(ready.task.turns, ready.reference, strict=True)
         )
         and _route_holds(ready.task, ready.reference[0])
     )
 
 
+def _is_over(played: PlayedTurn) -> bool:
+    return bool(played.actions) and played.actions[-1].result.final
+
+
+def _is_won(turn: Turn, played: PlayedTurn) -> bool:
+    return _is_over(played) and state_holds(turn.expect, played.state)
+
+
 def _route_holds(task: Task, played: PlayedTurn) -> bool:
     """A route that never shows the evidence and the answer would only teach guessing."""
-    if task.turns[0].calls is not None or not played.actions:
+    if task.turns[0].calls is not None or not played.actions or _is_over(played):
         return True
     seen = " ".join([task.turns[0].user, *(action.result.text for action in played.actions)])
     answer = played.answer or ""
@@ -45,19 +57,19 @@ def written_out(call_format: CallFormat, ready: ReadyTask) -> Episode:
         raise ValueError(f"{ready.place} has no replayed reference")
     task = ready.task
     messages, turns = [] if task.system is None else [Message("system", task.system)], []
-    for index, (turn, played) in enumerate(zip(task.turns, ready.reference, strict=True)):
+    for index, played in enumerate(ready.reference):
         turns.append(replace(played, first_message=len(messages)))
-        messages.append(Message("user", turn.user))
+        messages.append(Message("user", ready.words(index)))
         remaining, one_by_one = iter(played.actions), [Reply("", 1)] * len(played.actions)
         for reply in ready.replies[index] if ready.replies else one_by_one:
             actions = list(islice(remaining, reply.calls))
             calls = [action.call for action in actions if action.call]
             messages.append(Message("assistant", with_calls(call_format, reply.thought, calls)))
             messages += [Message("tool", action.result.text) for action in actions]
-        messages.append(Message("assistant", played.answer or ""))
-    return Episode(
-        task, origin=Origin.EXPERT, messages=messages, turns=turns, reference=ready.reference
-    )
+        if not _is_over(played):
+            messages.append(Message("assistant", played.answer or ""))
+    episode = Episode(task, origin=Origin.EXPERT, messages=messages, turns=turns)
+    return replace(episode, reference=ready.reference, tips=list(ready.tips))
 
 
 def demonstrate(template: ChatTemplate, ready: ReadyTask, tool_order: int | None = None) -> Episode:
@@ -65,6 +77,7 @@ def demonstrate(template: ChatTemplate, ready: ReadyTask, tool_order: int | None
     episode = written_out(template.call_format, ready)
     tools = ready.tools if tool_order is None else shuffled(ready.tools, tool_order)
     conversation = Conversation(template, tools)
+    conversation.advise(ready.tips)
     faults = (action.result.fault for turn in episode.turns for action in turn.actions)
     turn, slipped = 0, set()
     for message in episode.messages:

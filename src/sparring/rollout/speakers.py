@@ -8,8 +8,11 @@ from pydantic import ValidationError
 from sparring.chat.calls import MalformedCall, read_calls, with_calls, within_limit
 from sparring.chat.compact import CompactFormat
 from sparring.chat.conversation import Conversation
+from sparring.chat.history import windowed
 from sparring.chat.openai_format import ToolCall
+from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
+from sparring.chat.tips import advised
 from sparring.remote.client import RemoteModel
 from sparring.rollout.settings import RolloutSettings
 from sparring.types import Call, Message, Segment, Stop, Tool
@@ -29,6 +32,9 @@ class Speaker(Protocol):
 
     def offer(self, tools: Sequence[Tool]) -> None:
         """List these tools from now on."""
+
+    def advise(self, tips: Sequence[str]) -> None:
+        """Show these tips after the user's first words, which are still to come."""
 
     async def speak(self) -> list[Call] | Stop:
         """Reply, and return the calls made or the limit met. May raise MalformedCall."""
@@ -60,14 +66,21 @@ class RemoteSpeaker:
     """Uses the server's own tool calling. Its calls are recorded in the compact format."""
 
     def __init__(
-        self, model: RemoteModel, system: str, seed: int, temperature: float, tools: Sequence[Tool]
+        self,
+        model: RemoteModel,
+        chat: ChatSettings,
+        seed: int,
+        temperature: float,
+        tools: Sequence[Tool],
     ) -> None:
+        system, self._history = chat.system, chat.history
         self.messages: list[Message] = []
         self.segments: list[Segment] = []
         self._model = model
         self._seed, self._temperature, self._tools = seed, temperature, tools
         self._sent: list[dict[str, Any]] = [{"role": "system", "content": system}] if system else []
         self._unanswered: list[str] = []
+        self._tips: Sequence[str] = ()
 
     def add(self, message: Message) -> None:
         self.messages.append(message)
@@ -75,7 +88,8 @@ class RemoteSpeaker:
         if message.role == "system":
             self._sent = [entry]
         elif message.role == "user":
-            self._sent.append(entry)
+            self._sent.append(entry | {"content": advised(message.content, self._tips)})
+            self._tips = ()
         elif self._unanswered:
             self._sent.append(entry | {"tool_call_id": self._unanswered.pop(0)})
         else:  # the complaint about a malformed call
@@ -84,9 +98,13 @@ class RemoteSpeaker:
     def offer(self, tools: Sequence[Tool]) -> None:
         self._tools = tools
 
+    def advise(self, tips: Sequence[str]) -> None:
+        self._tips = tips
+
     async def speak(self) -> list[Call] | Stop:
+        sent = windowed(self._sent, [entry["role"] for entry in self._sent], self._history)
         reply = await self._model.complete(
-            self._sent, self._tools, seed=self._seed, temperature=self._temperature
+            sent, self._tools, seed=self._seed, temperature=self._temperature
         )
         listed = reply.message.get("tool_calls") or []
         try:
@@ -99,8 +117,8 @@ class RemoteSpeaker:
                 return Stop.REPLY_LENGTH
             raise MalformedCall("give each call a name and a JSON object of arguments.") from None
         self._unanswered = [entry.setdefault("id", f"call_{n}") for n, entry in enumerate(listed)]
-        sent = {"content": reply.text} | ({"tool_calls": listed} if listed else {})
-        self._said(with_calls(CompactFormat(), reply.text, calls), sent)
+        own = {"content": reply.text} | ({"tool_calls": listed} if listed else {})
+        self._said(with_calls(CompactFormat(), reply.text, calls), own)
         return Stop.REPLY_LENGTH if reply.cut else calls
 
     def _said(self, text: str, sent: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -18,17 +19,26 @@ _EPISODE = TypeAdapter(Episode)
 
 
 def write_episodes(
-    path: Path, groups: Sequence[Sequence[Episode]], redacted: Collection[str] = ()
+    path: Path, groups: Sequence[Sequence[Episode]], fields: Collection[str] = ()
 ) -> None:
-    """Store episodes, each with the number of its group."""
-    lines = []
-    for number, group in enumerate(groups):
-        for episode in group:
-            if redacted:
-                episode = replace(episode, segments=[])  # token ids spell the same text
-            record = redact(_EPISODE.dump_python(episode, mode="json"), redacted)
-            lines.append(json.dumps(stamped({"group": number} | record)) + "\n")
+    """Store episodes, each with the number of its group and without the values of `fields`."""
+    lines = [
+        json.dumps(stamped({"group": number} | _as_record(episode, fields))) + "\n"
+        for number, group in enumerate(groups)
+        for episode in group
+    ]
     write_whole(path, gzip.compress("".join(lines).encode(), compresslevel=5, mtime=0))
+
+
+def redacted(episode: Episode, fields: Collection[str]) -> Episode:
+    """The episode as it would be stored."""
+    return _EPISODE.validate_python(_as_record(episode, fields)) if fields else episode
+
+
+def _as_record(episode: Episode, fields: Collection[str]) -> Any:
+    if fields:
+        episode = replace(episode, segments=[])  # token ids spell the same text
+    return redact(_EPISODE.dump_python(episode, mode="json"), fields)
 
 
 def read_episodes(path: str | Path) -> list[Episode]:

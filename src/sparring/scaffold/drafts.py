@@ -51,7 +51,7 @@ def draft(folder: Path, prompts: dict[str, Task], teacher: Endpoint) -> tuple[in
         referee = make_referee(config, loop)
         tasks = prepare_tasks(referee, prompts, loop)
         grader, model = Grader(RewardSettings()), connect(teacher, loop)
-        player = RemotePlayer(referee, grader, loop, model, config.chat.system)
+        player = RemotePlayer(referee, grader, loop, model, config.chat)
         episodes = player.play(
             [Attempt(r, derive_seed(r.place), teacher.temperature) for r in tasks]
         )

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from pathlib import Path
 
 from sparring.engine.engine import Engine
 from sparring.engine.hardware import PRECISION_NAMES
 from sparring.engine.tuning import open_for_training
 from sparring.envs.replay import ReadyTask
 from sparring.evaluation.playing import play_tasks
+from sparring.methods.skills.files import bank_of
 from sparring.rollout.player import LocalPlayer
 from sparring.rollout.reference import demonstrate, has_solution
 from sparring.seeds import derive_seed
+from sparring.training.adviser import Adviser
 from sparring.training.observer import Observer
 from sparring.training.setup import Setup
 from sparring.types import Episode, Origin
@@ -30,9 +33,30 @@ class LoadedAgent:
         self.player = LocalPlayer(
             setup.referee, setup.grader, setup.loop, setup.template, self.engine.sampler
         )
+        self.adviser: Adviser | None = None
+        if skills := setup.config.skills:
+            bank = bank_of(weights, None if resuming else skills.bank)
+            self.adviser = Adviser(skills, bank, (setup.template, self.engine))
         solved = list(islice(filter(has_solution, setup.splits["tasks"]), _TYPICAL_TASKS))
         self._has_references = bool(solved)
         self._expect(demonstrate(setup.template, ready) for ready in solved)
+
+    def save(self, folder: Path) -> None:
+        """Write all that the agent has learnt."""
+        self.engine.save(folder)
+        self._setup.tokenizer.save_pretrained(folder)
+        if self.adviser:
+            self.adviser.save(folder)
+
+    def go_back_to(self, folder: Path) -> None:
+        """Take the weights and skills of a checkpoint, with a fresh optimiser."""
+        self.engine.load_weights(folder)
+        if self.adviser:
+            self.adviser.load(folder)
+
+    def advise(self, tasks: Sequence[ReadyTask]) -> Sequence[ReadyTask]:
+        """The tasks with their skills, if there is a bank."""
+        return self.adviser.advise(tasks) if self.adviser else tasks
 
     def remember(self, episodes: Iterable[Episode]) -> None:
         """Guess ahead from the last step's episodes, unless references do that better."""
@@ -68,7 +92,7 @@ class LoadedAgent:
             # On one order alone, the best checkpoint is often one that leans on that order.
             settings = settings.model_copy(update={"shuffle_tools": True})
         episodes = self.engine.within_memory(
-            lambda: play_tasks(self.player, tasks, settings, config.seed)
+            lambda: play_tasks(self.player, self.advise(tasks), settings, config.seed)
         )
         self.engine.sampler.forget()  # a run resumed here would start with an empty cache too
         return episodes

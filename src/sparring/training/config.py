@@ -11,6 +11,7 @@ from sparring.envs.settings import EnvSettings
 from sparring.evaluation.settings import EvalSettings
 from sparring.methods.curriculum.settings import CurriculumSettings, EnvTuningSettings
 from sparring.methods.guidance.settings import ContinuationSettings, ExpertSettings
+from sparring.methods.skills.settings import SkillSettings
 from sparring.objectives.settings import GrpoSettings
 from sparring.remote.settings import Access
 from sparring.rewards.settings import ComplianceSettings, JudgeSettings, RewardSettings
@@ -39,6 +40,7 @@ class Config(Checked):
     dpo: DpoSettings | None = None
     curriculum: CurriculumSettings | None = None
     env_tuning: EnvTuningSettings | None = None
+    skills: SkillSettings | None = None
     experts: ExpertSettings | None = None
     continuation: ContinuationSettings | None = None
     eval: EvalSettings = EvalSettings()
@@ -63,7 +65,7 @@ class Config(Checked):
     def _hold_no_secret(cls, model: str) -> str:
         return plain_url(model) if is_url(model) else model
 
-    @field_validator(*TRAINING_TABLES, "compliance", "judge", "user", mode="before")
+    @field_validator(*TRAINING_TABLES, "skills", "compliance", "judge", "user", mode="before")
     @classmethod
     def _accept_a_switch(cls, table: object) -> object:
         return ({} if table else None) if isinstance(table, bool) else table
@@ -72,4 +74,15 @@ class Config(Checked):
     def _refuse_rivals(self) -> Self:
         if self.curriculum and self.env_tuning:
             raise ValueError("[env_tuning] keeps the tasks fixed. Set curriculum=false.")
+        return self
+
+    @model_validator(mode="after")
+    def _require_halves_and_units(self) -> Self:
+        train = self.train
+        if not self.skills or self.skills.frozen:
+            return self
+        if train.group_size % 2 or train.group_size < 4:
+            raise ValueError("[skills] halves each group. Set 'train.group_size' to 4, 6, 8, ...")
+        if train.tasks_per_step % min(self.skills.unit, train.tasks_per_step):
+            raise ValueError("make 'train.tasks_per_step' a multiple of 'skills.unit'.")
         return self

@@ -15,6 +15,7 @@ from sparring.jsontext import MAX_NESTING
 from sparring.methods.curriculum.settings import POLICY
 from sparring.rewards.settings import ComplianceSettings
 from sparring.runs.files import FORMAT_VERSION
+from sparring.runs.folder import RunFolder
 from sparring.textfiles import read_text
 from sparring.training.config import Config
 from sparring.usercode import split_reference
@@ -31,6 +32,8 @@ _PATH_KEYS = (
     "env.search.corpus",
     "experts.file",
     "sft.trajectories",
+    "sft.lessons",
+    "skills.bank",
     "dpo.pairs",
 )
 _FILE_ENDINGS = (".py", ".json", ".yaml", ".yml")
@@ -53,6 +56,14 @@ def read_config(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) 
         _assign(table, key, value)
     anchor_paths(table, Path.cwd())
     return validate(Config, table, f"{place} with --set" if overrides else place)
+
+
+def read_result(run: RunFolder, overrides: Mapping[str, Any]) -> Config:
+    """A run's settings, with what it has learnt in place of the model and bank it began with."""
+    learnt: dict[str, Any] = {"model": str(run.path.absolute())}
+    if "model" not in overrides and "skills" in read_toml(run.config_file):
+        learnt["skills.bank"] = None
+    return read_config(run.config_file, {**learnt, **overrides})
 
 
 def parse_override(text: str) -> tuple[str, Any]:
@@ -133,7 +144,7 @@ def anchor_paths(table: dict[str, Any], folder: Path) -> None:
 
     rules: dict[str, Callable[[str], str]] = {}
     rules |= dict.fromkeys(_PATH_KEYS, absolute) | dict.fromkeys(_CODE_KEYS, code)
-    rules |= {"model": model, "env.search.model": model}
+    rules |= dict.fromkeys(("model", "env.search.model", "skills.embedder"), model)
     for key, rule in rules.items():
         *parents, name = key.split(".")
         holder: Any = table

@@ -31,10 +31,11 @@ class Phase:
     continuation: ContinuationSettings | None = None
     draw: Draw | None = None
     learning_rate: float | None = None
+    tests_skills: bool = True
 
     def unaided(self) -> Self:
-        """The same without experts and continuations."""
-        return replace(self, expert_for=lambda _: None, continuation=None)
+        """The same without experts, continuations and candidate skills."""
+        return replace(self, expert_for=lambda _: None, continuation=None, tests_skills=False)
 
     def keeps_a_place(self, ready: ReadyTask) -> bool:
         """Whether one of the group's places is its expert's from the start."""
@@ -77,7 +78,9 @@ class Phase:
     def _demonstration(self, player: LocalPlayer, attempt: Attempt) -> Episode | None:
         if not (solved := self.expert_for(attempt.ready)):
             return None
-        episode = demonstrate(player.template, solved, attempt.tool_order)
+        episode = demonstrate(
+            player.template, replace(solved, tips=attempt.ready.tips), attempt.tool_order
+        )
         episode.task, episode.reference = attempt.ready.task, attempt.ready.reference
         episode.composites = player.referee.composites
         return episode
@@ -114,6 +117,7 @@ class Guide:
             continuation=None,
             draw=Draw(self._tasks, (step - 1) * size, derive_seed(config.seed, "experts")),
             learning_rate=settings.learning_rate,
+            tests_skills=False,
         )
 
     def _expert_for(self, ready: ReadyTask) -> ReadyTask | None:

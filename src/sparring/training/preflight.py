@@ -128,7 +128,7 @@ def require_fit(ready: ReadyTask, template: ChatTemplate, limits: RolloutSetting
     conversation = Conversation(template, ready.tools)
     if ready.task.system is not None:
         conversation.add(Message("system", ready.task.system))
-    conversation.add(Message("user", ready.task.turns[0].user))
+    conversation.add(Message("user", ready.words(0)))
     tokens = len(conversation.context()) + 1
     require("the prompt and a reply take at least {} tokens", tokens, "max_context_tokens")
     if not has_solution(ready):

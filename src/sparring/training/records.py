@@ -10,6 +10,7 @@ from sparring.envs.records import read_records
 from sparring.envs.search.questions import format_questions, read_questions
 from sparring.envs.tasks import format_tasks
 from sparring.errors import InputError
+from sparring.methods.skills.files import read_bank, read_lessons
 from sparring.runs.files import write_json, write_whole
 from sparring.runs.folder import RunFolder
 from sparring.training.config import Config
@@ -18,7 +19,13 @@ from sparring.training.setup import Setup
 from sparring.training.world import read_split, stage_files, task_files
 from sparring.validation import Checked
 
-_STAGES = {"trajectories": "sft", "pairs": "dpo", "experts": "experts"}
+_SETTING_OF = {
+    "trajectories": ("sft", "trajectories"),
+    "lessons": ("sft", "lessons"),
+    "pairs": ("dpo", "pairs"),
+    "experts": ("experts", "file"),
+    "skills": ("skills", "bank"),
+}
 # Settings that say how long or on what a run goes on, or where its code lives now.
 _MAY_CHANGE = (
     "train.steps",
@@ -46,7 +53,7 @@ _MAY_CHANGE = (
     "log.wandb",
     *(
         f"{table}.{key}"
-        for table in ("judge", "user", "sft.teacher")
+        for table in ("judge", "user", "sft.teacher", "skills.writer")
         for key in ("url", "api_key_env", "timeout", "retries", "concurrency")
     ),
 )
@@ -77,13 +84,16 @@ def _with_copies(run: RunFolder, config: Config) -> Config:
     env = config.env.model_copy(update={**copies, "extra_eval_tasks": extras})
     tables: dict[str, Checked] = {"env": env}
     for name in stage_files(config):
-        table, copy = _STAGES[name], run.task_file(name).relative_to(run.path)
-        setting = {"file": copy} if name == "experts" else {name: [copy]}
-        tables[table] = getattr(config, table).model_copy(update=setting)
+        (table, key), copy = _SETTING_OF[name], run.task_file(name).relative_to(run.path)
+        setting = {key: [copy] if key in ("trajectories", "pairs") else copy}
+        tables[table] = tables.get(table, getattr(config, table)).model_copy(update=setting)
     return config.model_copy(update=tables)
 
 
 def _merged(name: str, paths: Sequence[Path]) -> str:
+    if name in ("lessons", "skills"):
+        entries = read_lessons(paths[0]) if name == "lessons" else read_bank(paths[0])
+        return "".join(entry.model_dump_json() + "\n" for entry in entries)
     columns = PAIR_KEYS if name == "pairs" else None
     records = (record for path in paths for _, record in read_records(path, columns))
     return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)

@@ -1,5 +1,7 @@
 """The `[sft]`, `[train]`, `[dpo]` and `[log]` tables."""
 
+from pathlib import Path
+
 from pydantic import Field
 
 from sparring.remote.settings import Endpoint
@@ -20,6 +22,8 @@ class SftSettings(Checked):
     trajectories: Files | None = None  # by default the environment's own, if it has any
     thoughts: bool = True
     teacher: TeacherSettings | None = None
+    lessons: Path | None = None  # by default the built-in ones, if the policy is to write skills
+    lessons_per_step: int = Field(default=2, ge=0)
     steps: int = Field(default=10, ge=1)
     batch_size: int = Field(default=4, ge=1)
     learning_rate: float = Field(default=7e-5, gt=0)

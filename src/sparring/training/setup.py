@@ -14,6 +14,8 @@ from sparring.engine.settings import EngineSettings
 from sparring.envs.replay import ReadyTask
 from sparring.errors import InputError
 from sparring.methods.curriculum.settings import POLICY, CurriculumSettings
+from sparring.methods.skills.files import bank_of
+from sparring.methods.skills.settings import SkillSettings
 from sparring.rollout.reference import has_solution
 from sparring.rollout.settings import RolloutSettings
 from sparring.runs.folder import RunFolder
@@ -72,6 +74,8 @@ def set_up(world: World, weights: str) -> Setup:
         )
     if config.curriculum:
         _require_authors(world, config.curriculum)
+    if config.skills:
+        _require_skills(weights, config.skills)
     tokenizer, template = load_template(weights, config.chat)
     limits = fitted_limits(weights, world.referee.limits)
     every_task = [ready for tasks in world.splits.values() for ready in tasks]
@@ -119,6 +123,18 @@ def _require_authors(world: World, settings: CurriculumSettings) -> None:
             secret(author.api_key_env)
         if not author.url and author.model and author.model != POLICY:
             load_template(weights_of(author.model), ChatSettings())
+
+
+def _require_skills(weights: str, settings: SkillSettings) -> None:
+    from sparring.engine import loading
+
+    bank_of(weights, settings.bank)
+    if settings.writer and settings.writer.api_key_env and not settings.frozen:
+        secret(settings.writer.api_key_env)
+    try:
+        loading.load_tokenizer(settings.embedder)
+    except InputError as error:
+        raise InputError(str(error).replace("Set 'model'", "Set 'skills.embedder'")) from None
 
 
 def load_sampler(weights: str, settings: EngineSettings, note: Callable[[str], None]) -> Sampler:

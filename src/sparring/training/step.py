@@ -1,7 +1,7 @@
 """What a step of reinforcement learning trains on."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean, stdev
 from typing import Any
@@ -12,8 +12,9 @@ from sparring.objectives.advantages import is_informative
 from sparring.rollout.player import LocalPlayer
 from sparring.rollout.referee import Attempt
 from sparring.seeds import derive_seed
+from sparring.training.coach import Coach, Trial, play_unsplit
 from sparring.training.config import Config
-from sparring.training.guide import Phase, play_groups
+from sparring.training.guide import Phase
 from sparring.training.order import Draw, take
 from sparring.training.settings import DpoSettings, SftSettings, TrainSettings
 from sparring.types import Episode, Group, Origin, Stop
@@ -25,7 +26,8 @@ class Batch:
 
     sampled: list[Group]
     trained: list[Group]
-    extras: list[list[Episode]]  # for each sampled group: continuations, and an expert that joined
+    extras: list[list[Episode]]  # for each sampled group: its augmented half, then its guides
+    trials: list[Trial]
 
     @property
     def episodes(self) -> list[Episode]:
@@ -48,7 +50,7 @@ class Batch:
         informative = sum(is_informative(group.rewards) for group in self.sampled)
         continuations = self.extra(Origin.CONTINUATION)
         trained = (episode for group in self.trained for episode in group.episodes)
-        played = self.episodes + continuations
+        played = self.episodes + self.extra(Origin.AUGMENTED) + continuations
         return summarize(self.episodes) | {
             "reward_error": _standard_error(self.sampled),
             "rollouts": len(played),
@@ -62,7 +64,9 @@ class Batch:
 
     def warnings(self) -> Iterator[str]:
         """Signs that the step taught less than it should have."""
-        episodes = self.episodes + self.extra(Origin.CONTINUATION)
+        episodes = self.episodes + self.extra(Origin.AUGMENTED) + self.extra(Origin.CONTINUATION)
+        if failures := [trial.warning for trial in self.trials if trial.warning]:
+            yield f"{len(failures)} units got no candidate skill: {failures[0]}."
         if errors := [episode.error for episode in episodes if episode.error]:
             yield f"{len(errors)} episodes were left out. In the first, {errors[0]}."
         if 2 * sum(episode.stop == Stop.REPLY_LENGTH for episode in episodes) > len(episodes):
@@ -71,18 +75,35 @@ class Batch:
             yield "No rollout earned any reward, so nothing was learned. [sft] gives RL a start."
 
 
-def roll_out(player: LocalPlayer, source: Draw, config: Config, step: int, phase: Phase) -> Batch:
+def roll_out(
+    player: LocalPlayer,
+    source: Draw,
+    config: Config,
+    step: int,
+    phase: Phase,
+    coach: Coach | None = None,
+) -> Batch:
     """Sample a group for each of the next tasks, replacing uninformative groups if asked to."""
     settings, tool_order = config.train, tool_order_at(config, "train", step)
     stage = stage_at(config.env_tuning, step, settings.steps)
-    tasks, spare_calls = stage.tasks(source.tasks), _spare_calls(config, stage)
+    source, spare_calls = (
+        replace(source, tasks=stage.tasks(source.tasks)),
+        _spare_calls(config, stage),
+    )
     phase = phase.unaided() if stage.rewards_format else phase
-    batch = Batch([], [], [])
+    batch = Batch([], [], [], [])
+    taught: list[list[Group]] = []  # by task
     for _ in range(1 + settings.redraws):
-        informative = [group for group in batch.trained if is_informative(group.rewards)]
-        if not (count := phase.tasks_per_step - len(informative)):
+        informative = [own for own in taught if any(is_informative(g.rewards) for g in own)]
+        if (count := phase.tasks_per_step - len(informative)) <= 0:
             break
         start = source.drawn + len(batch.sampled)
+        in_units = coach if phase.tests_skills else None
+        tasks = (
+            in_units.take(source, start, count)
+            if in_units
+            else take(source.tasks, start, count, source.seed)
+        )
         attempts = [
             [
                 Attempt(
@@ -95,14 +116,33 @@ def roll_out(player: LocalPlayer, source: Draw, config: Config, step: int, phase
                 )
                 for index in range(settings.group_size - phase.keeps_a_place(ready))
             ]
-            for draw, ready in enumerate(take(tasks, start, count, source.seed), start)
+            for draw, ready in enumerate(tasks, start)
         ]
-        groups = list(map(Group, play_groups(player, attempts)))
+        played = (
+            coach.play(attempts, source, step, writing=phase.tests_skills)
+            if coach
+            else play_unsplit(player, attempts)
+        )
+        groups = list(map(Group, played.base))
         if stage.rewards_format:
             reward_format([episode for group in groups for episode in group.episodes])
-        guided, extras = phase.aid(player, groups, [first for first, *_ in attempts])
-        batch = Batch(batch.sampled + groups, informative + guided, batch.extras + extras)
+        guided, guides = phase.aid(player, groups, played.firsts)
+        taught = informative + list(map(partial(_baselines, config), guided, played.augmented))
+        batch = Batch(
+            batch.sampled + groups,
+            [group for own in taught for group in own],
+            batch.extras
+            + [half + more for half, more in zip(played.augmented, guides, strict=True)],
+            batch.trials + played.trials,
+        )
     return batch
+
+
+def _baselines(config: Config, base: Group, augmented: list[Episode]) -> list[Group]:
+    """Rollouts share a baseline only under one prompt, or a tip's effect would count as theirs."""
+    if not augmented or (config.skills and config.skills.shared_baseline):
+        return [Group(base.episodes + augmented)]
+    return [base, Group(augmented)]
 
 
 def learning_rate(settings: SftSettings | TrainSettings | DpoSettings, step: int) -> float:

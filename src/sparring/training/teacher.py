@@ -25,7 +25,7 @@ def teach(
     """A trajectory for each task that it passes, and a line about each of the others."""
     config, tasks = setup.config, setup.splits["tasks"]
     grader = setup.grader.for_verdicts()
-    player = RemotePlayer(setup.referee, grader, setup.loop, model, config.chat.system)
+    player = RemotePlayer(setup.referee, grader, setup.loop, model, config.chat)
     unsolved = take(tasks, 0, min(settings.tasks, len(tasks)), derive_seed(config.seed, "teacher"))
     records: list[Record] = []
     for number in range(settings.tries):

@@ -19,6 +19,7 @@ from sparring.runs.episodes import read_episodes, write_episodes
 from sparring.runs.files import write_json
 from sparring.runs.folder import RunFolder
 from sparring.training.agent import LoadedAgent
+from sparring.training.coach import Coach
 from sparring.training.curriculum import Curriculum
 from sparring.training.guide import Guide
 from sparring.training.interrupts import Interrupted, Interrupts
@@ -52,6 +53,7 @@ class Trainer:
         self._preferences = preferences
         self._curriculum = curriculum
         self._guide = guide
+        self._coach = Coach(setup, agent.player, agent.adviser) if agent.adviser else None
         self._setup = setup
         self._config = setup.config
         self._agent = agent
@@ -113,7 +115,7 @@ class Trainer:
         warm_start.complete(self._observer, self._run)
         self._observer.begin("Warm start", state.sft_step, settings.steps)
         for step in range(state.sft_step + 1, settings.steps + 1):
-            with self._update(settings, step, warm_start.terms):
+            with self._update(settings, step, partial(warm_start.terms, advise=self._agent.advise)):
                 state.sft_step = step
 
     def _prefer(self, preferences: Preferences) -> dict[str, Any]:
@@ -121,7 +123,7 @@ class Trainer:
         settings, state, engine = preferences.settings, self._state, self._agent.engine
         start = self._run.checkpoints.folder / state.reinforced
         if not state.dpo:
-            engine.load_weights(start)
+            self._agent.go_back_to(start)
         score = self._evaluate(state.reinforced, self._setup.eval_tasks)
         if len(state.dpo) < settings.steps:
             terms = partial(preferences.terms, engine.frozen(start))
@@ -162,25 +164,27 @@ class Trainer:
 
     def _step(self, step: int) -> None:
         config, engine, state = self._config, self._agent.engine, self._state
-        started, phase = time.monotonic(), self._guide.phase_at(step)
+        started, phase, coach = time.monotonic(), self._guide.phase_at(step), self._coach
         curriculum = None if phase.draw else self._curriculum
         fixed = Draw(self._setup.splits["tasks"], state.tasks_drawn, config.seed)
         source = curriculum.draw(step) if curriculum else phase.draw or fixed
         tokens_before = engine.tokens_computed
         batch = engine.sample_for_training(
-            lambda: roll_out(self._agent.player, source, config, step, phase)
+            lambda: roll_out(self._agent.player, source, config, step, phase, coach)
         )
         reference = self._reference if phase.grpo.beta else None
         terms = grpo_terms(batch.trained, phase.grpo, config.train.temperature, reference)
-        loss = engine.backward(terms)
+        once = coach.terms(batch.trials) if coach else []  # a harmful skill's loss has no floor
+        loss = engine.backward(terms + once)
         rate, gradient_norm = phase.learning_rate or learning_rate(config.train, step), 0.0
         with self._interrupts.deferred():
             # With nothing to learn, a step would only coast on Adam's momentum.
-            for update in range(config.train.updates_per_step if terms else 0):
+            for update in range(config.train.updates_per_step if terms else bool(once)):
                 loss = engine.backward(terms) if update else loss
                 gradient_norm = engine.step(rate, config.train.max_grad_norm)
             metrics = {"step": step} | batch.metrics()
             metrics |= {"loss": loss, "gradient_norm": gradient_norm, "learning_rate": rate}
+            metrics |= coach.record(batch.trials, step) if coach else {}
             metrics["tokens_computed"] = engine.tokens_computed - tokens_before
             metrics["seconds"] = round(time.monotonic() - started, 3)
             metrics |= curriculum.record(batch.sampled) if curriculum else {}
@@ -229,8 +233,7 @@ class Trainer:
 
     def _save(self) -> None:
         def write_model(folder: Path) -> None:
-            self._agent.engine.save(folder)
-            self._setup.tokenizer.save_pretrained(folder)
+            self._agent.save(folder)
             if self._curriculum:
                 self._curriculum.save(folder)
 
@@ -250,7 +253,9 @@ class Trainer:
             methods["curriculum"] = self._curriculum.finish(self._run.metrics())
         final = self._state.final
         if final != self._state.name:
-            self._agent.engine.load_weights(self._run.checkpoints.folder / final)
+            self._agent.go_back_to(self._run.checkpoints.folder / final)
+        if self._agent.adviser:
+            methods["skills"] = len(self._agent.adviser.bank.having("kept"))
         scores["final"] = self._evaluate(final, self._setup.eval_tasks)
         extras = self._setup.extra_splits
         extra_scores = {name: self._evaluate(f"{name}-{final}", extras[name]) for name in extras}

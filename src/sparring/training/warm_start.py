@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,11 +13,14 @@ from sparring.envs.records import read_records
 from sparring.envs.replay import ReadyTask, Reply
 from sparring.envs.trajectories import replay_trajectory
 from sparring.errors import InputError, SparringError
+from sparring.methods.skills.files import read_lessons
+from sparring.methods.skills.prompts import taught
 from sparring.objectives.sft import sft_terms
 from sparring.rollout.reference import demonstrate, has_solution, written_out
 from sparring.runs.files import write_json, write_whole
 from sparring.runs.folder import RunFolder
-from sparring.seeds import derive_seed
+from sparring.seeds import derive_seed, shuffled
+from sparring.training.adviser import query_of
 from sparring.training.config import Config
 from sparring.training.observer import Observer
 from sparring.training.order import take, varied_examples
@@ -29,6 +32,7 @@ from sparring.training.teacher import teach
 from sparring.training.world import connect, stage_files
 from sparring.types import Episode
 
+Advise = Callable[[Sequence[ReadyTask]], Sequence[ReadyTask]]
 _AT_ONCE = 32
 _NOTHING = "[sft] has nothing to learn from."
 
@@ -52,6 +56,8 @@ class WarmStart:
                 raise InputError(f"{path} has no trajectories. Write one on each line.")
             if self._admit({f"{path}, {at}": record for at, record in records}) == 0:
                 raise InputError(f"no trajectory in {path} is usable. {self.rejected[-1]}")
+        lessons = stage_files(setup.config).get("lessons")
+        self._lessons = read_lessons(lessons[0]) if lessons else []
         self._teacher = settings.teacher and connect(settings.teacher, setup.loop)
         if not (self._references or self.trajectories or self._teacher):
             raise InputError(f"{_NOTHING} Raise 'sft.examples', or set 'sft.trajectories'.")
@@ -78,12 +84,24 @@ class WarmStart:
             kept, rejected = len(self.trajectories), len(self.rejected)
             observer.note(f"Trajectories: {kept} verified, {rejected} rejected.{listed}")
 
-    def terms(self, step: int) -> list[Term]:
-        """The supervised loss of the next examples."""
+    def terms(self, step: int, advise: Advise = list) -> list[Term]:
+        """The supervised loss of the next examples and lessons."""
         setup, examples = self._setup, self._references + self.trajectories
-        return imitation_terms(
-            setup.template, examples, self.settings.batch_size, setup.config, step
-        )
+        size = self.settings.batch_size
+        terms = imitation_terms(setup.template, examples, size, setup.config, step, advise)
+        return terms + self._lesson_terms(step)
+
+    def _lesson_terms(self, step: int) -> list[Term]:
+        config, lessons = self._setup.config, self._lessons
+        size = min(self.settings.lessons_per_step, len(lessons))
+        order = shuffled(lessons, derive_seed(config.seed, "lessons"))
+        usual = query_of(self._setup.splits["tasks"][0], tool_order_at(config, "sft", step))
+        segments = [
+            segment
+            for n in range((step - 1) * size, step * size)
+            for segment in taught(self._setup.template, order[n % len(order)], usual)
+        ]
+        return sft_terms(segments)
 
     def _admit(self, records: Mapping[str, dict[str, Any]]) -> int:
         """Verify records, and return how many passed."""
@@ -131,10 +149,16 @@ class WarmStart:
 
 
 def imitation_terms(
-    template: ChatTemplate, examples: Sequence[ReadyTask], size: int, config: Config, step: int
+    template: ChatTemplate,
+    examples: Sequence[ReadyTask],
+    size: int,
+    config: Config,
+    step: int,
+    advise: Advise = list,
 ) -> list[Term]:
     """The supervised loss of a step's `size` examples."""
     size = min(size, len(examples))
     batch = take(examples, (step - 1) * size, size, derive_seed(config.seed, "sft"))
     order = tool_order_at(config, "sft", step)
-    return sft_terms([demonstrate(template, ready, order) for ready in batch])
+    episodes = [demonstrate(template, ready, order) for ready in advise(batch)]
+    return sft_terms([segment for episode in episodes for segment in episode.segments])

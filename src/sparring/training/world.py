@@ -18,6 +18,7 @@ from sparring.envs.tasks import read_tasks
 from sparring.envs.toolbox import ToolSource
 from sparring.errors import InputError
 from sparring.methods.curriculum.duplicates import fingerprints
+from sparring.methods.skills.files import BUILT_IN_LESSONS
 from sparring.remote.client import RemoteModel
 from sparring.remote.settings import Endpoint
 from sparring.rewards.compliance import Rulebook
@@ -96,13 +97,18 @@ def read_split(settings: EnvSettings, path: Path) -> dict[str, Task]:
 
 
 def stage_files(config: Config) -> dict[str, list[Path]]:
-    """The files of "trajectories", "pairs" and "experts", where in use."""
+    """The files of "trajectories", "pairs", "experts", "lessons" and "skills", where in use."""
     given = {"trajectories": config.sft.trajectories} if config.sft else {}
     given |= {"pairs": config.dpo.pairs} if config.dpo else {}
     if config.env.kind == "finance":
         given |= {name: [finance.file_of(name)] for name in given if given[name] is None}
     if config.experts and config.experts.file:
         given["experts"] = [config.experts.file]
+    if config.sft and config.sft.lessons_per_step:
+        usual = BUILT_IN_LESSONS if config.skills and config.skills.policy_writes else None
+        given["lessons"] = [path] if (path := config.sft.lessons or usual) else []
+    if config.skills and config.skills.bank:
+        given["skills"] = [config.skills.bank]
     return {name: paths for name, paths in given.items() if paths}
 
 
@@ -128,7 +134,7 @@ def build_world(
 def make_referee(config: Config, loop: BackgroundLoop, tools: ToolSource | None = None) -> Referee:
     """The environment with its limits. Whatever it starts ends with the loop."""
     recordings = Recordings(list(_traces(config.env.recordings)))
-    factory = env_factory(config.env, tools, recordings, _load_embedder)
+    factory = env_factory(config.env, tools, recordings, load_embedder)
     concurrency = config.rollout.concurrency
     if isinstance(factory, SharedFactory):
         loop.at_exit(factory.close)
@@ -174,7 +180,8 @@ def prepare_tasks(
     return ready
 
 
-def _load_embedder(model: str) -> Embedder:
+def load_embedder(model: str) -> Embedder:
+    """A text encoder. It needs torch, which is slow to import."""
     from sparring.engine.embedding import TextEncoder
 
     return TextEncoder(model)

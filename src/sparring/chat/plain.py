@@ -1,0 +1,29 @@
+"""The plain format, for text games: every reply is one action, such as `go to desk 1`."""
+
+import re
+from collections.abc import Sequence
+
+from sparring.chat.calls import MalformedCall
+from sparring.types import Call
+
+_LABEL = re.compile(r"^\s*action\s*:", re.IGNORECASE)
+
+
+class PlainFormat:
+    """The action is the last line, and any lines above it are a thought. It calls `act`."""
+
+    name = "plain"
+    start = re.compile(r"[^\n]*\S\s*\Z")
+    first_characters = "\n"
+
+    def opening(self, tool: str | None) -> str:
+        return ""
+
+    def write(self, calls: Sequence[Call]) -> str:
+        return "\n".join(str(call.arguments.get("action", "")) for call in calls)
+
+    def parse(self, reply: str) -> list[Call]:
+        action = _LABEL.sub("", reply.strip().rpartition("\n")[2]).strip()
+        if not action:
+            raise MalformedCall("reply with one action.")
+        return [Call(name="act", arguments={"action": action})]

@@ -1,0 +1,223 @@
+"""Skills in a run: units, matched halves, and what their outcome does to the bank."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
+
+from sparring.engine.terms import Term
+from sparring.envs.replay import ReadyTask
+from sparring.methods.skills.leaks import quotes_an_answer
+from sparring.methods.skills.losses import Written, skill_terms
+from sparring.methods.skills.prompts import Query, telling_attempts
+from sparring.methods.skills.similarity import in_units
+from sparring.methods.skills.skill import Skill
+from sparring.methods.skills.utility import Evidence, measure
+from sparring.methods.skills.writer import Brief, Draft, outsider_writes, policy_writes
+from sparring.rollout.player import LocalPlayer
+from sparring.rollout.referee import Attempt
+from sparring.runs.episodes import redacted
+from sparring.seeds import derive_seed
+from sparring.training.adviser import Adviser, query_of
+from sparring.training.guide import play_groups
+from sparring.training.order import Draw, take
+from sparring.training.setup import Setup
+from sparring.training.world import connect
+from sparring.types import Episode, Origin
+
+_TASKS_SORTED_AT_ONCE = 256
+_Attempts = Sequence[Sequence[Attempt]]  # for each task
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One unit. Without a candidate, `fault` says why."""
+
+    queries: Sequence[Query]
+    shown: Sequence[Skill]
+    candidate: Skill | None = None
+    written: Written | None = None  # if the policy wrote it just now
+    fault: str | None = None
+    warning: str | None = None
+    evidence: Evidence = Evidence()  # noqa: RUF009 (frozen)
+
+
+@dataclass(frozen=True)
+class Played:
+    """Each task's first attempt, base rollouts and augmented ones, and each unit's trial."""
+
+    firsts: list[Attempt]
+    base: list[list[Episode]]
+    augmented: list[list[Episode]]
+    trials: list[Trial]
+
+
+def play_unsplit(player: LocalPlayer, attempts: _Attempts) -> Played:
+    """Whole groups, which test no candidate."""
+    firsts = [first for first, *_ in attempts]
+    return Played(firsts, play_groups(player, attempts), [[] for _ in firsts], [])
+
+
+class Coach:
+    """Playing changes nothing, since it may be done again. Only `record` changes the bank."""
+
+    def __init__(self, setup: Setup, player: LocalPlayer, adviser: Adviser) -> None:
+        self._config, self._player, self._adviser = setup.config, player, adviser
+        self._settings = settings = adviser.settings
+        self.unit = 1 if settings.frozen else min(settings.unit, setup.config.train.tasks_per_step)
+        writer = None if settings.frozen else settings.writer
+        self._outsider = writer and connect(writer, setup.loop)
+
+    def take(self, source: Draw, start: int, count: int) -> list[ReadyTask]:
+        """The usual tasks, sorted into units a stretch at a time. `count` is rounded up."""
+        count += -count % self.unit
+        if self.unit == 1:
+            return take(source.tasks, start, count, source.seed)
+        size = self.unit * max(1, min(len(source.tasks), _TASKS_SORTED_AT_ONCE) // self.unit)
+        first, tasks = start // size * size, []
+        for begin in range(first, start + count, size):
+            stretch = take(source.tasks, begin, size, source.seed)
+            texts = [ready.task.turns[0].user for ready in stretch]
+            cosines = self._adviser.likeness.between(texts, texts)
+            order = in_units([ready.task.id for ready in stretch], cosines, self.unit)
+            tasks += [stretch[n] for n in order]
+        return tasks[start - first :][:count]
+
+    def play(self, attempts: _Attempts, source: Draw, step: int, *, writing: bool) -> Played:
+        """Play every attempt, with its task's skills. Each second half tests a candidate too."""
+        queries = [query_of(first.ready, first.tool_order) for first, *_ in attempts]
+        usable = self._adviser.bank.having(
+            "kept", *([] if self._settings.frozen else ["candidate"])
+        )
+        shown = self._adviser.retriever.retrieve(queries, usable)
+        attempts = [_with(group, skills) for group, skills in zip(attempts, shown, strict=True)]
+        firsts = [first for first, *_ in attempts]
+        units = [slice(n, n + self.unit) for n in range(0, len(attempts), self.unit)]
+        trials = [Trial(queries[u], [s for skills in shown[u] for s in skills]) for u in units]
+        if self._settings.frozen or not writing:
+            return replace(play_unsplit(self._player, attempts), trials=trials)
+
+        half = self._config.train.group_size // 2
+        base = play_groups(self._player, [group[:-half] for group in attempts])
+        texts = {ready.task.id: ready.task.turns[0].user for ready in source.tasks}
+        trials = self._player.gather(
+            [
+                self._with_candidate(trial, base[unit], firsts[unit][0].seed, step, texts)
+                for trial, unit in zip(trials, units, strict=True)
+            ]
+        )
+        candidates = [trials[n // self.unit].candidate for n in range(len(attempts))]
+        seconds = [
+            _with(group[-half:], [candidate] if candidate else [])
+            for group, candidate in zip(attempts, candidates, strict=True)
+        ]
+        augmented = play_groups(self._player, seconds)
+        for first, second, candidate in zip(base, augmented, candidates, strict=True):
+            for episode in second:
+                episode.origin = Origin.AUGMENTED if candidate else Origin.BASE
+            if not candidate:
+                first += second
+                second.clear()
+        halves = list(zip(map(_progress, base), map(_progress, augmented), strict=True))
+        trials = [
+            replace(t, evidence=measure(halves[u])) for t, u in zip(trials, units, strict=True)
+        ]
+        return Played(firsts, base, augmented, trials)
+
+    def terms(self, trials: Sequence[Trial]) -> list[Term]:
+        """The losses of the candidates that the policy wrote."""
+        tested = [(t.written, t.evidence.utility) for t in trials if t.written and t.evidence.tasks]
+        return skill_terms(tested, self._settings)
+
+    def record(self, trials: Sequence[Trial], step: int) -> dict[str, Any]:
+        """Store the candidates, promote and prune when due, and return the step's figures."""
+        bank, settings = self._adviser.bank, self._settings
+        bank.count_uses(skill for trial in trials for skill in trial.shown)
+        tested = [trial for trial in trials if trial.evidence.tasks]
+        for trial in tested:
+            # If the base half had the same words, the halves say nothing of their worth.
+            if trial.candidate and trial.candidate.digest not in (s.digest for s in trial.shown):
+                bank.store(trial.candidate, trial.evidence)
+        promoted, pruned = [], []
+        if step % settings.promote_every == 0 and not settings.frozen:
+            promoted = bank.promote(self._adviser.likeness)
+            queries = [query for trial in trials for query in trial.queries]
+            pruned = bank.prune((lambda k: self._worth(queries, k)) if settings.scoring else None)
+        pooled = sum((trial.evidence for trial in tested), Evidence())
+        figures = {
+            "tested": len(tested),
+            "malformed": sum(trial.fault == "malformed" for trial in trials),
+            "quoting": sum(trial.fault == "quoting" for trial in trials),
+            "utility": pooled.utility if tested else None,
+            "utility_error": pooled.error if tested else None,
+            "promoted": len(promoted),
+            "pruned": len(pruned),
+            "kept": len(bank.having("kept")),
+            "waiting": len(bank.having("candidate", "on_trial")),
+        }
+        return {"skills": figures}
+
+    async def _with_candidate(
+        self,
+        trial: Trial,
+        base: Sequence[Sequence[Episode]],
+        seed: int,
+        step: int,
+        texts: Mapping[str, str],
+    ) -> Trial:
+        if waiting := self._on_trial_for(trial.queries, texts):
+            return replace(trial, candidate=waiting)
+        read = [[redacted(one, self._config.env.redact) for one in group] for group in base]
+        tips = list(dict.fromkeys(skill.tip for skill in trial.shown))
+        attempts = telling_attempts(read, self._settings.rollouts_read)
+        draft = await self._draft(
+            Brief(trial.queries[0], attempts, tips, derive_seed(seed, "skill"))
+        )
+        tasks = [group[0].task for group in base]
+        if draft.words is None:
+            return replace(trial, fault="malformed", warning=draft.error)
+        if quotes_an_answer(draft.words, tasks):
+            return replace(trial, fault="quoting")
+        candidate = Skill(
+            **dict(draft.words),
+            id=draft.words.digest,
+            writer="outside" if self._outsider else "policy",
+            step=step,
+            written_for=[task.id for task in tasks],
+        )
+        student = trial.queries[0].context(self._player.template, base[0][0].tips)
+        written = Written(draft.segment, student) if draft.segment else None
+        return replace(trial, candidate=candidate, written=written)
+
+    async def _draft(self, brief: Brief) -> Draft:
+        if not brief.attempts:
+            return Draft(None)
+        if self._outsider:
+            return await outsider_writes(self._outsider, brief)
+        temperature = self._config.train.temperature
+        return await policy_writes(self._player, brief, self._settings.max_tokens, temperature)
+
+    def _on_trial_for(self, queries: Sequence[Query], texts: Mapping[str, str]) -> Skill | None:
+        """The oldest skill that awaits more units, and was written for tasks like these."""
+        for skill in self._adviser.bank.having("on_trial"):
+            if own := [texts[name] for name in skill.written_for if name in texts]:
+                cosine = self._adviser.likeness.of_sets(own, [query.text for query in queries])
+                if cosine >= self._settings.similarity:
+                    return skill
+        return None
+
+    def _worth(self, queries: Sequence[Query], skills: Sequence[Skill]) -> list[float]:
+        scores = self._adviser.retriever.scores(
+            queries, [[]] * len(queries), [skills] * len(queries)
+        )
+        return [fmean(column) for column in zip(*scores, strict=True)]
+
+
+def _with(attempts: Sequence[Attempt], skills: Sequence[Skill]) -> list[Attempt]:
+    ready = attempts[0].ready
+    ready = replace(ready, tips=(*ready.tips, *(skill.tip for skill in skills)))
+    return [replace(attempt, ready=ready) for attempt in attempts]
+
+
+def _progress(episodes: Sequence[Episode]) -> list[float]:
+    return [episode.progress for episode in episodes if not episode.error]
