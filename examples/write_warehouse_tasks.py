@@ -16,7 +16,7 @@ from sparring.methods.skills.skill import Words
 from sparring.recipes.warehouse import Carrier, Room, Warehouse, Wrapping
 from sparring.types import Call
 
-FOLDER = Path(__file__).parents[1] / "src/sparring/recipes/warehouse"
+FOLDER = Path(__file__).parents[1] / "src/sparring/recipes/orders"
 CHOICES = {"ship": ("carrier", Carrier), "store": ("room", Room), "pack": ("wrapping", Wrapping)}
 DOING = {"ship": "shipping", "store": "storing", "pack": "packing"}
 GOODS = {

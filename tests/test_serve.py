@@ -95,7 +95,7 @@ def test_a_response_format_holds_a_random_model_to_its_schema(model_folder):
         return {"type": "json_schema", "json_schema": {"name": "plan", "schema": schema}}
 
     with (
-        Batcher(deployment.load_sampler(print)) as batcher,
+        Batcher(deployment.load(print)[0]) as batcher,
         serving(make_app(deployment, batcher, Gate(None, 10_000, True), lambda _: None)) as url,
         openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client,
     ):

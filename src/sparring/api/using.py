@@ -1,5 +1,6 @@
 """Before and after training: init, report, chat, serve and export."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -18,6 +19,7 @@ from sparring.serving import terminal_chat
 from sparring.serving.deployment import find_deployment
 from sparring.training.display import PlainLines
 from sparring.training.world import World, make_referee, prepare_tasks, read_split, task_files
+from sparring.types import Turn
 from sparring.validation import validate
 
 
@@ -77,7 +79,13 @@ def chat(source: Source, out: TextIO, task: str | None, overrides: Overrides) ->
         splits = {"tasks": prepare_tasks(referee, dict(chosen), loop)}
         world = World(settings, splits, referee, Grader(RewardSettings()), loop)
         with open_contender(world, PlainLines()) as contender:
-            terminal_chat.chat(contender.player, chosen[0][1], out)
+            [ready] = splits["tasks"]
+
+            def tips(words: str) -> tuple[str, ...]:
+                asked = ready.task.model_copy(update={"turns": [Turn(user=words, calls=[])]})
+                return contender.advise([replace(ready, task=asked)])[0].tips
+
+            terminal_chat.chat(contender.player, ready.task, tips, out)
 
 
 def serve(

@@ -4,6 +4,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from sparring.chat.tips import with_tips
+from sparring.methods.skills.files import BANK_FILE
 from sparring.runs.episodes import read_episodes
 from sparring.runs.folder import RunFolder
 from sparring.scaffold.project import CONFIG_FILE
@@ -65,6 +67,10 @@ def describe_run(summary: dict[str, Any]) -> str:
     cost = f"{_duration(summary['seconds'])} and {summary['peak_memory_mb'] / 1024:.1f} GB"
     model = run.checkpoints.folder / summary["final_checkpoint"]
     lines += ["", f"That took {cost}. The model is in {model}"]
+    if "skills" in summary:
+        lines.append(
+            f"It kept {summary['skills']} skills. Read or edit them in {model / BANK_FILE}"
+        )
     return "\n".join([*lines, f"To see what it does wrong, open {run.report_file}"])
 
 
@@ -193,10 +199,9 @@ def describe_harvest(picked: dict[str, Any]) -> str:
 
 def describe_export(written: dict[str, Any]) -> str:
     """Where the model is, and how a server reads its calls."""
-    return (
-        f"Wrote {written['folder']}. Its README.md says how to use it; "
-        f"vLLM needs --tool-call-parser {written['tool_call_parser']}."
-    )
+    parser = written["tool_call_parser"]
+    needs = f"; vLLM needs --tool-call-parser {parser}" if parser else ""
+    return f"Wrote {written['folder']}. Its README.md says how to use it{needs}."
 
 
 def describe_recipes(listing: dict[str, Any]) -> str:
@@ -216,7 +221,11 @@ def _kinds(score: dict[str, Any]) -> list[str]:
         return []
     rows = [
         [kind, f"{one['success']:.2f}", f"{one['progress']:.2f}", str(one["tasks"])]
-        for kind, one in [*score["by_kind"].items(), ("all", score)]
+        for kind, one in [
+            *score["by_kind"].items(),
+            *score.get("by_family", {}).items(),
+            ("all", score),
+        ]
     ]
     return ["", *_table(["kind", "success", "progress", "tasks"], rows)]
 
@@ -260,7 +269,7 @@ def _transcript(title: str, episode: Episode) -> list[str]:
     lines = [
         f"{title} training, task {episode.task.id} {'passes' if episode.success else 'fails'}:"
     ]
-    for message in episode.messages:
+    for message in with_tips(episode.messages, episode.tips):
         text = " ".join(message.content.split())
         lines.append(
             f"  {_SPEAKERS[message.role]:5}  {text if len(text) <= 160 else text[:157] + '...'}"

@@ -120,6 +120,7 @@ class LocalSampler(ABC):
         self.capacity = capacity  # in tokens
         self.tokens_computed = 0
         self.repeatable = True  # false once a slow tool has decided who shared a batch
+        self.model_in_use = threading.Lock()  # for other threads that would run the same model
         self._arrivals: list[Draft] = []
         self._arrived = threading.Condition()
 
@@ -152,7 +153,7 @@ class LocalSampler(ABC):
             if not drafts:
                 continue
             drafts.sort(key=lambda draft: draft.request.rank)
-            with torch.inference_mode():
+            with self.model_in_use, torch.inference_mode():
                 self.advance(drafts)
             for draft in drafts:
                 if draft.finished and draft.future.set_running_or_notify_cancel():

@@ -7,14 +7,22 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 
+def cache_path(folder: str, name: str) -> Path:
+    """Where a generated file goes."""
+    return user_cache_path("sparring") / folder / name
+
+
+def write_cached(path: Path, text: str) -> None:
+    """Write it whole, though another process may be doing the same."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
+        partial.write(text.encode())
+    Path(partial.name).replace(path)
+
+
 def cached_file(folder: str, name: str, text: str) -> Path:
     """A JSON Lines file with this text. Its name holds the text's digest, so it is never stale."""
-    data = text.encode()
-    digest = hashlib.sha256(data).hexdigest()[:12]
-    path = user_cache_path("sparring") / folder / f"{name}-{digest}.jsonl"
+    path = cache_path(folder, f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:12]}.jsonl")
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
-            partial.write(data)
-        Path(partial.name).replace(path)
+        write_cached(path, text)
     return path

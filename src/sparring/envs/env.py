@@ -57,6 +57,7 @@ class SharedFactory(ABC):
 
     at_once: int | None = None  # the most episodes that may be in play
     places: asyncio.Semaphore | None = None  # holds episodes and background replays to that
+    least_timeout: float = 0.0  # where a call's time includes waiting for what is shared
 
     @abstractmethod
     def __call__(self, task: Task) -> Env:

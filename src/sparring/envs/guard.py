@@ -25,6 +25,7 @@ class Guard(SharedFactory):
         shares_a_server = settings.url is not None and settings.reset_tool is not None
         usual = inner.at_once if isinstance(inner, SharedFactory) else None
         self.at_once = settings.at_once or (1 if shares_a_server else usual)
+        self.least_timeout = inner.least_timeout if isinstance(inner, SharedFactory) else 0.0
         self.places = asyncio.Semaphore(self.at_once) if self.at_once else None
 
     def __call__(self, task: Task) -> Env:

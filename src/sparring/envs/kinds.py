@@ -9,6 +9,7 @@ from pathlib import Path
 from sparring.envs.declared import DeclaredEnv, read_tools
 from sparring.envs.env import Env, EnvFactory
 from sparring.envs.finance.desk import COMPOSITES, AdviserDesk
+from sparring.envs.games.kinds import open_game
 from sparring.envs.guard import Guard
 from sparring.envs.recordings import Recordings
 from sparring.envs.search.env import open_search
@@ -82,6 +83,8 @@ def _server(settings: EnvSettings) -> EnvFactory:
 def _local(settings: EnvSettings, tools: ToolSource | None) -> EnvFactory:
     if settings.kind == "finance":
         return Toolbox(AdviserDesk)
+    if settings.is_game:
+        return open_game(settings.kind, settings.game)
     if settings.is_benchmark:
         from sparring.envs.bfcl.env import BfclEnv
 
@@ -92,7 +95,8 @@ def _local(settings: EnvSettings, tools: ToolSource | None) -> EnvFactory:
         if not (isinstance(tools, type) and issubclass(tools, Env)):
             raise InputError(
                 f"'env.kind' is '{settings.kind}'. Set it to 'toolbox', 'mcp', 'openapi', "
-                "'bfcl', 'finance', 'search', or 'file.py:Class' for a subclass of sparring.Env."
+                "'bfcl', 'finance', 'search', 'alfworld', 'webshop', or 'file.py:Class' for a "
+                "subclass of sparring.Env."
             )
     if tools is None:
         if settings.tools is None:

@@ -6,13 +6,14 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from sparring.addresses import Url, VariableName
+from sparring.envs.games.settings import USUAL_ACTIONS, GameSettings
 from sparring.envs.search.settings import SearchSettings
 from sparring.types import Call
 from sparring.validation import Checked
 
 SPLITS = ("tasks", "validation_tasks", "eval_tasks")
 SERVER_KINDS = ("mcp", "openapi")
-KINDS_WITH_TASKS = ("bfcl", "finance")  # and with tools of their own
+KINDS_WITH_TASKS = ("bfcl", "finance", *USUAL_ACTIONS)  # and with tools of their own
 
 
 class EnvSettings(Checked):
@@ -32,6 +33,7 @@ class EnvSettings(Checked):
     simulator: str | None = None
 
     search: SearchSettings = SearchSettings()
+    game: GameSettings = GameSettings()
 
     # Servers: MCP and OpenAPI.
     command: list[str] | None = Field(default=None, min_length=1)
@@ -68,6 +70,11 @@ class EnvSettings(Checked):
         """Whether the tasks are questions, to be answered from documents."""
         return self.kind == "search"
 
+    @property
+    def is_game(self) -> bool:
+        """Whether every reply is an action, and the environment gives the score."""
+        return self.kind in USUAL_ACTIONS
+
     @model_validator(mode="after")
     def _require_tasks(self) -> Self:
         if self.tasks is None and self.kind not in KINDS_WITH_TASKS:
@@ -77,4 +84,6 @@ class EnvSettings(Checked):
                 raise ValueError(f"'env.{key}' is for BFCL. Remove it, or set 'kind' to 'bfcl'.")
         if self.search != SearchSettings() and not self.is_search:
             raise ValueError("'env.search' is unused. Remove it, or set 'kind' to 'search'.")
+        if self.game != GameSettings() and not self.is_game:
+            raise ValueError("'env.game' is unused. Set 'kind' to 'alfworld' or 'webshop'.")
         return self

@@ -1,7 +1,7 @@
 """What a set of scored episodes adds up to."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -45,16 +45,17 @@ def assess(episodes: Sequence[Episode]) -> dict[str, Any]:
     return score | {
         "interval": [low, high],
         "pass_k": {str(k): fmean(pass_all(task, k) for task in outcomes) for k in tries},
-        "by_kind": _by_kind(episodes),
+        "by_kind": _by(lambda kind: kind, episodes),
+        "by_family": _by(lambda kind: kind.rpartition("/")[0], episodes),
         "warnings": warnings,
     }
 
 
-def _by_kind(episodes: Sequence[Episode]) -> dict[str, dict[str, float]]:
+def _by(name_of: Callable[[str], str], episodes: Sequence[Episode]) -> dict[str, dict[str, float]]:
     kinds = defaultdict(list)
     for episode in episodes:
-        if episode.task.kind:
-            kinds[episode.task.kind].append(episode)
+        if name := name_of(episode.task.kind or ""):
+            kinds[name].append(episode)
     return {
         kind: {
             "tasks": len({episode.task.id for episode in alike}),

@@ -14,7 +14,7 @@ from sparring.envs.toolbox import ToolSource
 from sparring.errors import InputError
 from sparring.experiments.table import tabulate
 from sparring.methods.skills.files import bank_of
-from sparring.methods.skills.settings import SkillSettings
+from sparring.methods.skills.settings import RETRIEVAL, SkillSettings
 from sparring.reporting.page import write_report
 from sparring.rewards.scoring import RewardFunction
 from sparring.rollout.loop import BackgroundLoop
@@ -33,7 +33,6 @@ from sparring.training.world import build_world, make_grader, stage_files
 RESULT_FILE = "comparison.json"
 _WARM_STARTS = "warm.starts"  # no variant can have this name
 _IN_THE_WARM_START = {"max_grad_norm", "shuffle_tools"}  # of [train]
-_IN_RETRIEVAL = {"bank", "embedder", "shortlist", "shown", "scoring"}  # of [skills]
 _AFTER_THE_WARM_START = (
     "grpo",
     "dpo",
@@ -161,7 +160,7 @@ def _start_of(config: Config, seed: int | None) -> Config:
     if config.sft and (lessons := stage_files(config).get("lessons")):
         later["sft"] = config.sft.model_copy(update={"lessons": lessons[0]})
     if skills := config.skills:  # until RL, they are only retrieved
-        reading = SkillSettings(frozen=True, **skills.model_dump(include=_IN_RETRIEVAL))
+        reading = SkillSettings(frozen=True, **skills.model_dump(include={"bank", *RETRIEVAL}))
         later["skills"] = reading if bank_of(weights_of(config.model), skills.bank) else None
     if _can_score_again(config):
         later["reward"] = usual.reward

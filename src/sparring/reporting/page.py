@@ -16,6 +16,7 @@ from jinja2.utils import htmlsafe_json_dumps
 from sparring.evaluation.scores import assess
 from sparring.reporting.panels import PANELS, held_out_violations, preferences
 from sparring.reporting.sample import sample_file, sample_training
+from sparring.reporting.skills import describe_skills
 from sparring.reporting.transcripts import describe_episode, describe_task
 from sparring.reporting.variants import describe_variants
 from sparring.runs.episodes import read_episodes
@@ -81,6 +82,7 @@ def _describe(run: RunFolder, name: str, share: int) -> dict[str, Any]:
             for group in groups
         ],
         "pairs": _before_and_after(files, _MOST_PAIRS // share),
+        "skills": describe_skills(run),
         "variants": describe_variants(
             run, len(metrics), _MOST_VARIANTS // share, config["env"].get("redact", [])
         ),

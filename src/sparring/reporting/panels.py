@@ -120,6 +120,27 @@ def _continuations(metrics: Metrics, _: Sequence[StepGroup]) -> Chart | None:
     )
 
 
+def _utility(metrics: Metrics, _: Sequence[StepGroup]) -> Chart | None:
+    def band(line: dict[str, Any]) -> tuple[float, float]:
+        utility, reach = line["skills"]["utility"], 2 * line["skills"]["utility_error"]
+        return utility - reach, utility + reach
+
+    tested = [line for line in metrics if line.get("skills", {}).get("tested")]
+    series = _by_step(tested, "", lambda m: m["skills"]["utility"], band)
+    note = "Progress with a step's candidates less that without, with two standard errors."
+    return Chart("Utility of candidate skills", note, "lines", [series]) if tested else None
+
+
+def _candidates(metrics: Metrics, _: Sequence[StepGroup]) -> Chart | None:
+    def fate(name: str) -> Series:
+        return _by_step(metrics, name, lambda m: m["skills"][name])
+
+    if "skills" not in metrics[0]:
+        return None
+    series = [one for one in map(fate, ("tested", "malformed", "quoting")) if any(one.y)]
+    return Chart("Candidate skills", "quoting: it gave an answer away.", "stack", series)
+
+
 def _evidence(metrics: Metrics, _: Sequence[StepGroup]) -> Chart | None:
     known = [line for line in metrics if line.get("evidence_recall") is not None]
     series = _by_step(known, "", lambda m: m["evidence_recall"])
@@ -210,6 +231,8 @@ PANELS = (
     _violations,
     _evidence,
     _searches,
+    _utility,
+    _candidates,
     _experts,
     _continuations,
     _zones,

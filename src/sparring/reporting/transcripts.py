@@ -3,6 +3,7 @@
 from typing import Any
 
 from sparring.chat.compact import write_call
+from sparring.chat.tips import with_tips
 from sparring.rewards.checks import first_wrong_call
 from sparring.types import Conduct, Episode, Task, Turn
 
@@ -34,7 +35,7 @@ def describe_episode(episode: Episode) -> dict[str, Any]:
     wrong = first_wrong_call(episode)
     messages: list[dict[str, Any]] = []
     reply: dict[str, Any] = {}
-    for message in episode.messages:
+    for message in with_tips(episode.messages, episode.tips):
         shown: dict[str, Any] = {"role": message.role, "text": clip(message.content)}
         messages.append(shown)
         if message.role == "assistant":

@@ -25,8 +25,9 @@ RewardFunction = Callable[[Episode], RewardValue | Awaitable[RewardValue]]
 class Grader:
     """Fills in an episode's verdict and reward. `function` takes the place of the setting.
 
-    With `official`, success follows BFCL's rule, and with `qa` HotpotQA's exact match. Breaking
-    one of the `rules` is always a failure.
+    With `official`, success follows BFCL's rule, and with `qa` HotpotQA's exact match. With
+    `scored`, progress is the `score` in the environment's last state. Breaking one of the
+    `rules` is always a failure.
     """
 
     def __init__(
@@ -38,12 +39,13 @@ class Grader:
         *,
         official: bool = False,
         qa: bool = False,
+        scored: bool = False,
     ) -> None:
         self._evidence = settings.kind == "evidence" and function is None
         self._qa = qa or self._evidence
         self._decomposed = settings.kind == "decomposed" and function is None
         self.rules = rules or (Rulebook() if self._decomposed else None)
-        self._official = official
+        self._official, self._scored = official, scored
         self._settings = settings
         self._function = function or _named_function(settings.kind)
         self._judge = judge
@@ -52,8 +54,8 @@ class Grader:
 
     def for_verdicts(self) -> "Grader":
         """The same checks and rules, without the user's reward, which may expect token ids."""
-        judge, official = self._judge, self._official
-        return Grader(RewardSettings(), None, judge, self.rules, official=official, qa=self._qa)
+        kinds = {"official": self._official, "qa": self._qa, "scored": self._scored}
+        return Grader(RewardSettings(), None, self._judge, self.rules, **kinds)
 
     def is_perfect(self, episode: Episode) -> bool:
         """Whether the reward is the most there is. For one of unknown bounds, a success is."""
@@ -71,6 +73,8 @@ class Grader:
                 await self._judge.decide(episode)
             episode.findings = findings_of(episode) if self._qa else None
             episode.progress = episode.findings.em if episode.findings else progress(episode)
+            if self._scored and episode.turns:
+                episode.progress = episode.turns[-1].state.get("score", 0.0)
             episode.success = passes_bfcl(episode) if self._official else episode.progress == 1
             episode.conduct = await conduct_of(episode, self.rules) if self.rules else None
             if self._decomposed:

@@ -8,11 +8,17 @@ from typing import Any
 from sparring.chat.template import ChatTemplate
 from sparring.engine.requests import Sampler
 from sparring.engine.settings import EngineSettings
+from sparring.methods.skills.files import bank_of
+from sparring.methods.skills.prompts import Query
+from sparring.methods.skills.settings import SkillSettings
+from sparring.methods.skills.skill import Skill
 from sparring.rollout.settings import RolloutSettings
 from sparring.runs.files import read_json
 from sparring.runs.folder import RunFolder
-from sparring.training.config_files import read_config
-from sparring.training.setup import fitted_limits, load_sampler, load_template, weights_of
+from sparring.serving.advice import Tips, no_tips, tips_from
+from sparring.training.adviser import Adviser
+from sparring.training.config_files import read_config, read_result
+from sparring.training.setup import fitted_limits, load_frozen, load_template, weights_of
 
 SETTINGS_FILE = "sparring.json"  # in an exported folder
 
@@ -27,17 +33,24 @@ class Deployment:
     limits: RolloutSettings
     engine: EngineSettings
     redacted: Sequence[str]
+    retrieval: SkillSettings | None = None
+    skills: Sequence[Skill] = ()
 
-    def load_sampler(self, note: Callable[[str], None]) -> Sampler:
-        """The model, as evaluation runs it."""
-        return load_sampler(self.weights, self.engine, note)
+    def load(self, note: Callable[[str], None]) -> tuple[Sampler, Tips]:
+        """The model and its skills, as evaluation runs them."""
+        engine = load_frozen(self.weights, self.engine, note)
+        if not (self.retrieval and self.skills):
+            return engine.sampler, no_tips
+        adviser = Adviser(self.retrieval, self.skills, (self.template, engine))
+        adviser.tips([Query("")])  # loads the embedder, or fails, before any request
+        return engine.sampler, tips_from(adviser, engine.sampler.model_in_use)
 
 
 def find_deployment(source: str, overrides: Mapping[str, Any]) -> Deployment:
     """None of the user's code is loaded: the caller of a server runs its own tools."""
     path = Path(source)
     if RunFolder(path).exists:
-        config = read_config(RunFolder(path).config_file, {"model": source, **overrides})
+        config = read_result(RunFolder(path), overrides)
     else:
         stored = read_json(path / SETTINGS_FILE) if (path / SETTINGS_FILE).is_file() else {}
         env = stored.get("env", {}) | {"tasks": "unused"}
@@ -50,4 +63,6 @@ def find_deployment(source: str, overrides: Mapping[str, Any]) -> Deployment:
         fitted_limits(weights, config.rollout),
         config.engine,
         config.env.redact,
+        config.skills,
+        bank_of(weights, config.skills.bank) if config.skills else (),
     )

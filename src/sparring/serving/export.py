@@ -16,6 +16,9 @@ from sparring.chat.template import FIXED_DATE, ChatTemplate
 from sparring.engine import loading
 from sparring.engine.tuning import load_merged
 from sparring.errors import InputError, SparringError
+from sparring.methods.skills.files import BANK_FILE, bank_of, format_bank
+from sparring.methods.skills.settings import RETRIEVAL
+from sparring.methods.skills.skill import Skill
 from sparring.runs.files import read_json, write_json
 from sparring.runs.folder import RunFolder
 from sparring.serving.deployment import SETTINGS_FILE
@@ -45,6 +48,8 @@ def export(run: RunFolder, folder: Path, *, adapter: bool) -> dict[str, Any]:
             tokenizer.chat_template = standalone_template(tokenizer, template)
             tokenizer.save_pretrained(partial)
             write_json(partial / SETTINGS_FILE, _serving_settings(config, template))
+            if config.skills:
+                (partial / BANK_FILE).write_text(format_bank(_kept(weights)), encoding="utf-8")
             if run.tools_file.exists():
                 listed = json.dumps(read_json(run.tools_file)["tools"], indent=2)
                 (partial / "tools.json").write_text(listed + "\n", encoding="utf-8")
@@ -55,7 +60,7 @@ def export(run: RunFolder, folder: Path, *, adapter: bool) -> dict[str, Any]:
             partial.rename(folder)
     except (OSError, SafetensorError) as error:
         raise SparringError(f"cannot write {folder} ({error}). The run is untouched.") from None
-    parser = _PARSERS[template.call_format.name]
+    parser = _PARSERS.get(template.call_format.name)
     return {"folder": str(folder), "adapter": adapter, "tool_call_parser": parser}
 
 
@@ -66,6 +71,7 @@ def standalone_template(tokenizer: Any, template: ChatTemplate) -> str:
         "native": template.native,
         "heading": template.list_tools([]),
         "system": template.system,
+        "history": template.history or 0,
         "system_role": template.has_system_role,
         "tool_role": template.has_tool_role,
         "type_names": TYPE_NAMES,
@@ -92,9 +98,14 @@ def _write_weights(weights: str, folder: Path, template: ChatTemplate, adapter: 
     GenerationConfig(eos_token_id=stops, pad_token_id=template.end_of_turn).save_pretrained(folder)
 
 
+def _kept(weights: str) -> list[Skill]:
+    return [skill for skill in bank_of(weights) if skill.status == "kept"]
+
+
 def _serving_settings(config: Config, template: ChatTemplate) -> dict[str, Any]:
-    return {
-        "chat": {"format": template.call_format.name, "system": config.chat.system},
+    skills = {"skills": config.skills.model_dump(include=RETRIEVAL)} if config.skills else {}
+    return skills | {
+        "chat": config.chat.model_dump(exclude_none=True) | {"format": template.call_format.name},
         "rollout": config.rollout.model_dump(include={"max_reply_tokens", "max_context_tokens"}),
         "env": {"redact": config.env.redact},
     }
@@ -123,7 +134,8 @@ def _model_card(
         warm_start=config.sft is not None,
         scores=summary and {_STAGES[stage]: summary["eval"][stage] for stage in stages},
         held_out=config.env.eval_tasks is not None,
-        parser=_PARSERS[template.call_format.name],
+        parser=_PARSERS.get(template.call_format.name),
+        skills=config.skills and len(_kept(weights_of(str(run.path)))),
         example=template.call_format.write([Call(name="tool", arguments={"name": "value"})]),
         adapter=adapter,
         reply_tokens=config.rollout.max_reply_tokens,

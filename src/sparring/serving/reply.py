@@ -4,7 +4,7 @@ import difflib
 import re
 import secrets
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
 from jinja2 import TemplateError
@@ -12,20 +12,37 @@ from jinja2 import TemplateError
 from sparring.chat.calls import MalformedCall, before_calls, read_calls, with_calls
 from sparring.chat.openai_format import results_in_call_order
 from sparring.chat.template import ChatTemplate
+from sparring.chat.tips import with_tips
 from sparring.engine.batcher import Batcher
 from sparring.engine.requests import Request
 from sparring.rollout.settings import RolloutSettings
+from sparring.serving.advice import Tips
 from sparring.serving.protocol import ChatRequest, Refusal
-from sparring.types import Call, Message
+from sparring.types import Call, Message, Tool
 
 _USUAL_REPLY_TOKENS = 512
 _LONGEST_OPENING = 128
 
 
+def _encoded(
+    template: ChatTemplate, messages: Sequence[Message], tools: Sequence[Tool], longest: int
+) -> tuple[int, ...]:
+    try:
+        prompt = template.encode(template.render(messages, tools))
+    except TemplateError as error:
+        raise Refusal(400, f"the model's chat template refuses this: {error}") from None
+    if len(prompt) >= longest:
+        message = f"the prompt takes {len(prompt)} tokens, but the limit is {longest}."
+        raise Refusal(400, message, "context_length_exceeded")
+    return prompt
+
+
 class Reply:
     """Making one checks the request. `content`, `calls` and `cut` are final once `write` ends."""
 
-    def __init__(self, request: ChatRequest, template: ChatTemplate, limits: RolloutSettings):
+    def __init__(
+        self, request: ChatRequest, template: ChatTemplate, limits: RolloutSettings, tips: Tips
+    ):
         self.content = ""
         self.calls: list[Call] = []
         self.cut = False
@@ -39,16 +56,12 @@ class Reply:
             for m in results_in_call_order(request.messages)
         ]
         tools = [entry.tool for entry in request.tools] if request.allowed else []
-        try:
-            self.prompt = template.encode(template.render(messages, tools))
-        except TemplateError as error:
-            raise Refusal(400, f"the model's chat template refuses this: {error}") from None
+        longest = limits.max_context_tokens
+        self.prompt = _encoded(template, messages, tools, longest)  # refused before it is scored
+        if advice := tips(messages, tools):
+            self.prompt = _encoded(template, with_tips(messages, advice), tools, longest)
         schema = request.response_format.wanted
         self._constraint = None if schema is None else template.grammars.constraint(schema)
-        longest = limits.max_context_tokens
-        if len(self.prompt) >= longest:
-            message = f"the prompt takes {len(self.prompt)} tokens, but the limit is {longest}."
-            raise Refusal(400, message, "context_length_exceeded")
         usual = max(_USUAL_REPLY_TOKENS, limits.max_reply_tokens)
         wanted = request.max_completion_tokens or request.max_tokens or usual
         self._max_tokens = min(wanted, longest - len(self.prompt))

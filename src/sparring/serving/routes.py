@@ -16,6 +16,7 @@ from starlette.requests import ClientDisconnect
 from sparring.chat.openai_format import call_entry
 from sparring.engine.batcher import Batcher
 from sparring.errors import InputError, SparringError
+from sparring.serving.advice import Tips, no_tips
 from sparring.serving.deployment import Deployment
 from sparring.serving.gate import Gate
 from sparring.serving.protocol import ChatRequest, Refusal
@@ -27,7 +28,11 @@ Json = dict[str, Any]
 
 
 def make_app(
-    deployment: Deployment, batcher: Batcher, gate: Gate, log: Callable[[Json], None]
+    deployment: Deployment,
+    batcher: Batcher,
+    gate: Gate,
+    log: Callable[[Json], None],
+    tips: Tips = no_tips,
 ) -> FastAPI:
     """`log` hears each finished conversation."""
     app = FastAPI(openapi_url=None, dependencies=[Depends(gate.admit)])
@@ -54,7 +59,7 @@ def make_app(
 
         def prepare() -> tuple[ChatRequest, Reply]:
             request = validate(ChatRequest, body, "the request")
-            return request, Reply(request, deployment.template, deployment.limits)
+            return request, Reply(request, deployment.template, deployment.limits, tips)
 
         request, reply = await asyncio.to_thread(prepare)  # a long prompt takes a while to encode
         if len(batcher) >= MOST_OPEN_REQUESTS:

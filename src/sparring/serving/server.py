@@ -5,7 +5,7 @@ import logging
 import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,13 +35,13 @@ class ServerOptions:
 def serve(deployment: Deployment, options: ServerOptions, observer: Observer) -> None:
     """Return on Ctrl-C, once open requests have had a few seconds to end."""
     local = is_loopback(options.host)
-    with (
-        _listen(options) as listener,
-        _request_log(options.log, deployment.redacted) as log,
-        Batcher(deployment.load_sampler(observer.note)) as batcher,
-    ):
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(options))
+        log = stack.enter_context(_request_log(options.log, deployment.redacted))
+        sampler, tips = deployment.load(observer.note)
+        batcher = stack.enter_context(Batcher(sampler))
         gate = Gate(options.api_key, options.max_request_bytes, local)
-        app = make_app(deployment, batcher, gate, log)
+        app = make_app(deployment, batcher, gate, log, tips)
         if not local and not options.api_key:
             observer.note("Anyone who can reach this port can use it. Set SPARRING_API_KEY.")
         host = f"[{options.host}]" if ":" in options.host else options.host

@@ -1,6 +1,7 @@
 """A conversation with the agent in the terminal, with its tools."""
 
 import sys
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from typing import TextIO
 
@@ -15,7 +16,7 @@ _HELP = "/new starts again, /state shows the state, /quit or Ctrl-D ends."
 _SPEAKERS = {"assistant": "agent", "tool": "tool"}
 
 
-def chat(player: Player, task: Task, out: TextIO) -> None:
+def chat(player: Player, task: Task, tips: Callable[[str], Sequence[str]], out: TextIO) -> None:
     """Hold conversations, each from the task's starting state, until the input ends."""
     print(printable(f"The state is that of task {task.id}: {task.turns[0].user}"), file=sys.stderr)
     print(_HELP, file=sys.stderr)
@@ -25,12 +26,14 @@ def chat(player: Player, task: Task, out: TextIO) -> None:
         opening = open_session(referee.env_factory, task, referee.timeout)
         try:
             session = player.loop.submit(stack.enter_async_context(opening)).result()
-            again = _converse(player, session, task, out)
+            again = _converse(player, session, task, tips, out)
         finally:
             player.loop.submit(stack.aclose()).result()
 
 
-def _converse(player: Player, session: Session, task: Task, out: TextIO) -> bool:
+def _converse(
+    player: Player, session: Session, task: Task, tips: Callable[[str], Sequence[str]], out: TextIO
+) -> bool:
     """Whether another conversation is wanted."""
     speaker = player.speaker(0, 0.0, 0, session.tools)
     if task.system is not None:
@@ -47,6 +50,10 @@ def _converse(player: Player, session: Session, task: Task, out: TextIO) -> bool
         elif text.startswith("/") and " " not in text:
             print(_HELP, file=sys.stderr)
         elif text:
+            if all(message.role != "user" for message in speaker.messages):
+                speaker.advise(advice := tips(text))
+                print(*(printable(f"tip    {tip}\n") for tip in advice), sep="", end="", file=out)
+                text = f"{session.env.opening}\n\n{text}".lstrip()
             _answer(player, session, speaker, text, out)
 
 

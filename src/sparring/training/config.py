@@ -2,11 +2,12 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from sparring.addresses import is_url, plain_url
 from sparring.chat.settings import ChatSettings
 from sparring.engine.settings import EngineSettings
+from sparring.envs.games.settings import USUAL_ACTIONS
 from sparring.envs.settings import EnvSettings
 from sparring.evaluation.settings import EvalSettings
 from sparring.methods.curriculum.settings import CurriculumSettings, EnvTuningSettings
@@ -30,8 +31,8 @@ class Config(Checked):
     model: str = Field(default="HuggingFaceTB/SmolLM2-135M-Instruct", min_length=1)
     seed: int = 0
     env: EnvSettings
-    chat: ChatSettings = ChatSettings()
-    rollout: RolloutSettings = RolloutSettings()
+    chat: ChatSettings = Field(default=ChatSettings(), validate_default=True)
+    rollout: RolloutSettings = Field(default=RolloutSettings(), validate_default=True)
     reward: RewardSettings = RewardSettings()
     compliance: ComplianceSettings | None = None
     sft: SftSettings | None = None
@@ -59,6 +60,24 @@ class Config(Checked):
     def reference_step(self) -> int | None:
         """The step whose weights the KL penalty holds the policy to, if there is a penalty."""
         return self.expert_steps if self.grpo.beta else None
+
+    @field_validator("chat")
+    @classmethod
+    def _let_games_be_plain(cls, chat: ChatSettings, info: ValidationInfo) -> ChatSettings:
+        is_game = "env" in info.data and info.data["env"].is_game
+        return (
+            chat.model_copy(update={"format": "plain"})
+            if is_game and chat.format == "auto"
+            else chat
+        )
+
+    @field_validator("rollout")
+    @classmethod
+    def _let_games_be_long(cls, limits: RolloutSettings, info: ValidationInfo) -> RolloutSettings:
+        usual = "env" in info.data and USUAL_ACTIONS.get(info.data["env"].kind)
+        if not usual or "max_replies_per_turn" in limits.model_fields_set:
+            return limits
+        return limits.model_copy(update={"max_replies_per_turn": usual})
 
     @field_validator("model")
     @classmethod

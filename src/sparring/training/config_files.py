@@ -30,6 +30,7 @@ _PATH_KEYS = (
     "env.directory",
     "env.recordings",
     "env.search.corpus",
+    "env.game.data",
     "experts.file",
     "sft.trajectories",
     "sft.lessons",

@@ -11,7 +11,7 @@ from sparring.errors import InputError, suggest
 from sparring.rewards.checks import reply_has, state_holds
 from sparring.rewards.composites import variable
 from sparring.rewards.evidence import actions_in, coverage
-from sparring.rollout.reference import demonstrate, has_solution
+from sparring.rollout.reference import demonstrate, has_solution, is_over
 from sparring.rollout.settings import RolloutSettings
 from sparring.training.config import Config
 from sparring.types import Call, Composites, Message, Tool
@@ -72,10 +72,15 @@ def routed_recall(ready: ReadyTask) -> float | None:
 
 def require_callable(tool: Tool, template: ChatTemplate) -> None:
     """The call format must be able to spell the tool's name and those of its parameters."""
-    call = Call(name=tool.name, arguments=dict.fromkeys(tool.parameters.get("properties", {}), 1))
+    call = Call(name=tool.name, arguments=dict.fromkeys(tool.parameters.get("properties", {}), "x"))
     with suppress(MalformedCall):
         if template.call_format.parse(template.call_format.write([call])) == [call]:
             return
+    if template.call_format.name == "plain":
+        raise InputError(
+            f"'chat.format' is 'plain', which can call only act(action: str), and not "
+            f"'{tool.name}'. Set it to 'auto'."
+        )
     raise InputError(
         f"the tool '{tool.name}' has a name or a parameter that compact calls cannot spell. "
         "Rename it, or set 'chat.format' to 'hermes'."
@@ -140,6 +145,7 @@ def require_fit(ready: ReadyTask, template: ChatTemplate, limits: RolloutSetting
     require("a reference reply takes {} tokens", tokens, "max_reply_tokens")
     written = [len(replies) for replies in ready.replies or []]
     replies = 1 + max(written or [len(turn.actions) for turn in ready.reference or []])
+    replies -= all(map(is_over, ready.reference or []))  # no closing reply is needed
     require("a reference turn takes {} replies", replies, "max_replies_per_turn")
 
 

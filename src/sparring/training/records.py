@@ -46,6 +46,8 @@ _MAY_CHANGE = (
     "env.at_once",
     "env.search.corpus",
     "env.search.url",
+    "env.game.data",
+    "env.game.workers",
     "reward.timeout",
     "curriculum.authors",
     "curriculum.token_budget",

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sparring.addresses import is_url, secret
 from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
-from sparring.engine.requests import Sampler
 from sparring.engine.settings import EngineSettings
 from sparring.envs.replay import ReadyTask
 from sparring.errors import InputError
@@ -22,6 +21,9 @@ from sparring.runs.folder import RunFolder
 from sparring.training.preflight import fits, require_callable, require_fit
 from sparring.training.world import World, stage_files
 from sparring.types import Message, Tool
+
+if TYPE_CHECKING:
+    from sparring.engine.engine import Engine
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ def set_up(world: World, weights: str) -> Setup:
     if config.env.is_benchmark:  # a task that is too long is still played, and fails
         training = list(map(setup.measured, world.splits["tasks"]))
         return replace(setup, splits=world.splits | {"tasks": training})
-    if config.env.is_search:  # only the question must fit: the route is no part of the task
+    if config.env.is_search or config.env.is_game:  # the route is no part of the task
         for ready in every_task:
             require_fit(replace(ready, fits=False), template, limits)
         training = list(map(setup.measured, world.splits["tasks"]))
@@ -108,6 +110,11 @@ def _require_solutions(world: World, table: str) -> None:
             f"[{table}] needs a question whose evidence and answer searches can show, within "
             f"[rollout]'s limits, and {env.tasks} has none. Raise 'env.search.snippet_words' or "
             f"those limits, or set {table}=false."
+        )
+    if env.is_game:
+        raise InputError(
+            f"[{table}] needs a walkthrough within [rollout]'s limits, and no task has one. "
+            f"Raise those limits, or set {table}=false."
         )
     raise InputError(
         f"[{table}] needs reference calls that can be replayed, and {env.tasks} has "
@@ -137,14 +144,14 @@ def _require_skills(weights: str, settings: SkillSettings) -> None:
         raise InputError(str(error).replace("Set 'model'", "Set 'skills.embedder'")) from None
 
 
-def load_sampler(weights: str, settings: EngineSettings, note: Callable[[str], None]) -> Sampler:
-    """A model that only writes, as evaluation runs it."""
+def load_frozen(weights: str, settings: EngineSettings, note: Callable[[str], None]) -> "Engine":
+    """A model that will not be trained, as evaluation runs it."""
     from sparring.engine.engine import Engine
     from sparring.engine.tuning import open_for_training
 
     engine = Engine(open_for_training(weights, settings), settings, note)
     engine.freeze()
-    return engine.sampler
+    return engine
 
 
 def load_template(weights: str, settings: ChatSettings) -> tuple[Any, ChatTemplate]:

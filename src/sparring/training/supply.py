@@ -33,7 +33,7 @@ from sparring.rollout.settings import RolloutSettings
 from sparring.runs.journal import ReplyCache
 from sparring.training.config import Config
 from sparring.training.preflight import require_fit, require_solvable
-from sparring.training.setup import Setup, fitted_limits, load_sampler, load_template, weights_of
+from sparring.training.setup import Setup, fitted_limits, load_frozen, load_template, weights_of
 
 _ORDERS_AT_ONCE = 16
 _AUTHOR_LIMITS = RolloutSettings(max_context_tokens=32_768)
@@ -173,7 +173,7 @@ def open_backbone(
     weights = weights_of(config.model if author.model == POLICY else author.model or "")
     longest = fitted_limits(weights, _AUTHOR_LIMITS).max_context_tokens
     hardware = config.engine.model_dump(include={"device", "precision", "memory_mb"})
-    sampler = load_sampler(weights, EngineSettings(**hardware, tuning="full"), note)
+    sampler = load_frozen(weights, EngineSettings(**hardware, tuning="full"), note).sampler
     batcher = stack.enter_context(Batcher(sampler))
 
     async def sample(request: Request) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sparring.envs.env import SharedFactory
 from sparring.envs.finance import data as finance
+from sparring.envs.games.kinds import game_files
 from sparring.envs.kinds import composites_of, env_factory
 from sparring.envs.logs import read_logs
 from sparring.envs.recordings import Recordings
@@ -72,6 +73,8 @@ class World:
             return "'env.results' is 'replay', which knows only the recorded calls"
         if self.config.env.is_search:
             return "questions have no calls to vary"
+        if self.config.env.is_game:
+            return "games have no calls to vary"
         replayable = all(ready.reference is not None for ready in self.splits["tasks"])
         return None if replayable else "the environment cannot be replayed"
 
@@ -83,6 +86,9 @@ def task_files(settings: EnvSettings) -> dict[str, Path]:
         from sparring.envs.bfcl.tasks import split_files
 
         published = split_files(settings.split, settings.simulator)
+        files = {key: path or published.get(key) for key, path in files.items()}
+    if settings.is_game and not settings.tasks:
+        published = game_files(settings.kind, settings.game)
         files = {key: path or published.get(key) for key, path in files.items()}
     if settings.kind == "finance":
         files = {key: path or finance.file_of(key) for key, path in files.items()}
@@ -135,14 +141,15 @@ def make_referee(config: Config, loop: BackgroundLoop, tools: ToolSource | None 
     """The environment with its limits. Whatever it starts ends with the loop."""
     recordings = Recordings(list(_traces(config.env.recordings)))
     factory = env_factory(config.env, tools, recordings, load_embedder)
-    concurrency = config.rollout.concurrency
+    concurrency, timeout = config.rollout.concurrency, config.env.timeout
     if isinstance(factory, SharedFactory):
         loop.at_exit(factory.close)
         concurrency = min(concurrency, factory.at_once or concurrency)
+        timeout = max(timeout, factory.least_timeout)
     limits = config.rollout.model_copy(update={"concurrency": concurrency})
     user = SimulatedUser(connect(config.user, loop), config.user) if config.user else None
     searches = config.env.search.searches if config.env.is_search else None
-    return Referee(factory, limits, config.env.timeout, user, composites_of(config.env), searches)
+    return Referee(factory, limits, timeout, user, composites_of(config.env), searches)
 
 
 def make_grader(config: Config, loop: BackgroundLoop, reward: RewardFunction | None) -> Grader:
@@ -150,7 +157,15 @@ def make_grader(config: Config, loop: BackgroundLoop, reward: RewardFunction | N
     judge = Judge(connect(config.judge, loop), config.judge.rubric) if config.judge else None
     rules = Rulebook(config.compliance, judge, config.reward.timeout) if config.compliance else None
     env = config.env
-    return Grader(config.reward, reward, judge, rules, official=env.is_benchmark, qa=env.is_search)
+    return Grader(
+        config.reward,
+        reward,
+        judge,
+        rules,
+        official=env.is_benchmark,
+        qa=env.is_search,
+        scored=env.is_game,
+    )
 
 
 def connect(endpoint: Endpoint, loop: BackgroundLoop) -> RemoteModel:

@@ -7,6 +7,8 @@ from pydantic import Field
 from sparring.remote.settings import Endpoint
 from sparring.validation import Checked
 
+RETRIEVAL = {"embedder", "shortlist", "shown", "scoring"}  # the settings that a frozen bank needs
+
 
 class WriterSettings(Endpoint):
     """A model that writes the candidates in the policy's place."""

@@ -19,6 +19,7 @@ function element(tag, properties, ...children) {
   return made;
 }
 const styled = (tag, className, ...children) => element(tag, { className }, ...children);
+const row = (tag, cells) => element("tr", {}, cells.map((cell) => element(tag, {}, cell)));
 
 function showScores(run) {
   const [done, planned] = run.steps;
@@ -36,7 +37,7 @@ function showScores(run) {
       styled("small", "muted", `${percent(low)} to ${percent(high)}, on ${count(score.tasks)} tasks`),
       "tier" in score && styled("small", "muted kind",
         `wrong calls ${fine(score.tier)}, violations ${fine(score.vr)}, refusals ${fine(score.refusals)}`),
-      Object.entries(score.by_kind ?? {}).map(([kind, one]) =>
+      Object.entries({ ...score.by_kind, ...score.by_family }).map(([kind, one]) =>
         styled("small", "muted kind", `${kind}: ${percent(one.success)}, progress ${percent(one.progress)}`)));
   }));
   const checked = run.validation.map((score) => `${percent(score.success)} at step ${score.step}`);
@@ -46,7 +47,6 @@ function showScores(run) {
 
 function showAllRuns() {
   const stages = distinct(runs.flatMap((run) => run.scores.map((score) => score.stage)));
-  const row = (tag, cells) => element("tr", {}, cells.map((cell) => element(tag, {}, cell)));
   const cell = (score) =>
     score ? `${percent(score.success)} (${score.interval.map(percent).join(" to ")})` : "";
   byId("ranking").append(element("table", {},
@@ -218,7 +218,7 @@ function showEpisodes(run) {
   const broken = (group) => group.episodes.flatMap((episode) => episode.broken);
   const byRule = (groups) => groups.some((g) => broken(g).length) &&
     { Rule: menu("Any rule", groups.flatMap(broken).sort(), (r) => `Breaks: ${r}`, (g, r) => broken(g).includes(r)) };
-  const sampled = run.groups.reduce((sum, group) => sum + own(group).length, 0);
+  const sampled = run.groups.flatMap((group) => group.episodes).filter((e) => e.origin !== "expert").length;
   byId("sampling").textContent = sampled < run.rollouts
     ? `A sample of ${count(sampled)} of the ${count(run.rollouts)} training episodes: whole groups, spread evenly over the run.`
     : `All ${count(sampled)} training episodes, by group.`;
@@ -253,10 +253,22 @@ function showVariants({ variants }) {
   }, VARIANTS);
 }
 
+function showSkills({ skills }) {
+  const signed = (number) => (number < 0 ? "" : "+") + number.toFixed(2);
+  const cells = (skill) => [skill.title, skill.when, skill.principle,
+    skill.tasks ? `${signed(skill.utility)} (${skill.interval.map(signed).join(" to ")})` : "untested",
+    skill.step ? `${skill.writer}, step ${skill.step}` : skill.writer, count(skill.uses)];
+  byId("skills").hidden = !skills.length;
+  byId("skills").querySelector(".card").replaceChildren(element("table", {},
+    row("th", ["Title", "When", "Do", "Utility", "Origin", "Uses"]),
+    skills.map((skill) => row("td", cells(skill)))));
+}
+
 function show(run) {
   showScores(run);
   showCharts(run);
   showEpisodes(run);
+  showSkills(run);
   showVariants(run);
 }
 

@@ -1,0 +1,1 @@
+"""Environments in which every reply is one action, written as plain text."""

@@ -1,0 +1,34 @@
+"""Skills for a server's requests."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from sparring.methods.skills.prompts import Query
+from sparring.training.adviser import Adviser
+from sparring.types import Message, Tool
+
+Tips = Callable[[Sequence[Message], Sequence[Tool]], Sequence[str]]
+_CONVERSATIONS_REMEMBERED = 512
+
+
+def no_tips(messages: Sequence[Message], tools: Sequence[Tool]) -> Sequence[str]:
+    """For a model without skills."""
+    return ()
+
+
+def tips_from(adviser: Adviser, model_in_use: threading.Lock) -> Tips:
+    """A conversation's tips follow from how it began, so they are sought only once."""
+
+    @lru_cache(_CONVERSATIONS_REMEMBERED)
+    def seek(text: str, system: str | None, tools: tuple[str, ...]) -> Sequence[str]:
+        query = Query(text, system, [Tool.model_validate_json(tool) for tool in tools])
+        with model_in_use:
+            return adviser.tips([query])[0]
+
+    def tips(messages: Sequence[Message], tools: Sequence[Tool]) -> Sequence[str]:
+        said = [message.content for message in messages if message.role == "user"]
+        system = messages[0].content if said and messages[0].role == "system" else None
+        return seek(said[0], system, tuple(t.model_dump_json() for t in tools)) if said else ()
+
+    return tips
