@@ -82,5 +82,5 @@ def loop():
 
 @pytest.fixture
 def own_cache(tmp_path, monkeypatch):
-    """Keeps a test's indexes out of the user's cache."""
-    monkeypatch.setattr("sparring.envs.search.index.user_cache_path", lambda _: tmp_path / "cache")
+    """Keeps a test's indexes and generated files out of the user's cache."""
+    monkeypatch.setattr("sparring.envs.cache.user_cache_path", lambda _: tmp_path / "cache")

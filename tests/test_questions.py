@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow
 import pytest
 from pyarrow import parquet
+from support.data import published
 from support.library import PARAGRAPHS, QUESTIONS, WHERE, hotpot, write
 
 from sparring import InputError
@@ -15,7 +16,6 @@ from sparring.envs.search.settings import SearchSettings
 from sparring.textfiles import read_text
 from sparring.training.config_files import read_config
 
-DATA = Path(__file__).parents[2] / "shared/data"
 ON_THE_HUB = {
     "id": hotpot()["_id"],
     "type": "bridge",
@@ -183,9 +183,7 @@ def test_gzip_is_held_to_the_size_limit_and_must_be_whole(tmp_path):
     ],
 )
 def test_the_published_files(file, count, has_evidence):
-    if not (DATA / file).exists():
-        pytest.skip("the published question sets are not beside this clone")
-    questions = read(DATA / file)
+    questions = read(published(file))
     assert len(questions) == count
     for one in questions:
         assert bool(one.task.answer_evidence) == has_evidence

@@ -224,6 +224,19 @@ def test_the_recipes_run_both_phases(tmp_path, model_folder, recipe):
     ]
 
 
+def test_skills_run_on_single_hop_and_multi_hop_questions(tmp_path, model_folder):
+    single = {"question": "Who wrote it?", "answer": ["Nobody"]}
+    tasks = write(tmp_path / "questions.jsonl", [QUESTIONS[0], single])
+    overrides = {"model": str(model_folder), "env.tasks": tasks, "env.eval_tasks": tasks}
+    overrides |= {"train.steps": 1, "train.tasks_per_step": 2, "rollout.max_reply_tokens": 2}
+    overrides |= {"skills.embedder": str(model_folder), "engine.precision": "fp32"}
+    with scripted_model(lambda _: "Title: Hops\nWhen: unsure\nDo: search twice") as (url, _):
+        overrides["skills.writer.url"] = url
+        sparring.train("sapo-search", out=tmp_path / "run", overrides=overrides)
+    [line] = metrics(tmp_path / "run")
+    assert (line["tasks"], line["rollouts"], line["skills"]["tested"]) == (2, 16, 1)
+
+
 def test_a_comparison_has_the_measures_of_search(tmp_path, model_folder):
     (tmp_path / "base.toml").write_text(tomli_w.dumps(search_project(tmp_path, model_folder)))
     variants = {"plain": {}, "blind": {"continuation": {"blind": True}}}

@@ -88,12 +88,12 @@ def sample(sampler, contexts, max_tokens=4, temperature=1.0, stop_ids=(), on_adv
     return [draft.segment() for draft in drafts]
 
 
-def play_in(env, scripts, task, loop, tools=None, **tables):
+def play_in(env, scripts, task, loop, tools=None, call_format="auto", **tables):
     """Scored episodes under `[env]` settings. Each script is an agent's replies, in order."""
     config = read_config({"env": {"tasks": "-"} | env} | tables, {"rollout.max_reply_tokens": 200})
     referee, grader = make_referee(config, loop, tools), make_grader(config, loop, None)
     [prepared] = prepare_tasks(referee, {"here": task}, loop)
-    template = ChatTemplate(tiny_tokenizer(), ChatSettings())
+    template = ChatTemplate(tiny_tokenizer(), ChatSettings(format=call_format))
 
     async def play_one(replies):
         speaker = partial(LocalSpeaker, template, referee.limits, saying(replies, template))

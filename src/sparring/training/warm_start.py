@@ -96,11 +96,12 @@ class WarmStart:
         size = min(self.settings.lessons_per_step, len(lessons))
         order = shuffled(lessons, derive_seed(config.seed, "lessons"))
         usual = query_of(self._setup.splits["tasks"][0], tool_order_at(config, "sft", step))
-        segments = [
-            segment
-            for n in range((step - 1) * size, step * size)
-            for segment in taught(self._setup.template, order[n % len(order)], usual)
-        ]
+        segments = []
+        for n in range((step - 1) * size, step * size):
+            # A writer that never met tips in its prompt would copy them.
+            lesson, *others = (order[(n + 7 * k) % len(order)] for k in range(1 + n % 3))
+            tips = [other.tip for other in others if other is not lesson]
+            segments += taught(self._setup.template, lesson, usual, tips)
         return sft_terms(segments)
 
     def _admit(self, records: Mapping[str, dict[str, Any]]) -> int:

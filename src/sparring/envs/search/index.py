@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from platformdirs import user_cache_path
 
+from sparring.envs.cache import cache_path
 from sparring.envs.search.corpus import Document, files_in, passages, read_corpus
 from sparring.envs.search.published import bare_title
 from sparring.envs.search.sources import stamp
@@ -47,7 +47,7 @@ class LocalIndex(Retriever):
     def __init__(self, way: str, corpora: Sequence[Path], paragraphs: Sequence[Document]) -> None:
         stamps = [stamp(file) for source in corpora for file in files_in(source)]
         key = json.dumps([_VERSION, way, list(map(str, corpora)), stamps, paragraphs]).encode()
-        self.folder = user_cache_path("sparring") / "search" / hashlib.sha256(key).hexdigest()[:16]
+        self.folder = cache_path("search", hashlib.sha256(key).hexdigest()[:16])
         if not self.folder.exists():
             self._create(chain(*map(read_corpus, corpora), *map(passages, paragraphs)))
         self._ends = np.load(self.folder / "ends.npy", mmap_mode="r")

@@ -62,9 +62,11 @@ def as_reply(template: ChatTemplate, context: tuple[int, ...], text: str) -> Seg
     return Segment(context, (*words, template.end_of_turn))
 
 
-def taught(template: ChatTemplate, lesson: Lesson, usual: Query) -> list[Segment]:
+def taught(
+    template: ChatTemplate, lesson: Lesson, usual: Query, tips: Sequence[str]
+) -> list[Segment]:
     """A lesson's skill under the writer's prompt and the scorer's, with a usual task's tools."""
     query = replace(usual, text=lesson.prompt)
     attempt = attempt_text(lesson.prompt, lesson.attempt, success=False)
-    contexts = (query.context(template, [], [attempt]), query.context(template, []))
+    contexts = (query.context(template, tips, [attempt]), query.context(template, []))
     return [as_reply(template, context, lesson.written) for context in contexts]

@@ -9,6 +9,7 @@ from sparring.envs.search.index import Embedder
 
 Vectors = NDArray[np.float32]
 _MOST_REMEMBERED = 20_000
+_MOST_CHARACTERS = 2000  # more than the embedder reads
 
 
 class Likeness:
@@ -32,6 +33,7 @@ class Likeness:
     def _vectors(self, texts: Sequence[str]) -> Vectors:
         if len(self._known) > _MOST_REMEMBERED:  # a server's requests never end
             self._known = {}
+        texts = [text[:_MOST_CHARACTERS] or "-" for text in texts]
         for text in texts:
             if text not in self._known:
                 # Alone, since a batch's padding would round otherwise after a resume.

@@ -25,8 +25,9 @@ class Engine:
 
         # Nearly all of a reset and a step goes into these functions of text, called over and over.
         fast_downward.pddl2sas = lru_cache(_TRANSLATIONS_KEPT)(fast_downward.pddl2sas)
-        for parser in (logic._PARSER, textgen._PARSER):
+        for parser in (logic._PARSER, textgen._PARSER, textworld.logic._PARSER):
             parser.parse = lru_cache(4096)(parser.parse)
+        textgen.copy_context = _copy_context
         wanted = textworld.EnvInfos(won=True, admissible_commands=True)
         self._env = AlfredDemangler(PddlEnv(wanted))
         self._game = ""
@@ -49,6 +50,11 @@ class Engine:
             "is_over": bool(state.won),
             "plan": inner._pddl_state.replan(inner._entity_infos) if plan else None,
         }
+
+
+def _copy_context(context: dict[str, Any]) -> dict[str, Any]:
+    """TextWorld's own copies every entity too, though it changes only these two tables."""
+    return context | {name: dict(context[name]) for name in ("variables", "mapping")}
 
 
 def main() -> None:
