@@ -23,18 +23,23 @@ def test_the_settings_page_has_every_key_and_default():
     documented = dict(re.findall(r"^\| `([\w.]+)` \| (?:`(.*?)` )?\|", page, re.MULTILINE))
     helper = {"url": "http://localhost"}
     tables = {"sft": {"teacher": helper}, "dpo": {}, "compliance": {}}
-    tables |= {"experts": {}, "continuation": {}}
+    tables |= {"experts": {}, "continuation": {}, "skills": {"writer": helper}}
     config = Config(env={"tasks": "-"}, judge=helper, user=helper, **tables)
     defaults = flatten(config.model_dump(mode="json"))
     methods = {"curriculum": CurriculumSettings(), "env_tuning": EnvTuningSettings()}
     for name, table in methods.items():  # these two exclude each other
         defaults |= flatten(table.model_dump(mode="json"), f"{name}.")
         del defaults[name]
-    defaults |= dict.fromkeys(["env.tasks", "judge.url", "user.url", "sft.teacher.url"])
+    defaults |= dict.fromkeys(
+        ["env.tasks", "judge.url", "user.url", "sft.teacher.url", "skills.writer.url"]
+    )
     defaults["compliance.refusal"] = None  # a pattern, which the page puts in words
-    for key in Access.model_fields:  # the page gives these once, for all four tables
-        helpers = [defaults.pop(f"{table}.{key}") for table in ("judge", "user", "sft.teacher")]
-        assert helpers == [defaults[f"remote.{key}"]] * 3
+    for key in Access.model_fields:  # the page gives these once, for all five tables
+        helpers = [
+            defaults.pop(f"{table}.{key}")
+            for table in ("judge", "user", "sft.teacher", "skills.writer")
+        ]
+        assert helpers == [defaults[f"remote.{key}"]] * 4
     assert documented == {k: "" if v is None else json.dumps(v) for k, v in defaults.items()}
 
 
