@@ -73,6 +73,7 @@ def promotion_rate(base, augmented, margin, units, likeness):
         bank = Bank(settings)
         for unit in trial:
             bank.store(PLANTED["helpful"], measure(unit))
+            bank.dismiss()
             if not bank.having():
                 break
         promoted.append(bool(bank.promote(likeness)))

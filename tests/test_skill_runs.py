@@ -4,20 +4,26 @@ import json
 from collections import Counter
 from dataclasses import replace
 from statistics import fmean
+from types import SimpleNamespace
 
+import numpy as np
 import openai
 import pytest
 from fastapi import Response
 from support.commands import assert_refused, run
 from support.models import tiny_tokenizer
+from support.playing import one_turn
 from support.runs import metrics, outcome
 from support.servers import scripted_model, serving
 
 import sparring
 from sparring.engine.batcher import Batcher
 from sparring.engine.sampling import LocalSampler
+from sparring.envs.replay import ReadyTask
 from sparring.methods.skills import writer
 from sparring.methods.skills.files import bank_of
+from sparring.methods.skills.settings import SkillSettings
+from sparring.methods.skills.similarity import Likeness
 from sparring.methods.skills.skill import Words
 from sparring.rewards.scoring import Grader
 from sparring.runs.folder import RunFolder
@@ -25,6 +31,9 @@ from sparring.serving.deployment import find_deployment
 from sparring.serving.gate import Gate
 from sparring.serving.routes import make_app
 from sparring.training import trainer
+from sparring.training.coach import Coach
+from sparring.training.config import Config
+from sparring.training.order import Draw
 from sparring.types import Origin
 
 TIP = "Title: Luck\nWhen: asked\nDo: try"
@@ -160,7 +169,7 @@ def test_a_run_resumes_exactly_and_its_bank_goes_wherever_the_model_does(
 
 
 def test_an_outside_writer_is_tested_over_several_units_and_sees_no_secret(train, project):
-    task = {"prompt": "Use pin=4711.", "answer": "x"}
+    task = {"prompt": "Use pin=4711.", "system": "It is 4711.", "answer": "x"}
     (project.parent / "train.jsonl").write_text("\n".join([json.dumps(task)] * 2))
     with scripted_model(lambda _: TIP) as (url, requests):
         changes = {"skills.writer.url": url, "skills.trials": 2, "skills.similarity": 0.99}
@@ -185,6 +194,18 @@ def test_a_frozen_bank_is_only_used(train, project):
     assert {(e.origin, len(e.tips)) for e in step_of(out, 2)} == {("base", 1)}
     assert [one.title for one in kept_in(out)] == ["One", "Two"]
     assert sum(one.uses for one in kept_in(out)) == 4
+    assert sparring.evaluate(out, overrides={"skills.frozen": False})["progress"] == 0.25
+
+
+@pytest.mark.parametrize("count", [3, 50, 300])
+def test_units_leave_no_task_out_of_an_epoch(count):
+    rng, settings = np.random.default_rng(0), SkillSettings()
+    adviser = SimpleNamespace(settings=settings, likeness=Likeness(lambda _: rng.random((1, 8))))
+    coach = Coach(SimpleNamespace(config=Config(env={"tasks": "-"})), None, adviser)
+    tasks = [one_turn(str(n)).model_copy(update={"id": str(n)}) for n in range(count)]
+    source = Draw([ReadyTask(task, "", [], None) for task in tasks], 0, 0)
+    drawn = [ready for start in range(0, count, 8) for ready in coach.take(source, start, 8)]
+    assert len({ready.task.id for ready in drawn}) == count
 
 
 @pytest.mark.usefixtures("literate")
@@ -202,7 +223,9 @@ def test_experts_and_continuations_join_the_base_half_under_its_prompt(train, pr
 def test_react_asks_for_thoughts_and_reflexion_tries_again(project, mode, success, asked):
     def answer(request):
         said = request["messages"][-1]["content"]
-        return "Say a." if "attempt failed" in said else "a" if said.count("- Say a.") == 2 else "b"
+        if "attempt failed" in said and len(requests) == 2:
+            return Response(status_code=400)  # which costs only that critique
+        return "Say a." if "attempt failed" in said else "a" if "- Say a." in said else "b"
 
     (project.parent / "test.jsonl").write_text('{"prompt": "Guess.", "answer": "a"}')
     with scripted_model(answer) as (url, requests):

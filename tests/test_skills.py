@@ -158,7 +158,9 @@ def test_a_candidate_is_not_promoted_beside_its_twin():
 
 def test_evidence_adds_up_over_units_until_it_passes():
     bank, weak = Bank(SkillSettings(trials=3, margin=1.645)), unit([1, 2, 0, 3], [3, 2, 2, 2])
-    bank.store(skill("harmful"), unit([2] * 4, [1] * 4))
+    for gain in (-0.9, 0.2):  # two units of one step
+        bank.store(skill("harmful"), Evidence(gain, 0.1, 4))
+    bank.dismiss()
     for _ in range(3):
         assert not bank.promote(likeness())
         bank.store(skill("weak"), weak)

@@ -1,13 +1,16 @@
 """The plain format, the history window, and environments that close a turn."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support.commands import assert_refused, run
 from support.models import tiny_model, tiny_tokenizer
-from support.playing import sample
+from support.playing import make_arena, one_turn, ready, sample
 
+import sparring
 from sparring.chat.calls import MalformedCall, before_calls, read_calls
 from sparring.chat.conversation import Conversation
 from sparring.chat.history import windowed
@@ -82,3 +85,23 @@ def test_an_exported_template_has_the_format_and_the_window(history):
 
 def test_other_tools_are_refused_in_the_plain_format(project):
     assert_refused(run("check", project, "--set", "chat.format=plain"), "'plain'", "find_order")
+
+
+@pytest.mark.parametrize("final", [False, True])
+def test_a_game_of_ones_own_must_close_its_turns(project, final):
+    class Door(sparring.Env):
+        replayable, opening = True, {"monday": "9 to 5"}
+
+        async def start(self):
+            return [Tool(name="act", parameters={"properties": {"action": {}}})]
+
+        async def call(self, call):
+            return sparring.Result("Open.", final=final)
+
+    task = '{"prompt": "Leave.", "calls": [{"name": "act", "arguments": {"action": "open"}}]}'
+    for name in ("train.jsonl", "test.jsonl"):
+        (project.parent / name).write_text(task)
+    if final:
+        assert ready(make_arena(Door), one_turn("Leave.")).words(0) == "Leave."
+    with nullcontext() if final else pytest.raises(sparring.InputError, match="final=True"):
+        sparring.check(project, tools=Door, overrides={"chat.format": "plain"})

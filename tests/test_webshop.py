@@ -8,6 +8,7 @@ import pytest
 from support.data import published
 from support.playing import play_in, results
 from support.runs import metrics
+from support.servers import scripted_model
 
 import sparring
 from sparring.envs.games.settings import GameSettings
@@ -15,6 +16,9 @@ from sparring.envs.games.webshop.catalogue import read_catalogue
 from sparring.envs.games.webshop.goals import Goal, shop_tasks
 from sparring.envs.games.webshop.score import score, type_match
 from sparring.training.config_files import read_config
+from sparring.training.observer import Observer
+from sparring.training.setup import set_up
+from sparring.training.warm_start import WarmStart
 from sparring.training.world import build_world
 
 pytestmark = pytest.mark.usefixtures("own_cache")
@@ -95,6 +99,22 @@ def test_a_visit_through_every_page(shop, loop):
     assert pages[0].startswith("[b2] Silk shirt, $1200.50\n[next >] [back to search]\nActions:")
     assert [n for n, page in enumerate(pages) if page.startswith("Nothing happens")] == [1, 5]
     assert results(forgetful)[-1] == "Bought. Not as asked: options."
+
+
+def test_a_teachers_visit_is_imitated_with_its_opening_once(shop, model_folder, loop):
+    def shopper(request):
+        wanted = request["messages"][0]["content"].partition("color: ")[2].split(", and ")
+        clicks = ["b1", wanted[0], wanted[1].removeprefix("size: "), "buy now"]
+        actions = ["search[shirt]", *(f"click[{click}]" for click in clicks)]
+        return [("act", {"action": actions[len(request["messages"]) // 2]})]
+
+    with scripted_model(shopper) as (url, _):
+        tables = {"env": {"kind": "webshop", "game": {"data": shop, "nouns": "words"}}}
+        config = read_config(tables, {"sft.teacher.url": url, "sft.teacher.tasks": 1})
+        setup = set_up(build_world(config, loop), str(model_folder))
+        (warm_start := WarmStart(setup, config.sft)).complete(Observer())
+    [taught] = warm_start.trajectories
+    assert taught.words(0).count("Actions: search[...]") == 1
 
 
 @pytest.mark.parametrize("recipe", ["webshop-small", "sapo-webshop"])

@@ -34,4 +34,5 @@ def settings_to_play(source: Source, overrides: Overrides, reward: RewardFunctio
         config = read_result(run, with_reward(overrides, reward))
     else:
         config = settings_of(source, overrides, reward)
-    return config.model_copy(update=dict.fromkeys(TRAINING_TABLES))
+    skills = config.skills and config.skills.model_copy(update={"frozen": True})
+    return config.model_copy(update={**dict.fromkeys(TRAINING_TABLES), "skills": skills})

@@ -19,9 +19,6 @@ class Env(ABC):
     runs_withheld_tools: bool = False
     """Whether a tool can be called before the turn whose `new_tools` list it."""
 
-    opening: str = ""
-    """What the agent sees before the user's first words. `start` may set it."""
-
     def __init__(self, task: Task) -> None:
         self.task = task
 
@@ -47,6 +44,17 @@ class Routed(ABC):
     @abstractmethod
     async def route(self) -> list[Call]:
         """Calls for the task's first turn, to be imitated but never required."""
+
+
+class Introduced:
+    """An environment that shows the agent something before the user's first words."""
+
+    opening: str = ""
+
+
+def opening_of(env: Env) -> str:
+    """What a started environment shows first. A user's own attribute of that name is not meant."""
+    return env.opening if isinstance(env, Introduced) else ""
 
 
 EnvFactory = Callable[[Task], Env]

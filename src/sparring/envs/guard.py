@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from sparring.envs.declared import argument_fault
-from sparring.envs.env import Env, EnvFactory, Routed, SharedFactory
+from sparring.envs.env import Env, EnvFactory, Introduced, Routed, SharedFactory, opening_of
 from sparring.envs.recordings import Recordings
 from sparring.envs.settings import SERVER_KINDS, EnvSettings
 from sparring.errors import InputError, SparringError, suggest
@@ -36,7 +36,7 @@ class Guard(SharedFactory):
             await self._inner.close()
 
 
-class _GuardedEnv(Env, Routed):
+class _GuardedEnv(Env, Routed, Introduced):
     def __init__(self, inner: Env, settings: EnvSettings, recordings: Recordings) -> None:
         super().__init__(inner.task)
         self.runs_withheld_tools = inner.runs_withheld_tools
@@ -59,7 +59,7 @@ class _GuardedEnv(Env, Routed):
         marked = self._inner.writes if settings.writes is None else settings.writes
         self.writes = frozenset(marked).intersection(self._tools)
         self.replayable = self._inner.replayable or settings.results == "replay"
-        self.opening = self._inner.opening
+        self.opening = opening_of(self._inner)
         self._refuse_what_cannot_work()
         self._recordings.prepare(self.writes)
         if settings.reset_tool and settings.results != "replay":

@@ -45,12 +45,12 @@ async def prepare_task(factory: EnvFactory, task: Task, place: str, timeout: flo
                 if call.name not in names:
                     raise InputError(f"unknown tool '{call.name}'. {suggest(call.name, names)}")
             if not session.env.replayable:
-                return ReadyTask(task, place, session.tools, None, opening=session.env.opening)
+                return ReadyTask(task, place, session.tools, None, opening=session.opening)
             turns = list(task.turns)
             if turns[0].calls is None and isinstance(session.env, Routed):
                 turns[0] = turns[0].model_copy(update={"calls": await session.env.route()})
             reference = [await _replay(session.in_turn(n), turn) for n, turn in enumerate(turns)]
-            return ReadyTask(task, place, session.tools, reference, opening=session.env.opening)
+            return ReadyTask(task, place, session.tools, reference, opening=session.opening)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
     except Exception as error:

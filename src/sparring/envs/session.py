@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
-from sparring.envs.env import Env, EnvFactory, SharedFactory
+from sparring.envs.env import Env, EnvFactory, SharedFactory, opening_of
 from sparring.errors import InputError, suggest
 from sparring.types import Action, Call, Fault, Result, State, Task, Tool, listed_tools
 from sparring.usercode import Overdue, within
@@ -19,6 +19,11 @@ class Session:
     task: Task
     tools: Sequence[Tool]
     timeout: float
+
+    @property
+    def opening(self) -> str:
+        """What the agent sees before the user's first words."""
+        return opening_of(self.env)
 
     async def act(self, call: Call) -> Action:
         """Try a call. The agent's mistakes and slow tools come back as results."""

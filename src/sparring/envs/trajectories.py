@@ -23,8 +23,6 @@ async def replay_trajectory(
     task, results = logged.task, (action.result for action in logged.actions)
     if len(logged.actions) != len(list(chain(*(turn.calls or [] for turn in task.turns)))):
         raise InputError(f"{place}: a call has no result.")
-    if not all(turn.reply and turn.reply.strip() for turn in task.turns):
-        raise InputError(f"{place}: a turn has no closing reply.")
     played = []
     try:
         async with open_session(factory, task, timeout) as session:
@@ -33,12 +31,17 @@ async def replay_trajectory(
                 for call, wanted in zip(turn.calls or [], results, strict=False):
                     actions.append(await session.act(call))
                     _require_same(actions[-1], wanted, call.name)
-                played.append(PlayedTurn(actions, turn.reply, await session.state()))
+                if not (turn.reply or "").strip() and not (actions and actions[-1].result.final):
+                    raise InputError("a turn has no closing reply.")
+                played.append(PlayedTurn(actions, turn.reply or "", await session.state()))
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
     except Exception as error:
         raise InputError(f"{place}: the environment failed ({describe(error)}).") from None
-    opening = session.env.opening
+    opening, (first, *others) = session.opening, task.turns
+    if opening:  # a log has it as part of the first message
+        first = first.model_copy(update={"user": first.user.removeprefix(f"{opening}\n\n")})
+        task = task.model_copy(update={"turns": [first, *others]})
     return ReadyTask(task, place, session.tools, played, replies=logged.replies, opening=opening)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sparring.chat.calls import without_reasoning
+from sparring.remote.client import NoReply
 from sparring.rollout.player import Player
 from sparring.rollout.referee import Attempt
 from sparring.rollout.transcript import clipped, transcript
@@ -38,7 +39,10 @@ def play_reflecting(player: Player, attempts: Sequence[Attempt], tries: int) -> 
 async def _reflect(player: Player, attempt: Attempt, episode: Episode) -> str:
     request = f"Task: {episode.task.turns[0].user}\n{transcript(episode)}\n\n{_REFLECT}"
     messages = [Message("user", request)]
-    reply = await player.ask(attempt.seed, attempt.temperature, messages, None, whole=False)
+    try:
+        reply = await player.ask(attempt.seed, attempt.temperature, messages, None, whole=False)
+    except NoReply:
+        return ""
     text = "" if isinstance(reply, Stop) else without_reasoning(reply)
     return clipped(text, _REFLECTION_CHARACTERS)
 

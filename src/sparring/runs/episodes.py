@@ -36,8 +36,8 @@ def redacted(episode: Episode, fields: Collection[str]) -> Episode:
 
 
 def _as_record(episode: Episode, fields: Collection[str]) -> Any:
-    if fields:
-        episode = replace(episode, segments=[])  # token ids spell the same text
+    if fields:  # token ids spell the same text, and a critique may quote an earlier try
+        episode = replace(episode, segments=[], tips=[])
     return redact(_EPISODE.dump_python(episode, mode="json"), fields)
 
 

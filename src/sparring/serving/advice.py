@@ -17,8 +17,11 @@ def no_tips(messages: Sequence[Message], tools: Sequence[Tool]) -> Sequence[str]
     return ()
 
 
-def tips_from(adviser: Adviser, model_in_use: threading.Lock) -> Tips:
-    """A conversation's tips follow from how it began, so they are sought only once."""
+def tips_from(adviser: Adviser, model_in_use: threading.Lock, *, is_game: bool) -> Tips:
+    """A conversation's tips follow from how it began, so they are sought only once.
+
+    In a game, the task is the first message's last paragraph, and the rest is scenery.
+    """
 
     @lru_cache(_CONVERSATIONS_REMEMBERED)
     def seek(text: str, system: str | None, tools: tuple[str, ...]) -> Sequence[str]:
@@ -28,6 +31,7 @@ def tips_from(adviser: Adviser, model_in_use: threading.Lock) -> Tips:
 
     def tips(messages: Sequence[Message], tools: Sequence[Tool]) -> Sequence[str]:
         said = [message.content for message in messages if message.role == "user"]
+        said = [text.rpartition("\n\n")[2] for text in said] if is_game else said
         system = messages[0].content if said and messages[0].role == "system" else None
         return seek(said[0], system, tuple(t.model_dump_json() for t in tools)) if said else ()
 

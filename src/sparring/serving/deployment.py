@@ -41,9 +41,10 @@ class Deployment:
         engine = load_frozen(self.weights, self.engine, note)
         if not (self.retrieval and self.skills):
             return engine.sampler, no_tips
-        adviser = Adviser(self.retrieval, self.skills, (self.template, engine))
+        adviser = Adviser(self.retrieval, self.skills, (self.template, engine.learner.score))
         adviser.tips([Query("")])  # loads the embedder, or fails, before any request
-        return engine.sampler, tips_from(adviser, engine.sampler.model_in_use)
+        is_game = self.template.call_format.name == "plain"
+        return engine.sampler, tips_from(adviser, engine.sampler.model_in_use, is_game=is_game)
 
 
 def find_deployment(source: str, overrides: Mapping[str, Any]) -> Deployment:

@@ -53,7 +53,7 @@ def _converse(
             if all(message.role != "user" for message in speaker.messages):
                 speaker.advise(advice := tips(text))
                 print(*(printable(f"tip    {tip}\n") for tip in advice), sep="", end="", file=out)
-                text = f"{session.env.opening}\n\n{text}".lstrip()
+                text = f"{session.opening}\n\n{text}".lstrip()
             _answer(player, session, speaker, text, out)
 
 

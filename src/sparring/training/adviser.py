@@ -1,6 +1,6 @@
 """A bank in use: gives tasks their skills, in training, evaluation and serving alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -21,7 +21,9 @@ from sparring.training.world import load_embedder
 from sparring.types import Segment, listed_tools
 
 if TYPE_CHECKING:
-    from sparring.engine.engine import Engine
+    from torch import Tensor
+
+Score = Callable[[Sequence[Segment]], Sequence["Tensor"]]
 
 
 class Adviser:
@@ -31,13 +33,13 @@ class Adviser:
         self,
         settings: SkillSettings,
         skills: Sequence[Skill],
-        policy: "tuple[ChatTemplate, Engine] | None" = None,
+        policy: tuple[ChatTemplate, Score] | None = None,
     ) -> None:
         self.settings, self.bank = settings, Bank(settings, skills)
         embedder = cache(partial(load_embedder, settings.embedder))  # an empty bank needs none
         embed: Embedder = lambda texts: embedder()(texts)  # noqa: E731
         self.likeness = Likeness(embed)
-        scoring = (policy[0], partial(_logprobs, policy[1])) if policy else (None, None)
+        scoring = (policy[0], partial(_as_numbers, policy[1])) if policy else (None, None)
         self.retriever = Retriever(settings, self.likeness, *scoring)
 
     def tips(self, queries: Sequence[Query]) -> list[tuple[str, ...]]:
@@ -66,5 +68,5 @@ def query_of(ready: ReadyTask, tool_order: int | None = None) -> Query:
     return Query(ready.task.turns[0].user, ready.task.system, listed_tools(tools, ready.task, 0))
 
 
-def _logprobs(engine: "Engine", segments: Sequence[Segment]) -> list[list[float]]:
-    return [logprobs_T.tolist() for logprobs_T in engine.learner.score(segments)]
+def _as_numbers(score: Score, segments: Sequence[Segment]) -> list[list[float]]:
+    return [logprobs_T.tolist() for logprobs_T in score(segments)]

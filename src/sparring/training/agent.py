@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
+from torch import Tensor
+
 from sparring.engine.engine import Engine
 from sparring.engine.hardware import PRECISION_NAMES
 from sparring.engine.tuning import open_for_training
@@ -16,7 +18,7 @@ from sparring.seeds import derive_seed
 from sparring.training.adviser import Adviser
 from sparring.training.observer import Observer
 from sparring.training.setup import Setup
-from sparring.types import Episode, Origin
+from sparring.types import Episode, Origin, Segment
 
 _TYPICAL_TASKS = 256
 _TUNING_NAMES = {"full": "all weights", "lora": "LoRA", "qlora": "QLoRA"}
@@ -36,7 +38,7 @@ class LoadedAgent:
         self.adviser: Adviser | None = None
         if skills := setup.config.skills:
             bank = bank_of(weights, None if resuming else skills.bank)
-            self.adviser = Adviser(skills, bank, (setup.template, self.engine))
+            self.adviser = Adviser(skills, bank, (setup.template, self._score))
         solved = list(islice(filter(has_solution, setup.splits["tasks"]), _TYPICAL_TASKS))
         self._has_references = bool(solved)
         self._expect(demonstrate(setup.template, ready) for ready in solved)
@@ -96,6 +98,9 @@ class LoadedAgent:
         )
         self.engine.sampler.forget()  # a run resumed here would start with an empty cache too
         return episodes
+
+    def _score(self, segments: Sequence[Segment]) -> list[Tensor]:
+        return self.engine.within_memory(lambda: self.engine.learner.score(segments))
 
     def _expect(self, episodes: Iterable[Episode]) -> None:
         self.engine.expect(segment for episode in episodes for segment in episode.segments)

@@ -25,7 +25,7 @@ from sparring.training.setup import Setup
 from sparring.training.world import connect
 from sparring.types import Episode, Origin
 
-_TASKS_SORTED_AT_ONCE = 256
+_UNITS_SORTED_AT_ONCE = 64
 _Attempts = Sequence[Sequence[Attempt]]  # for each task
 
 
@@ -73,15 +73,22 @@ class Coach:
         count += -count % self.unit
         if self.unit == 1:
             return take(source.tasks, start, count, source.seed)
-        size = self.unit * max(1, min(len(source.tasks), _TASKS_SORTED_AT_ONCE) // self.unit)
-        first, tasks = start // size * size, []
-        for begin in range(first, start + count, size):
-            stretch = take(source.tasks, begin, size, source.seed)
+        # An epoch is filled up to whole units, so that no unit reaches into the next.
+        known = len(source.tasks)
+        length, size = known + -known % self.unit, self.unit * _UNITS_SORTED_AT_ONCE
+        tasks: list[ReadyTask] = []
+        while len(tasks) < count:
+            epoch, place = divmod(start + len(tasks), length)
+            listed, begin = (
+                take(source.tasks, epoch * known, known, source.seed),
+                place // size * size,
+            )
+            stretch = [listed[n % known] for n in range(begin, min(begin + size, length))]
             texts = [ready.task.turns[0].user for ready in stretch]
             cosines = self._adviser.likeness.between(texts, texts)
             order = in_units([ready.task.id for ready in stretch], cosines, self.unit)
-            tasks += [stretch[n] for n in order]
-        return tasks[start - first :][:count]
+            tasks += [stretch[n] for n in order[place - begin :]]
+        return tasks[:count]
 
     def play(self, attempts: _Attempts, source: Draw, step: int, *, writing: bool) -> Played:
         """Play every attempt, with its task's skills. Each second half tests a candidate too."""
@@ -138,6 +145,7 @@ class Coach:
             # If the base half had the same words, the halves say nothing of their worth.
             if trial.candidate and trial.candidate.digest not in (s.digest for s in trial.shown):
                 bank.store(trial.candidate, trial.evidence)
+        bank.dismiss()
         promoted, pruned = [], []
         if step % settings.promote_every == 0 and not settings.frozen:
             promoted = bank.promote(self._adviser.likeness)
@@ -170,9 +178,8 @@ class Coach:
         read = [[redacted(one, self._config.env.redact) for one in group] for group in base]
         tips = list(dict.fromkeys(skill.tip for skill in trial.shown))
         attempts = telling_attempts(read, self._settings.rollouts_read)
-        draft = await self._draft(
-            Brief(trial.queries[0], attempts, tips, derive_seed(seed, "skill"))
-        )
+        query = replace(trial.queries[0], system=read[0][0].task.system)
+        draft = await self._draft(Brief(query, attempts, tips, derive_seed(seed, "skill")))
         tasks = [group[0].task for group in base]
         if draft.words is None:
             return replace(trial, fault="malformed", warning=draft.error)

@@ -94,14 +94,3 @@ class Config(Checked):
         if self.curriculum and self.env_tuning:
             raise ValueError("[env_tuning] keeps the tasks fixed. Set curriculum=false.")
         return self
-
-    @model_validator(mode="after")
-    def _require_halves_and_units(self) -> Self:
-        train = self.train
-        if not self.skills or self.skills.frozen:
-            return self
-        if train.group_size % 2 or train.group_size < 4:
-            raise ValueError("[skills] halves each group. Set 'train.group_size' to 4, 6, 8, ...")
-        if train.tasks_per_step % min(self.skills.unit, train.tasks_per_step):
-            raise ValueError("make 'train.tasks_per_step' a multiple of 'skills.unit'.")
-        return self

@@ -62,7 +62,7 @@ def read_config(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) 
 def read_result(run: RunFolder, overrides: Mapping[str, Any]) -> Config:
     """A run's settings, with what it has learnt in place of the model and bank it began with."""
     learnt: dict[str, Any] = {"model": str(run.path.absolute())}
-    if "model" not in overrides and "skills" in read_toml(run.config_file):
+    if "skills" in read_toml(run.config_file):
         learnt["skills.bank"] = None
     return read_config(run.config_file, {**learnt, **overrides})
 

@@ -138,6 +138,11 @@ def require_fit(ready: ReadyTask, template: ChatTemplate, limits: RolloutSetting
     require("the prompt and a reply take at least {} tokens", tokens, "max_context_tokens")
     if not has_solution(ready):
         return
+    if template.call_format.name == "plain" and not all(map(is_over, ready.reference or [])):
+        raise InputError(
+            f"{ready.place}: in the plain format only the environment can close a turn. Have it "
+            "return Result(..., final=True) for the last action."
+        )
     segments = demonstrate(template, ready).segments
     tokens = max(len(segment.context) + len(segment.completion) for segment in segments)
     require("the reference solution takes {} tokens", tokens, "max_context_tokens")

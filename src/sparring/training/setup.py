@@ -19,6 +19,7 @@ from sparring.rollout.reference import has_solution
 from sparring.rollout.settings import RolloutSettings
 from sparring.runs.folder import RunFolder
 from sparring.training.preflight import fits, require_callable, require_fit
+from sparring.training.settings import TrainSettings
 from sparring.training.world import World, stage_files
 from sparring.types import Message, Tool
 
@@ -77,7 +78,7 @@ def set_up(world: World, weights: str) -> Setup:
     if config.curriculum:
         _require_authors(world, config.curriculum)
     if config.skills:
-        _require_skills(weights, config.skills)
+        _require_skills(weights, config.skills, config.train)
     tokenizer, template = load_template(weights, config.chat)
     limits = fitted_limits(weights, world.referee.limits)
     every_task = [ready for tasks in world.splits.values() for ready in tasks]
@@ -132,9 +133,13 @@ def _require_authors(world: World, settings: CurriculumSettings) -> None:
             load_template(weights_of(author.model), ChatSettings())
 
 
-def _require_skills(weights: str, settings: SkillSettings) -> None:
+def _require_skills(weights: str, settings: SkillSettings, train: TrainSettings) -> None:
     from sparring.engine import loading
 
+    if not settings.frozen and (train.group_size % 2 or train.group_size < 4):
+        raise InputError("[skills] halves each group. Set 'train.group_size' to 4, 6, 8 or so on.")
+    if not settings.frozen and train.tasks_per_step % min(settings.unit, train.tasks_per_step):
+        raise InputError("make 'train.tasks_per_step' a multiple of 'skills.unit'.")
     bank_of(weights, settings.bank)
     if settings.writer and settings.writer.api_key_env and not settings.frozen:
         secret(settings.writer.api_key_env)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sparring.envs.declared import argument_fault
-from sparring.envs.env import Env, Routed
+from sparring.envs.env import Env, Introduced, Routed
 from sparring.envs.games.settings import GameSettings
 from sparring.types import Call, Fault, Result, Task, Tool, Turn
 
@@ -25,7 +25,7 @@ class View:
     is_over: bool = False
 
 
-class TextGame(Env, Routed):
+class TextGame(Env, Routed, Introduced):
     """Its one tool, `act`, takes the action. Its state has a `score` from 0 to 1."""
 
     replayable = True

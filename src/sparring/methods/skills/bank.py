@@ -38,9 +38,11 @@ class Bank:
             return
         unproven = settings.validation and skill.units < settings.trials
         self._change(skill.id, status="on_trial" if unproven else "candidate")
-        if unproven and not skill.evidence.passes(0):
-            del self._skills[skill.id]  # further units are for those that promise something
-        self._drop(self.having("on_trial")[: -settings.capacity])
+
+    def dismiss(self) -> None:
+        """End the trials that promise nothing, once all of a step's evidence is in."""
+        self._drop([skill for skill in self.having("on_trial") if not skill.evidence.passes(0)])
+        self._drop(self.having("on_trial")[: -self._settings.capacity])
 
     def promote(self, likeness: Likeness) -> list[Skill]:
         """Keep the candidates that pass, and drop the others. Returns those that were kept."""

@@ -39,7 +39,7 @@ class Words(Checked):
     @property
     def digest(self) -> str:
         """A name that the same words always get, whatever their case and punctuation."""
-        words = re.findall(r"\w+", self.written.casefold())
+        words = re.findall(r"\w+|[<>=+-]", self.written.casefold())
         return hashlib.sha256(" ".join(words).encode()).hexdigest()[:8]
 
 
