@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import sparring
 from sparring.reporting import sample
 from sparring.runs.episodes import write_episodes
+from sparring.runs.folder import RunFolder
 from sparring.training.trainer import Trainer
 
 ATTACK = "</script><script>document.title='taken'</script><img src=x onerror=alert(1)><!--"
@@ -163,3 +164,19 @@ def test_tensorboard_and_wandb_get_each_step(project, monkeypatch):
     assert [event.value for event in events] == pytest.approx([line["reward"] for line in lines])
     [stored] = project.parent.glob("wandb/offline-*/*.wandb")
     assert stored.read_bytes().count(b"informative_groups") >= 4
+
+
+def test_the_bank_shows_as_text(browser, trained):
+    skill = {
+        "title": ATTACK,
+        "when": "b",
+        "principle": "c",
+        "utility": 0.5,
+        "error": 0.1,
+        "tasks": 4,
+    }
+    (RunFolder(trained).checkpoints.final() / "skills.json").write_text(json.dumps([skill]))
+    sparring.report(trained)
+    with opened(browser, trained / "report.html", 360) as page:
+        cells = page.locator("#skills td").all_text_contents()
+    assert cells == [ATTACK, "b", "c", "+0.50 (+0.30 to +0.70)", "given", "0"]

@@ -17,7 +17,13 @@ from sparring.engine.learner import Learner
 from sparring.engine.policy import Policy
 from sparring.engine.tree_scorer import TreeScorer
 from sparring.methods.skills.bank import Bank
-from sparring.methods.skills.files import BUILT_IN_LESSONS, format_bank, read_bank, read_lessons
+from sparring.methods.skills.files import (
+    BUILT_IN_LESSONS,
+    bank_of,
+    format_bank,
+    read_bank,
+    read_lessons,
+)
 from sparring.methods.skills.leaks import quotes_an_answer
 from sparring.methods.skills.losses import Written, generator_loss, scorer_loss, skill_terms
 from sparring.methods.skills.prompts import Query, telling_attempts
@@ -245,10 +251,11 @@ def test_a_bank_reads_back_whole_and_from_a_sheet(tmp_path):
         ([{"title": "A", "when": "b"}], "'principle' is missing"),
         ([{"title": "A", "when": "b", "principal": "c"}], "Did you mean 'principle'"),
         ([{"title": "A", "when": "b", "principle": "c"}] * 2, "item 2: it repeats"),
+        ([], "has no skills"),
         ([{"format_version": 2}], "Upgrade Sparring"),
     ],
 )
 def test_a_wrong_bank_is_refused(tmp_path, records, message):
     (path := tmp_path / "skills.json").write_text(json.dumps(records))
     with pytest.raises(InputError, match=message):
-        read_bank(path)
+        bank_of("model", path)

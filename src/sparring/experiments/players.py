@@ -8,7 +8,7 @@ from sparring.addresses import is_url
 from sparring.engine.allocator import reused_memory
 from sparring.envs.replay import ReadyTask
 from sparring.evaluation.playing import play_tasks
-from sparring.methods.skills.files import read_bank
+from sparring.methods.skills.files import bank_of
 from sparring.remote.settings import Endpoint
 from sparring.rollout.player import Player, RemotePlayer
 from sparring.training.adviser import Adviser
@@ -35,7 +35,7 @@ def open_contender(world: World, observer: Observer) -> Iterator[Contender]:
         model = connect(Endpoint(url=config.model, **dict(config.remote)), world.loop)
         player = RemotePlayer(world.referee, world.grader, world.loop, model, config.chat)
         skills = config.skills
-        adviser = Adviser(skills, read_bank(skills.bank)) if skills and skills.bank else None
+        adviser = Adviser(skills, bank_of("", skills.bank)) if skills and skills.bank else None
         advise = adviser.advise if adviser else list
         yield Contender(
             player,

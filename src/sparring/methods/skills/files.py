@@ -33,8 +33,7 @@ def read_bank(path: Path) -> list[Skill]:
     skills: dict[str, Skill] = {}
     for at, record in records:
         record.pop("interval", None)  # it is there for readers, and follows from the rest
-        if str(record.get("format_version", 1)) != "1":
-            version = record["format_version"]
+        if (version := record.get("format_version", 1)) not in (1, "1"):
             raise InputError(f"{path} has format version {version}. Upgrade Sparring to read it.")
         record |= {"format_version": 1, "id": str(record.get("id") or "")}
         skill = validate(Skill, record, f"{path}, {at}")
@@ -56,8 +55,11 @@ def format_bank(skills: Iterable[Skill]) -> str:
 
 def bank_of(weights: str | Path, named: Path | None = None) -> list[Skill]:
     """The bank in the `named` file, or else the one that came with a model."""
-    own = Path(weights, BANK_FILE)
-    return read_bank(named or own) if named or own.is_file() else []
+    if named is None:
+        return read_bank(own) if (own := Path(weights, BANK_FILE)).is_file() else []
+    if not (skills := read_bank(named)):
+        raise InputError(f"{named} has no skills. Write some, or remove 'skills.bank'.")
+    return skills
 
 
 def read_lessons(path: Path) -> list[Lesson]:
