@@ -78,6 +78,9 @@ class Scripted:
     def add(self, message):
         self.messages.append(message)
 
+    def advise(self, tips):
+        pass
+
     def offer(self, tools):
         self.offered.append([tool.name for tool in tools])
 
