@@ -35,7 +35,7 @@ PLANTED = {
     "irrelevant": Skill(title="Manners", when="greeting a customer", principle="be polite"),
     "misleading": Skill(title="Glass", when="shipping glass", principle='use carrier="van"'),
 }
-HALF, LARGE_SAMPLE, TRIALS, SIMULATED = 4, 512, 100, 10_000
+HALF, LARGE_SAMPLE, TRIALS, SIMULATED = 4, 256, 40, 4000
 RULES = [(0.0, 1), (1.645, 1), (1.645, 3)]  # margin, and units of evidence
 
 
