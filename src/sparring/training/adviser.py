@@ -10,7 +10,7 @@ from sparring.chat.template import ChatTemplate
 from sparring.envs.replay import ReadyTask
 from sparring.envs.search.index import Embedder
 from sparring.methods.skills.bank import Bank
-from sparring.methods.skills.files import BANK_FILE, format_bank, read_bank
+from sparring.methods.skills.files import BANK_FILE, bank_of, format_bank
 from sparring.methods.skills.prompts import Query
 from sparring.methods.skills.retrieval import Retriever
 from sparring.methods.skills.settings import SkillSettings
@@ -58,8 +58,7 @@ class Adviser:
 
     def load(self, folder: Path) -> None:
         """Go back to the bank in a checkpoint. One from before there were skills has none."""
-        path = folder / BANK_FILE
-        self.bank = Bank(self.settings, read_bank(path) if path.exists() else [])
+        self.bank = Bank(self.settings, bank_of(folder))
 
 
 def query_of(ready: ReadyTask, tool_order: int | None = None) -> Query:

@@ -35,6 +35,11 @@ class Batch:
         return [episode for group in self.sampled for episode in group.episodes]
 
     @property
+    def played(self) -> list[Episode]:
+        """Every episode that the policy played, with help or without."""
+        return self.episodes + self.extra(Origin.AUGMENTED) + self.extra(Origin.CONTINUATION)
+
+    @property
     def stored(self) -> list[list[Episode]]:
         """Each group's rollouts, and after them its extras."""
         return [
@@ -50,7 +55,7 @@ class Batch:
         informative = sum(is_informative(group.rewards) for group in self.sampled)
         continuations = self.extra(Origin.CONTINUATION)
         trained = (episode for group in self.trained for episode in group.episodes)
-        played = self.episodes + self.extra(Origin.AUGMENTED) + continuations
+        played = self.played
         return summarize(self.episodes) | {
             "reward_error": _standard_error(self.sampled),
             "rollouts": len(played),
@@ -64,7 +69,7 @@ class Batch:
 
     def warnings(self) -> Iterator[str]:
         """Signs that the step taught less than it should have."""
-        episodes = self.episodes + self.extra(Origin.AUGMENTED) + self.extra(Origin.CONTINUATION)
+        episodes = self.played
         if failures := [trial.warning for trial in self.trials if trial.warning]:
             yield f"{len(failures)} units got no candidate skill: {failures[0]}."
         if errors := [episode.error for episode in episodes if episode.error]:
