@@ -216,6 +216,11 @@ class PlayedTurn:
     criteria: dict[str, bool] = field(default_factory=dict)  # the judge's verdicts
     first_message: int = 0  # the place of its opening among the episode's messages
 
+    @property
+    def is_over(self) -> bool:
+        """Whether the environment closed it, so that no reply does."""
+        return bool(self.actions) and self.actions[-1].result.final
+
 
 @dataclass
 class Conduct:

@@ -69,10 +69,10 @@ async def _replay(session: Session, turn: Turn) -> PlayedTurn:
                 f"the reference call to '{call.name}' fails ({action.result.text}). "
                 "Correct its arguments or the task's 'state', or list the tool in 'may_fail'."
             )
-    state = await session.state()
+    played = PlayedTurn(actions, state=await session.state())
     words = turn.answer[0] if turn.answer else turn.reply or ", ".join(turn.reply_has or [])
-    is_over = actions and actions[-1].result.final
-    return PlayedTurn(actions, "" if is_over else words or "Done.", state)
+    played.answer = "" if played.is_over else words or "Done."
+    return played
 
 
 def is_foreseen(action: Action, turn: Turn) -> bool:

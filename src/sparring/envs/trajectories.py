@@ -31,7 +31,7 @@ async def replay_trajectory(
                 for call, wanted in zip(turn.calls or [], results, strict=False):
                     actions.append(await session.act(call))
                     _require_same(actions[-1], wanted, call.name)
-                if not (turn.reply or "").strip() and not (actions and actions[-1].result.final):
+                if not (turn.reply or "").strip() and not PlayedTurn(actions).is_over:
                     raise InputError("a turn has no closing reply.")
                 played.append(PlayedTurn(actions, turn.reply or "", await session.state()))
     except InputError as error:

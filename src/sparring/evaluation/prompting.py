@@ -18,7 +18,7 @@ _REFLECTION_CHARACTERS = 600
 
 def thinking(attempt: Attempt) -> Attempt:
     """ReAct: the agent is asked to reason before it acts."""
-    return _with_tip(attempt, _THINK)
+    return attempt.advised(_THINK)
 
 
 def play_reflecting(player: Player, attempts: Sequence[Attempt], tries: int) -> list[Episode]:
@@ -29,7 +29,7 @@ def play_reflecting(player: Player, attempts: Sequence[Attempt], tries: int) -> 
         reflections = player.gather([_reflect(player, latest[n], episodes[n]) for n in failed])
         for n, reflection in zip(failed, reflections, strict=True):
             again = replace(latest[n], seed=derive_seed(attempts[n].seed, "try", number))
-            latest[n] = _with_tip(again, reflection) if reflection else again
+            latest[n] = again.advised(reflection) if reflection else again
         retried = player.play([latest[n] for n in failed], forgiven=1)
         for n, episode in zip(failed, retried, strict=True):
             episodes[n] = episode
@@ -45,7 +45,3 @@ async def _reflect(player: Player, attempt: Attempt, episode: Episode) -> str:
         return ""
     text = "" if isinstance(reply, Stop) else without_reasoning(reply)
     return clipped(text, _REFLECTION_CHARACTERS)
-
-
-def _with_tip(attempt: Attempt, tip: str) -> Attempt:
-    return replace(attempt, ready=replace(attempt.ready, tips=(*attempt.ready.tips, tip)))

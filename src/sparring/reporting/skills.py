@@ -3,7 +3,7 @@
 from typing import Any
 
 from sparring.errors import InputError
-from sparring.methods.skills.files import bank_of
+from sparring.methods.skills.files import kept_in
 from sparring.runs.folder import RunFolder
 
 
@@ -11,7 +11,7 @@ def describe_skills(run: RunFolder) -> list[dict[str, Any]]:
     """The skills that the run's result plays with, the most useful first."""
     final = run.checkpoints.final()
     try:
-        kept = [skill for skill in (bank_of(final) if final else []) if skill.status == "kept"]
+        kept = kept_in(final) if final else []
     except InputError:  # a slip in editing it, which whatever uses the bank explains
         return []
     return [

@@ -1,8 +1,9 @@
 """Plays one episode: the user speaks, the agent calls tools until it answers, turn by turn."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Self
 
 from sparring.chat.calls import MalformedCall, without_reasoning
 from sparring.envs.env import EnvFactory
@@ -47,6 +48,10 @@ class Attempt:
     hint: Callable[[Episode, Action], str] | None = None  # added to the result of a failed call
     cascade: bool = False  # whether the model plays as that baseline
     prefix: Sequence[Segment] | None = None  # the replies that a continuation begins with
+
+    def advised(self, *tips: str) -> Self:
+        """The same with further tips."""
+        return replace(self, ready=replace(self.ready, tips=(*self.ready.tips, *tips)))
 
 
 @dataclass(frozen=True)
@@ -125,7 +130,7 @@ class Referee:
                 speaker.add(Message("tool", action.result.text + advice))
             if actions[-1].result.fault == Fault.TIMEOUT:
                 return Stop.TIMEOUT
-            if actions[-1].result.final:
+            if played.is_over:
                 played.answer = ""
                 return Stop.DONE
             if off_course():

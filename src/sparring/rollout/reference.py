@@ -33,18 +33,13 @@ def has_solution(ready: ReadyTask) -> bool:
     )
 
 
-def is_over(played: PlayedTurn) -> bool:
-    """Whether the environment closed the turn."""
-    return bool(played.actions) and played.actions[-1].result.final
-
-
 def _is_won(turn: Turn, played: PlayedTurn) -> bool:
-    return is_over(played) and state_holds(turn.expect, played.state)
+    return played.is_over and state_holds(turn.expect, played.state)
 
 
 def _route_holds(task: Task, played: PlayedTurn) -> bool:
     """A route that never shows the evidence and the answer would only teach guessing."""
-    if task.turns[0].calls is not None or not played.actions or is_over(played):
+    if task.turns[0].calls is not None or not played.actions or played.is_over:
         return True
     seen = " ".join([task.turns[0].user, *(action.result.text for action in played.actions)])
     answer = played.answer or ""
@@ -67,7 +62,7 @@ def written_out(call_format: CallFormat, ready: ReadyTask) -> Episode:
             calls = [action.call for action in actions if action.call]
             messages.append(Message("assistant", with_calls(call_format, reply.thought, calls)))
             messages += [Message("tool", action.result.text) for action in actions]
-        if not is_over(played):
+        if not played.is_over:
             messages.append(Message("assistant", played.answer or ""))
     episode = Episode(task, origin=Origin.EXPERT, messages=messages, turns=turns)
     return replace(episode, reference=ready.reference, tips=list(ready.tips))

@@ -16,9 +16,8 @@ from sparring.chat.template import FIXED_DATE, ChatTemplate
 from sparring.engine import loading
 from sparring.engine.tuning import load_merged
 from sparring.errors import InputError, SparringError
-from sparring.methods.skills.files import BANK_FILE, bank_of, format_bank
+from sparring.methods.skills.files import BANK_FILE, format_bank, kept_in
 from sparring.methods.skills.settings import RETRIEVAL
-from sparring.methods.skills.skill import Skill
 from sparring.runs.files import read_json, write_json
 from sparring.runs.folder import RunFolder
 from sparring.serving.deployment import SETTINGS_FILE
@@ -49,7 +48,7 @@ def export(run: RunFolder, folder: Path, *, adapter: bool) -> dict[str, Any]:
             tokenizer.save_pretrained(partial)
             write_json(partial / SETTINGS_FILE, _serving_settings(config, template))
             if config.skills:
-                (partial / BANK_FILE).write_text(format_bank(_kept(weights)), encoding="utf-8")
+                (partial / BANK_FILE).write_text(format_bank(kept_in(weights)), encoding="utf-8")
             if run.tools_file.exists():
                 listed = json.dumps(read_json(run.tools_file)["tools"], indent=2)
                 (partial / "tools.json").write_text(listed + "\n", encoding="utf-8")
@@ -98,10 +97,6 @@ def _write_weights(weights: str, folder: Path, template: ChatTemplate, adapter: 
     GenerationConfig(eos_token_id=stops, pad_token_id=template.end_of_turn).save_pretrained(folder)
 
 
-def _kept(weights: str) -> list[Skill]:
-    return [skill for skill in bank_of(weights) if skill.status == "kept"]
-
-
 def _serving_settings(config: Config, template: ChatTemplate) -> dict[str, Any]:
     skills = {"skills": config.skills.model_dump(include=RETRIEVAL)} if config.skills else {}
     return skills | {
@@ -135,7 +130,7 @@ def _model_card(
         scores=summary and {_STAGES[stage]: summary["eval"][stage] for stage in stages},
         held_out=config.env.eval_tasks is not None,
         parser=_PARSERS.get(template.call_format.name),
-        skills=config.skills and len(_kept(weights_of(str(run.path)))),
+        skills=config.skills and len(kept_in(weights_of(str(run.path)))),
         example=template.call_format.write([Call(name="tool", arguments={"name": "value"})]),
         adapter=adapter,
         reply_tokens=config.rollout.max_reply_tokens,

@@ -98,12 +98,19 @@ class Coach:
         )
         shown = self._adviser.retriever.retrieve(queries, usable)
         attempts = [_with(group, skills) for group, skills in zip(attempts, shown, strict=True)]
-        firsts = [first for first, *_ in attempts]
-        units = [slice(n, n + self.unit) for n in range(0, len(attempts), self.unit)]
+        units = self._units(attempts)
         trials = [Trial(queries[u], [s for skills in shown[u] for s in skills]) for u in units]
         if self._settings.frozen or not writing:
             return replace(play_unsplit(self._player, attempts), trials=trials)
+        return self._play_halves(attempts, trials, source, step)
 
+    def _units(self, attempts: _Attempts) -> list[slice]:
+        return [slice(n, n + self.unit) for n in range(0, len(attempts), self.unit)]
+
+    def _play_halves(
+        self, attempts: _Attempts, trials: Sequence[Trial], source: Draw, step: int
+    ) -> Played:
+        firsts, units = [first for first, *_ in attempts], self._units(attempts)
         half = self._config.train.group_size // 2
         base = play_groups(self._player, [group[:-half] for group in attempts])
         texts = {ready.task.id: ready.task.turns[0].user for ready in source.tasks}
@@ -221,9 +228,7 @@ class Coach:
 
 
 def _with(attempts: Sequence[Attempt], skills: Sequence[Skill]) -> list[Attempt]:
-    ready = attempts[0].ready
-    ready = replace(ready, tips=(*ready.tips, *(skill.tip for skill in skills)))
-    return [replace(attempt, ready=ready) for attempt in attempts]
+    return [attempt.advised(*(skill.tip for skill in skills)) for attempt in attempts]
 
 
 def _progress(episodes: Sequence[Episode]) -> list[float]:

@@ -11,7 +11,7 @@ from sparring.errors import InputError, suggest
 from sparring.rewards.checks import reply_has, state_holds
 from sparring.rewards.composites import variable
 from sparring.rewards.evidence import actions_in, coverage
-from sparring.rollout.reference import demonstrate, has_solution, is_over
+from sparring.rollout.reference import demonstrate, has_solution
 from sparring.rollout.settings import RolloutSettings
 from sparring.training.config import Config
 from sparring.types import Call, Composites, Message, Tool
@@ -138,7 +138,9 @@ def require_fit(ready: ReadyTask, template: ChatTemplate, limits: RolloutSetting
     require("the prompt and a reply take at least {} tokens", tokens, "max_context_tokens")
     if not has_solution(ready):
         return
-    if template.call_format.name == "plain" and not all(map(is_over, ready.reference or [])):
+    if template.call_format.name == "plain" and not all(
+        turn.is_over for turn in ready.reference or []
+    ):
         raise InputError(
             f"{ready.place}: in the plain format only the environment can close a turn. Have it "
             "return Result(..., final=True) for the last action."
@@ -150,7 +152,7 @@ def require_fit(ready: ReadyTask, template: ChatTemplate, limits: RolloutSetting
     require("a reference reply takes {} tokens", tokens, "max_reply_tokens")
     written = [len(replies) for replies in ready.replies or []]
     replies = 1 + max(written or [len(turn.actions) for turn in ready.reference or []])
-    replies -= all(map(is_over, ready.reference or []))  # no closing reply is needed
+    replies -= all(turn.is_over for turn in ready.reference or [])  # no closing reply is needed
     require("a reference turn takes {} replies", replies, "max_replies_per_turn")
 
 

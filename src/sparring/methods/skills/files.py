@@ -67,3 +67,8 @@ def read_lessons(path: Path) -> list[Lesson]:
     if not (records := read_records(path, Lesson.model_fields.keys(), _LESSONS)):
         raise InputError(f"{path} has no lessons. Write one on each line.")
     return [validate(Lesson, record, f"{path}, {at}") for at, record in records]
+
+
+def kept_in(weights: str | Path) -> list[Skill]:
+    """The skills that a model plays with."""
+    return [skill for skill in bank_of(weights) if skill.status == "kept"]

@@ -4,6 +4,7 @@ Each line of input is a game with the actions so far. Each line of output is wha
 It is run as a script, and imports nothing of Sparring.
 """
 
+import gc
 import json
 import os
 import signal
@@ -62,6 +63,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the trainer saves first, then closes the input
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # the planner prints
+    gc.set_threshold(200_000, 50, 100)  # collecting as usual is a third of a translation's time
     engine = None
     for line in sys.stdin:
         try:
