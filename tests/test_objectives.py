@@ -1,5 +1,7 @@
 """The worked examples of GRPO, and the ways its loss goes wrong."""
 
+from math import log
+
 import pytest
 import torch
 from support.models import tiny_model
@@ -9,7 +11,13 @@ from sparring.engine.learner import Learner
 from sparring.engine.policy import Policy
 from sparring.engine.tree_scorer import TreeScorer
 from sparring.objectives.advantages import advantages, is_informative
-from sparring.objectives.grpo import clipped_loss, grpo_terms, k3_divergence, token_weights
+from sparring.objectives.grpo import (
+    clipped_loss,
+    grpo_terms,
+    k3_divergence,
+    sampler_gap,
+    token_weights,
+)
 from sparring.objectives.settings import GrpoSettings
 from sparring.types import Episode, Group, Segment
 
@@ -96,3 +104,17 @@ def test_pitfall_13_degenerate_groups():
     assert advantages([0.35] * 7 + [0]) == near([0.3536] * 7 + [-2.4749])
     assert advantages([0.35]) == [0]
     assert not is_informative([0.1 + 0.2, 0.3])
+
+
+@pytest.mark.parametrize(("cap", "weights"), [(None, [1, 1, 1]), (2.0, [0.5, 1, 2])])
+def test_importance_weights_are_truncated_and_carry_no_gradient(cap, weights):
+    sampled = Segment((1,), (2, 3, 4), (log(0.8), log(0.4), log(0.1)))
+    group = Group([Episode(REFUND_TASK, segments=[sampled], reward=1), episode(0, 3)])
+    played, unsampled = grpo_terms([group], GrpoSettings(advantage="rloo"), 1.0, None, cap)
+    learner_T, other_T = (torch.full([3], log(0.4), requires_grad=True) for _ in range(2))
+    (played.loss(learner_T) + unsampled.loss(other_T)).backward()
+    assert (-6 * learner_T.grad).tolist() == near(weights)
+    assert (6 * other_T.grad).tolist() == near([1, 1, 1])
+    assert sampler_gap([played, unsampled], 2.0) == near(
+        {"sampler_gap": log(2), "truncated": 1 / 3}
+    )

@@ -30,7 +30,7 @@ from sparring.runs.folder import RunFolder
 from sparring.serving.deployment import find_deployment
 from sparring.serving.gate import Gate
 from sparring.serving.routes import make_app
-from sparring.training import trainer
+from sparring.training import reinforcement
 from sparring.training.coach import Coach
 from sparring.training.config import Config
 from sparring.training.order import Draw
@@ -116,8 +116,10 @@ def test_a_step_samples_as_many_episodes_with_skills_as_without(
 def test_the_halves_differ_only_by_the_candidate_and_have_their_own_baselines(
     train, project, shared, monkeypatch
 ):
-    trained, terms = [], trainer.grpo_terms
-    monkeypatch.setattr(trainer, "grpo_terms", lambda g, *a: trained.extend(g) or terms(g, *a))
+    trained, terms = [], reinforcement.grpo_terms
+    monkeypatch.setattr(
+        reinforcement, "grpo_terms", lambda g, *a: trained.extend(g) or terms(g, *a)
+    )
     changes = {"skills.bank": str(project.parent / "bank.csv"), "skills.shared_baseline": shared}
     out = train("run", changes | {"train.steps": 1})
     halves = [[Origin.BASE] * 2, [Origin.AUGMENTED] * 2]

@@ -34,6 +34,7 @@ from sparring.training.audit import audit
 from sparring.training.display import choose_observer
 from sparring.training.guide import Guide
 from sparring.training.launch import launch
+from sparring.training.scaling import ClusterPlan, cluster_settings, estimate_cluster
 from sparring.training.setup import set_up, weights_of
 from sparring.training.trackers import require_trackers
 from sparring.training.world import build_world
@@ -68,11 +69,8 @@ def train(
     if config is None:
         config = run.config_file if run.exists else _DEMO
     settings = settings_of(config, overrides, reward)
-    with (
-        choose_observer(progress) as observer,
-        launch(settings, run, observer, tools, reward, resume=resume) as trainer,
-    ):
-        return trainer.train()
+    with choose_observer(progress) as observer:
+        return launch(settings, run, observer, tools, reward, resume=resume)
 
 
 def check(
@@ -110,6 +108,10 @@ def check(
         found["rejected"] = warm_start.rejected if warm_start else []
         found["pairs"] = len(pairs)
         found |= estimate_memory(weights, settings.engine)
+        if cluster := settings.cluster:
+            if usable := cluster_settings(settings, warnings.append):
+                ClusterPlan(usable, setup, tools, reward)  # which checks the objects and vLLM
+            found["cluster"] = estimate_cluster(weights, settings, cluster)
         if probe:
             with reused_memory():
                 agent = LoadedAgent(setup, weights, observer)

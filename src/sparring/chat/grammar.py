@@ -1,6 +1,6 @@
 """Keeps a reply to a JSON Schema, token by token."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from sparring.errors import InputError
@@ -24,6 +24,17 @@ class Matcher:
         self._matcher.consume_token(token)
 
 
+@dataclass(frozen=True)
+class Compiled:
+    """Makes a matcher for each reply."""
+
+    schema: dict[str, Any]
+    first: Any
+
+    def __call__(self) -> Matcher:
+        return Matcher(self.first.deep_copy())
+
+
 class Grammars:
     """Compiles schemas for one tokenizer."""
 
@@ -32,8 +43,8 @@ class Grammars:
 
         self._tokenizer = LLTokenizer(tokenizer.backend_tokenizer.to_str(), eos_token=end_of_turn)
 
-    def constraint(self, schema: dict[str, Any]) -> Callable[[], Matcher]:
-        """What makes a matcher for each reply. Raises InputError if the schema cannot be kept."""
+    def constraint(self, schema: dict[str, Any]) -> Compiled:
+        """Raises InputError if the schema cannot be kept."""
         from llguidance import LLMatcher
 
         options = _SPACING | {"coerce_one_of": True}
@@ -45,4 +56,4 @@ class Grammars:
             fault = str(error)
         if fault:
             raise InputError(f"the JSON schema cannot be enforced: {fault.splitlines()[0]:.200}")
-        return lambda: Matcher(first.deep_copy())
+        return Compiled(schema, first)

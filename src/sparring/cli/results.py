@@ -91,6 +91,11 @@ def describe_check(found: dict[str, Any]) -> str:
         f"{', '.join(found['tools']) or 'no tools'}.",
         f"Training ({found['tuning']}) takes about {found['memory_mb'] / 1024:.1f} GB.",
     ]
+    if cluster := found.get("cluster"):
+        lines.append(
+            f"On {cluster['gpus']} GPUs ({cluster['tuning']}), a learner needs at least "
+            f"{cluster['learner_mb'] / 1024:.1f} GB and a worker {cluster['worker_mb'] / 1024:.1f}."
+        )
     if found["trajectories"] or found["pairs"]:
         lines.append(
             f"Also {found['trajectories']} verified trajectories and {found['pairs']} pairs."

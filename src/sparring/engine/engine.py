@@ -14,7 +14,6 @@ from sparring.engine import hardware, selftest, support, tuning
 from sparring.engine.allocator import limit_kernel_caches
 from sparring.engine.guesser import Guesser
 from sparring.engine.learner import Learner
-from sparring.engine.loading import without_progress_bars
 from sparring.engine.plain_sampler import PlainSampler
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
@@ -127,6 +126,10 @@ class Engine:
 
         return self.within_memory(attempt)
 
+    def score(self, segments: Sequence[Segment], temperature: float = 1.0) -> list[Tensor]:
+        """Each completion's log-probabilities, without gradients."""
+        return self.within_memory(lambda: self.learner.score(segments, temperature))
+
     def step(self, learning_rate: float, max_grad_norm: float) -> float:
         """Update the weights and return the gradient's norm."""
         self.sampler.forget()
@@ -144,16 +147,13 @@ class Engine:
 
         def score(segments: Sequence[Segment], temperature: float) -> list[Tensor]:
             with self._using(weights):
-                return self.within_memory(lambda: self.learner.score(segments, temperature))
+                return self.score(segments, temperature)
 
         return score
 
     def save(self, folder: Path) -> None:
         """Write a standard transformers or peft folder, with the optimiser's state beside it."""
-        # Left to decide, peft would ask the hub whether the vocabulary has changed.
-        options = {} if self.tuning == "full" else {"save_embedding_layers": False}
-        with without_progress_bars():
-            self._model.save_pretrained(folder, **options)
+        tuning.save_model(self._model, folder)
         save_file(self.learner.optimizer_state(), folder / OPTIMIZER_FILE)
 
     def load_weights(self, folder: Path) -> None:
@@ -165,6 +165,19 @@ class Engine:
     def load_optimizer(self, folder: Path) -> None:
         """Restore the optimiser from a folder that `save` wrote."""
         self.learner.load_optimizer_state(load_file(folder / OPTIMIZER_FILE))
+
+    def reset_optimizer(self) -> None:
+        """Forget Adam's moments."""
+        self.learner.reset_optimizer()
+
+    def facts(self) -> dict[str, str]:
+        """What the settings left to be chosen at start-up."""
+        return {
+            "device": self.policy.device.type,
+            "precision": hardware.PRECISION_NAMES[self.policy.dtype],
+            "tuning": self.tuning,
+            "path": "plain" if self.plain_reason else "tree",
+        }
 
     def _test_accelerator(self) -> str | None:
         """Settle on the fastest attention that is right here, or say why none is."""

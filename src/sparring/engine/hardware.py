@@ -65,11 +65,14 @@ def total_memory(device: torch.device) -> int:
     return total
 
 
-def choose_budget(settings: EngineSettings, device: torch.device, model: torch.nn.Module) -> int:
+def choose_budget(
+    settings: EngineSettings, device: torch.device, model: torch.nn.Module, shards: int = 1
+) -> int:
     """Bytes for the tape, and beside it the KV cache in sampling or the activations in training."""
     weights = list(model.parameters())
     optimizer = 3 * sum(weight.nbytes for weight in weights if weight.requires_grad)
-    return budget_for(settings, device, sum(weight.nbytes for weight in weights), optimizer)
+    held = sum(weight.nbytes for weight in weights)
+    return budget_for(settings, device, held // shards, optimizer // shards)
 
 
 def budget_for(settings: EngineSettings, device: torch.device, weights: int, optimizer: int) -> int:

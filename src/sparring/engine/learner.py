@@ -1,12 +1,12 @@
 """Turns loss terms into gradients, and gradients into new weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
 from sparring.engine.policy import Policy
-from sparring.engine.terms import NOTHING_KNOWN, Known, Scorer, Term
+from sparring.engine.terms import NOTHING_KNOWN, Known, Piece, Scorer, Term
 from sparring.errors import SparringError
 from sparring.types import Segment
 
@@ -28,7 +28,7 @@ class Learner:
         """Each completion's log-probabilities, without gradients."""
         terms = [Term((segment,), torch.sum, temperature, distributions) for segment in segments]
         with torch.no_grad():
-            scores = {id(t): tensors[0] for p in self.scorer.pieces(terms) for t, tensors in p}
+            scores = {id(t): tensors[0] for p in self._pieces(terms) for t, tensors in p}
         return [scores[id(term)] for term in terms]
 
     def backward(self, terms: Sequence[Term], known: Known = NOTHING_KNOWN) -> float:
@@ -36,14 +36,14 @@ class Learner:
         self._optimizer.zero_grad()
         total = 0.0
         for piece in self.scorer.pieces(terms, known):
-            loss = torch.stack([term.loss(*tensors) for term, tensors in piece]).sum()
+            loss = loss_of(piece)
             torch.autograd.backward(loss)
             total += loss.item()
         return total
 
     def step(self, learning_rate: float, max_grad_norm: float) -> float:
         """Apply the gradients, and return their norm before clipping."""
-        norm = float(torch.nn.utils.clip_grad_norm_(self.weights.values(), max_grad_norm))
+        norm = float(self._clip(max_grad_norm))
         if not norm < torch.inf:
             raise SparringError("the gradient is not finite. Lower the learning rate.")
         self._optimizer.param_groups[0]["lr"] = learning_rate
@@ -71,3 +71,14 @@ class Learner:
             name, _, field = key.rpartition("/")
             weight = self.weights[name]
             self._optimizer.state[weight][field] = tensor.to(weight.device, copy=True)
+
+    def _pieces(self, terms: Sequence[Term]) -> Iterator[Piece]:
+        return self.scorer.pieces(terms)
+
+    def _clip(self, max_grad_norm: float) -> Tensor:
+        return torch.nn.utils.clip_grad_norm_(self.weights.values(), max_grad_norm)
+
+
+def loss_of(piece: Piece) -> Tensor:
+    """The sum of its terms' losses."""
+    return torch.stack([term.loss(*tensors) for term, tensors in piece]).sum()

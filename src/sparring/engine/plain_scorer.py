@@ -22,17 +22,20 @@ class PlainScorer:
         self.capacity = capacity
 
     def pieces(self, terms: Sequence[Term], known: Known = NOTHING_KNOWN) -> Iterator[Piece]:
+        return map(self.one_pass, self.passes(terms))
+
+    def passes(self, terms: Sequence[Term]) -> list[Sequence[Term]]:
+        batches: list[Sequence[Term]] = []
         batch: list[Term] = []
         for term in terms:
             rows = _rows([*batch, term])
             if batch and len(rows) > 1 and len(rows) * max(map(len, rows)) > self.capacity:
-                yield self._score(batch)
+                batches.append(batch)
                 batch = []
             batch.append(term)
-        if batch:
-            yield self._score(batch)
+        return [*batches, batch] if batch else batches
 
-    def _score(self, terms: list[Term]) -> Piece:
+    def one_pass(self, terms: Sequence[Term]) -> Piece:
         device = self._policy.device
         rows = _rows(terms)
         inputs = [torch.tensor(row, device=device) for row in rows]

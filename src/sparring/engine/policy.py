@@ -51,7 +51,7 @@ class Policy:
     ) -> Tensor:
         """The last hidden state of each new node, [N, E]."""
         tree_pass.flex = self.flex
-        layers = {**self._norms, **(stand_ins or {})}
+        layers = {**self.norms, **(stand_ins or {})}
 
         @contextmanager
         def on_the_tree() -> Iterator[None]:
@@ -88,7 +88,8 @@ class Policy:
         return logits_BTV
 
     @cached_property
-    def _norms(self) -> StandIns:
+    def norms(self) -> StandIns:
+        """Quicker stand-ins, which hold on to their layers' weights."""
         return quick_norms(self.model)
 
     @contextmanager

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from sparring.types import Segment
 
@@ -17,6 +17,15 @@ class Constraint(Protocol):
         """Go on after a token."""
 
 
+class Grammar(Protocol):
+    """Makes a constraint for each completion. A sampler elsewhere goes by the JSON `schema`."""
+
+    @property
+    def schema(self) -> dict[str, Any]: ...
+
+    def __call__(self) -> Constraint: ...
+
+
 @dataclass(frozen=True)
 class Request:
     """Asks for one completion. Temperature 0 is greedy."""
@@ -29,7 +38,7 @@ class Request:
     rank: int = 0  # lower ranks are served first when memory is short
     top_p: float = 1.0  # never lowered in training, which needs the whole distribution
     watch: Callable[[tuple[int, ...]], None] | None = None  # hears the completion as it grows
-    constraint: Callable[[], Constraint] | None = None
+    constraint: Grammar | None = None
 
 
 class Sampler(Protocol):

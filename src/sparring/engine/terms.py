@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Protocol
 
 from torch import Tensor
 
 from sparring.engine.cache import KeysValues
 from sparring.engine.tape import Tape
+from sparring.engine.tree import shared_length
 from sparring.types import Segment
 
 
@@ -47,7 +49,31 @@ class Scorer(Protocol):
     def pieces(self, terms: Sequence[Term], known: Known = NOTHING_KNOWN) -> Iterator[Piece]:
         """Yield terms with their tensors. Backpropagate each piece before taking the next."""
 
+    def passes(self, terms: Sequence[Term]) -> list[Sequence[Term]]:
+        """The terms in batches that share no computation."""
+
+    def one_pass(self, terms: Sequence[Term]) -> Piece:
+        """One of those batches, in exactly one forward pass."""
+
 
 def model_input(segment: Segment) -> tuple[int, ...]:
     """The tokens that must be computed: the last one predicts nothing."""
     return segment.context + segment.completion[:-1]
+
+
+def depth_first(terms: Sequence[Term]) -> list[Term]:
+    """The terms as a walk of their tree meets them, so that neighbours share the most."""
+    return sorted(terms, key=lambda term: model_input(term.segments[0]))
+
+
+def tree_size(terms: Sequence[Term]) -> int:
+    """The number of distinct prefixes."""
+    sequences = sorted(model_input(segment) for term in terms for segment in term.segments)
+    return sum(len(b) - shared_length(a, b) for a, b in pairwise([(), *sequences]))
+
+
+def node_counts(terms: Sequence[Term]) -> tuple[list[int], list[int]]:
+    """Each term's nodes when it is alone, and those that it adds to the term before it."""
+    sizes = [tree_size([term]) for term in terms]
+    added = (tree_size(pair) - n for pair, n in zip(pairwise(terms), sizes, strict=False))
+    return sizes, [0, *added]

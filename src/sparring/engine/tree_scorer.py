@@ -4,7 +4,6 @@ Axes: N nodes, P (node, token) pairs, E hidden size.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -14,13 +13,22 @@ from sparring.engine.attention import TreePass
 from sparring.engine.head import distributions, token_logprobs
 from sparring.engine.policy import Policy
 from sparring.engine.tape import TAPE_SHARE, Tape
-from sparring.engine.terms import NOTHING_KNOWN, Known, Piece, Term, model_input
-from sparring.engine.tree import Branch, TokenTree, shared_length
+from sparring.engine.terms import (
+    NOTHING_KNOWN,
+    Known,
+    Piece,
+    Term,
+    depth_first,
+    model_input,
+    node_counts,
+    tree_size,
+)
+from sparring.engine.tree import Branch, TokenTree
 from sparring.engine.trunk import Trunk, common_context
 
 # About how many nodes fit in the memory of one whose activations are all kept.
 _TRUNK_NODES_PER_NODE = 8
-_RECOMPUTED_NODES_PER_NODE = 4
+RECOMPUTED_NODES_PER_NODE = 4
 _NODES_PER_PASS = 32  # what a pass costs however few its nodes
 
 
@@ -46,21 +54,24 @@ class TreeScorer:
     def pieces(self, terms: Sequence[Term], known: Known = NOTHING_KNOWN) -> Iterator[Piece]:
         plan = self._plan(terms, 1 - TAPE_SHARE if known.tape else 1)
         trunk = Trunk(self._policy, plan.trunk, plan.room, known)
-        # Sorted sequences walk the tree depth first, so neighbours share the most.
-        ordered = sorted(terms, key=lambda term: model_input(term.segments[0]))
-        # Alone in a subtree, a long term would share nothing with its neighbours.
-        limit = plan.room if plan.fits else plan.room * _RECOMPUTED_NODES_PER_NODE
-        # The largest first, so that the others' tensors fit the holes that it leaves in the heap.
-        for subtree in sorted(_cut(ordered, limit, len(plan.trunk)), key=_tree_size, reverse=True):
+        for subtree in _subtrees(terms, plan):
             yield self._score(subtree, trunk, known.tape, plan.room)
         trunk.backward()
         self.tokens_computed += trunk.tokens_computed
 
+    def passes(self, terms: Sequence[Term]) -> list[Sequence[Term]]:
+        fits = all(tree_size([term]) <= self.capacity for term in terms)
+        return _subtrees(terms, _Plan((), self.capacity, fits))
+
+    def one_pass(self, terms: Sequence[Term]) -> Piece:
+        no_trunk = Trunk(self._policy, (), self.capacity, NOTHING_KNOWN)
+        return self._score(terms, no_trunk, None, self.capacity)
+
     def _plan(self, terms: Sequence[Term], share: float) -> _Plan:
         capacity = int(share * self.capacity)
-        trunk = common_context(terms) if _tree_size(terms) > capacity else ()
+        trunk = common_context(terms) if tree_size(terms) > capacity else ()
         room = max(1, capacity // 2, capacity - len(trunk) // _TRUNK_NODES_PER_NODE)
-        return _Plan(trunk, room, all(_tree_size([term]) <= len(trunk) + room for term in terms))
+        return _Plan(trunk, room, all(tree_size([term]) <= len(trunk) + room for term in terms))
 
     def _score(self, terms: Sequence[Term], trunk: Trunk, tape: Tape | None, room: int) -> Piece:
         policy = self._policy
@@ -96,13 +107,19 @@ class TreeScorer:
         return [(term, [next(in_order) for _ in term.segments]) for term in terms]
 
 
+def _subtrees(terms: Sequence[Term], plan: _Plan) -> list[Sequence[Term]]:
+    # Alone in a subtree, a long term would share nothing with its neighbours.
+    limit = plan.room if plan.fits else plan.room * RECOMPUTED_NODES_PER_NODE
+    # The largest first, so that the others' tensors fit the holes that it leaves in the heap.
+    return sorted(_cut(depth_first(terms), limit, len(plan.trunk)), key=tree_size, reverse=True)
+
+
 def _cut(terms: Sequence[Term], capacity: int, trunk: int) -> list[Sequence[Term]]:
     """Split sorted terms into runs of at most `capacity` nodes beyond the trunk, or of one term.
 
     What neighbours share is computed twice if a cut parts them, so the cheapest cuts are sought.
     """
-    sizes = [_tree_size([term]) for term in terms]
-    added = [0, *(_tree_size(pair) - n for pair, n in zip(pairwise(terms), sizes, strict=False))]
+    sizes, added = node_counts(terms)
     best = [(0, 0)]  # for each number of leading terms: their cost, and where their last run starts
     for end in range(1, len(terms) + 1):
         options: list[tuple[int, int]] = []
@@ -119,8 +136,3 @@ def _cut(terms: Sequence[Term], capacity: int, trunk: int) -> list[Sequence[Term
         runs.append(terms[best[end][1] : end])
         end = best[end][1]
     return runs[::-1]
-
-
-def _tree_size(terms: Sequence[Term]) -> int:
-    sequences = sorted(model_input(segment) for term in terms for segment in term.segments)
-    return sum(len(b) - shared_length(a, b) for a, b in pairwise([(), *sequences]))

@@ -14,22 +14,22 @@ _BYTES_TO_TRAIN = 16  # a weight, its gradient and Adam's two moments, all in fp
 _SHARE_OF_MEMORY = 0.6  # the rest is for the cache, the activations and other programs
 
 
-def choose_tuning(source: str, settings: EngineSettings, device: torch.device, anew: bool) -> str:
-    """Full training where it fits the memory. Unless training starts `anew`, the source decides."""
+def choose_tuning(source: str, settings: EngineSettings, memory: int, anew: bool) -> str:
+    """Full training where it fits `memory`. Unless training starts `anew`, the source decides."""
     if settings.tuning != "auto":
         return settings.tuning
     if loading.has_adapter(source):
         return "lora"
     needed = _BYTES_TO_TRAIN * loading.load_skeleton(source).num_parameters() if anew else 0
-    return "full" if needed <= _SHARE_OF_MEMORY * hardware.total_memory(device) else "lora"
+    return "full" if needed <= _SHARE_OF_MEMORY * memory else "lora"
 
 
 def open_for_training(
-    source: str, settings: EngineSettings, seed: int = 0, *, anew: bool = True
+    source: str, settings: EngineSettings, seed: int = 0, *, anew: bool = True, shards: int = 1
 ) -> Any:
     """A transformers model, or a peft model around one."""
     device = hardware.choose_device(settings)
-    tuning = choose_tuning(source, settings, device, anew)
+    tuning = choose_tuning(source, settings, shards * hardware.total_memory(device), anew)
     if tuning == "full":
         return load_merged(source)
     import peft  # takes seconds, which full training need not wait for
@@ -71,6 +71,27 @@ def tuning_of(model: Any) -> str:
     if not hasattr(model, "peft_config"):
         return "full"
     return "qlora" if getattr(model, "is_loaded_in_4bit", False) else "lora"
+
+
+def trained_weights(model: Any) -> dict[str, torch.Tensor]:
+    """The weights that training changes."""
+    return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+
+
+def save_model(model: Any, folder: Path, state: dict[str, torch.Tensor] | None = None) -> None:
+    """Write a standard transformers or peft folder, of the model's own weights or of `state`."""
+    # Left to decide, peft would ask the hub whether the vocabulary has changed.
+    options = {} if tuning_of(model) == "full" else {"save_embedding_layers": False}
+    with loading.without_progress_bars():
+        model.save_pretrained(folder, state_dict=state, **options)
+
+
+def read_trained_weights(model: Any, folder: Path) -> dict[str, torch.Tensor]:
+    """A checkpoint's weights, or its adapter's, under the names that the model has for them."""
+    if tuning_of(model) == "full":
+        return dict(loading.load_model(str(folder)).state_dict())
+    stored = load_file(folder / "adapter_model.safetensors")
+    return {name: stored[name.replace(".default.", ".")] for name in trained_weights(model)}
 
 
 def load_trained_weights(model: Any, folder: Path) -> None:

@@ -85,12 +85,8 @@ class Comparison:
         return result
 
     def _train(self, config: Config, run: RunFolder, *, only_warm_up: bool = False) -> None:
-        with launch(config, run, self.observer, self.tools, self.reward, resume=True) as trainer:
-            if only_warm_up:
-                trainer.warm_up()
-            else:
-                trainer.train()
-        del trainer
+        given = self.observer, self.tools, self.reward
+        launch(config, run, *given, resume=True, only_warm_up=only_warm_up)
         gc.collect()  # or the next model would be loaded beside this one
 
     def _check(self, jobs: Sequence[tuple[Config, RunFolder]]) -> None:
@@ -107,7 +103,7 @@ class Comparison:
 
     def _begin_from(self, start: Config, config: Config, run: RunFolder) -> None:
         """Give a new run the checkpoint and the evaluations that it would have made itself."""
-        name = hashlib.sha256(start.model_dump_json().encode()).hexdigest()[:12]
+        name = hashlib.sha256(start.model_dump_json(exclude={"cluster"}).encode()).hexdigest()[:12]
         shared = RunFolder(self.folder / _WARM_STARTS / name)
         checkpoint = shared.checkpoints.folder / step_name(0)
         if not checkpoint.exists():

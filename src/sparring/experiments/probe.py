@@ -35,7 +35,7 @@ def probe(
     warm_seconds = _imitate(warm_start, setup, agent, observer) if warm_start else 0.0
     observer.begin("Probing")
     # Before the first update, the policy is its own reference.
-    reference = engine.learner.score if config.grpo.beta else None
+    reference = engine.score if config.grpo.beta else None
     groups: list[Group] = []
     step_seconds = []
     phase = Guide(setup).phase_at(config.expert_steps + 1)

@@ -36,6 +36,8 @@ class _SegmentLoss:
     settings: GrpoSettings
     advantage: float
     weight: float
+    sampled: tuple[float, ...] | None  # the log-probabilities that the sampler gave
+    importance_cap: float | None
     reference_T: Tensor | None = None
     old_T: Tensor | None = None
 
@@ -47,6 +49,9 @@ class _SegmentLoss:
         settings = self.settings
         ratio_T = (logprobs_T - self.old_T).exp()
         loss_T = clipped_loss(ratio_T, self.advantage, settings.clip_low, settings.clip_high)
+        if self.importance_cap and self.sampled:
+            importance_T = (self.old_T - self.old_T.new_tensor(self.sampled)).exp()
+            loss_T = loss_T * importance_T.clamp(max=self.importance_cap)
         if self.reference_T is not None:
             loss_T = loss_T + settings.beta * k3_divergence(logprobs_T, self.reference_T)
         return self.weight * loss_T.sum()
@@ -57,10 +62,13 @@ def grpo_terms(
     settings: GrpoSettings,
     temperature: float,
     reference: SegmentScorer | None = None,
+    importance_cap: float | None = None,
 ) -> list[Term]:
     """The loss of freshly sampled groups, for one update or several in a row.
 
-    Segments that can have no gradient are left out, though they count in the average.
+    Segments that can have no gradient are left out, though they count in the average. With an
+    `importance_cap`, each token is weighted by how much likelier the learner finds it than its
+    sampler did, up to that.
     """
     scored = [
         (episode, advantage)
@@ -72,7 +80,7 @@ def grpo_terms(
     ]
     weights = token_weights([episode.generated_tokens for episode, _ in scored], settings.average)
     losses = [
-        (segment, _SegmentLoss(settings, advantage, weight))
+        (segment, _SegmentLoss(settings, advantage, weight, segment.logprobs, importance_cap))
         for (episode, advantage), weight in zip(scored, weights, strict=True)
         for segment in episode.segments
         if advantage or settings.beta
@@ -84,3 +92,17 @@ def grpo_terms(
         for (_, loss), reference_T in zip(losses, scores, strict=True):
             loss.reference_T = reference_T
     return [Term((segment,), loss, temperature) for segment, loss in losses]
+
+
+def sampler_gap(terms: Sequence[Term], importance_cap: float) -> dict[str, float]:
+    """How far the sampler was from the learner, on GRPO's terms once they have been computed."""
+    gaps = [
+        loss.old_T - loss.old_T.new_tensor(loss.sampled)
+        for term in terms
+        if isinstance(loss := term.loss, _SegmentLoss) and loss.sampled and loss.old_T is not None
+    ]
+    if not gaps:
+        return {}
+    gap_T = torch.cat(gaps)
+    truncated = (gap_T.exp() > importance_cap).float().mean()
+    return {"sampler_gap": gap_T.abs().mean().item(), "truncated": truncated.item()}

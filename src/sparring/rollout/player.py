@@ -83,7 +83,7 @@ class Player(ABC):
             playing.result()
         finally:
             playing.cancel()
-        return _unless_mostly_broken([episodes[rank] for rank in range(len(attempts))], forgiven)
+        return unless_mostly_broken([episodes[rank] for rank in range(len(attempts))], forgiven)
 
     def gather(self, jobs: Sequence[Coroutine[Any, Any, Value]]) -> list[Value]:
         """The results of coroutines that ask the model for text."""
@@ -199,7 +199,8 @@ class RemotePlayer(Player):
         """The server does the work."""
 
 
-def _unless_mostly_broken(episodes: list[Episode], forgiven: int) -> list[Episode]:
+def unless_mostly_broken(episodes: list[Episode], forgiven: int) -> list[Episode]:
+    """The episodes, unless most could not be scored, and more than `forgiven`."""
     failed = [episode for episode in episodes if episode.error]
     if 2 * len(failed) > len(episodes) and len(failed) > forgiven:
         raise SparringError(

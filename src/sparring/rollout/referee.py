@@ -48,6 +48,7 @@ class Attempt:
     hint: Callable[[Episode, Action], str] | None = None  # added to the result of a failed call
     cascade: bool = False  # whether the model plays as that baseline
     prefix: Sequence[Segment] | None = None  # the replies that a continuation begins with
+    unit: int | None = None  # of skills; a cluster plays a unit's attempts in one place
 
     def advised(self, *tips: str) -> Self:
         """The same with further tips."""

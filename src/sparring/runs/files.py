@@ -35,6 +35,14 @@ def write_json(path: Path, record: dict[str, Any]) -> None:
     write_whole(path, (json.dumps(stamped(record), indent=2) + "\n").encode())
 
 
+def append_json(path: Path, record: dict[str, Any]) -> None:
+    """Add a stamped record as a line."""
+    with writing(path):
+        with path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(stamped(record)) + "\n")
+        flush(path)
+
+
 def read_json(path: Path) -> dict[str, Any]:
     """Load what `write_json` stored."""
     return parse_stamped(path.read_bytes(), path)

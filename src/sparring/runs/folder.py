@@ -1,6 +1,5 @@
 """The layout of a run folder, and the lock that keeps it to one writer."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,12 +11,10 @@ from sparring.errors import InputError
 from sparring.runs.checkpoints import Checkpoints
 from sparring.runs.files import (
     PARTIAL,
-    flush,
+    append_json,
     parse_stamped,
     read_json,
-    stamped,
     write_whole,
-    writing,
 )
 from sparring.runs.journal import Journal
 
@@ -32,6 +29,8 @@ class RunFolder:
         self.path = path
         self.config_file = path / "config.toml"
         self.metrics_file = path / "metrics.jsonl"
+        self.faults_file = path / "faults.jsonl"
+        self.sampler_folder = path / "sampler"  # weights on their way to vLLM
         self.summary_file = path / "summary.json"
         self.tools_file = path / "tools.json"
         self.episode_folder = path / "episodes"
@@ -43,7 +42,12 @@ class RunFolder:
     @property
     def exists(self) -> bool:
         """Whether a run has started here."""
-        return self.config_file.is_file() and (self.path / _CLAIM_FILE).is_file()
+        return self.config_file.is_file() and self.is_claimed
+
+    @property
+    def is_claimed(self) -> bool:
+        """Whether a run has taken the folder, even if it has not started yet."""
+        return (self.path / _CLAIM_FILE).is_file()
 
     def task_file(self, split: str) -> Path:
         """The run's own copy of a task file."""
@@ -80,7 +84,7 @@ class RunFolder:
                 "Continue it with --resume, or choose another --out."
             )
         foreign = self.path.is_file() or any(p.name != _LOCK_FILE for p in self.path.glob("*"))
-        if foreign and not (self.path / _CLAIM_FILE).is_file():
+        if foreign and not self.is_claimed:
             raise InputError(f"{self.path} is not an empty folder. Choose another --out.")
 
     @contextmanager
@@ -105,10 +109,7 @@ class RunFolder:
 
     def append_metrics(self, metrics: dict[str, Any]) -> None:
         """Add a step's line."""
-        with writing(self.metrics_file):
-            with self.metrics_file.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(stamped(metrics)) + "\n")
-            flush(self.metrics_file)
+        append_json(self.metrics_file, metrics)
 
     def rewind(self, step: int) -> None:
         """Drop what was recorded after the checkpoint of `step`; it is about to be redone."""

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from torch import Tensor
-
+from sparring.cluster.player import ClusterPlayer
 from sparring.engine.engine import Engine
-from sparring.engine.hardware import PRECISION_NAMES
 from sparring.engine.tuning import open_for_training
 from sparring.envs.replay import ReadyTask
 from sparring.evaluation.playing import play_tasks
@@ -18,7 +17,10 @@ from sparring.seeds import derive_seed
 from sparring.training.adviser import Adviser
 from sparring.training.observer import Observer
 from sparring.training.setup import Setup
-from sparring.types import Episode, Origin, Segment
+from sparring.types import Episode, Origin
+
+if TYPE_CHECKING:
+    from sparring.cluster.engine import ClusterEngine
 
 _TYPICAL_TASKS = 256
 _TUNING_NAMES = {"full": "all weights", "lora": "LoRA", "qlora": "QLoRA"}
@@ -27,18 +29,31 @@ _TUNING_NAMES = {"full": "all weights", "lora": "LoRA", "qlora": "QLoRA"}
 class LoadedAgent:
     """A setup with weights loaded: what training and evaluation both play with."""
 
-    def __init__(self, setup: Setup, weights: str, observer: Observer, *, resuming: bool = False):
+    def __init__(
+        self,
+        setup: Setup,
+        weights: str,
+        observer: Observer,
+        *,
+        resuming: bool = False,
+        cluster: "ClusterEngine | None" = None,
+    ) -> None:
         self._setup = setup
         settings, seed = setup.config.engine, derive_seed(setup.config.seed, "adapter")
-        model = open_for_training(weights, settings, seed, anew=not resuming)
-        self.engine = Engine(model, settings, observer.note)
-        self.player = LocalPlayer(
-            setup.referee, setup.grader, setup.loop, setup.template, self.engine.sampler
-        )
+        table = setup.referee, setup.grader, setup.loop, setup.template
+        self.engine: Engine | ClusterEngine
+        self.player: LocalPlayer
+        if cluster:
+            cluster.load(weights, settings, seed, anew=not resuming)
+            self.engine, self.player = cluster, ClusterPlayer(*table, cluster.sampler)
+        else:
+            model = open_for_training(weights, settings, seed, anew=not resuming)
+            self.engine = Engine(model, settings, observer.note)
+            self.player = LocalPlayer(*table, self.engine.sampler)
         self.adviser: Adviser | None = None
         if skills := setup.config.skills:
             bank = bank_of(weights, None if resuming else skills.bank)
-            self.adviser = Adviser(skills, bank, (setup.template, self._score))
+            self.adviser = Adviser(skills, bank, (setup.template, self.engine.score))
         solved = list(islice(filter(has_solution, setup.splits["tasks"]), _TYPICAL_TASKS))
         self._has_references = bool(solved)
         self._expect(demonstrate(setup.template, ready) for ready in solved)
@@ -78,14 +93,7 @@ class LoadedAgent:
 
     def facts(self) -> dict[str, str]:
         """What the settings left to be chosen at start-up."""
-        policy = self.engine.policy
-        return {
-            "device": policy.device.type,
-            "precision": PRECISION_NAMES[policy.dtype],
-            "tuning": self.engine.tuning,
-            "path": "plain" if self.engine.plain_reason else "tree",
-            "call_format": self._setup.template.call_format.name,
-        }
+        return self.engine.facts() | {"call_format": self._setup.template.call_format.name}
 
     def evaluate(self, tasks: Sequence[ReadyTask], *, validating: bool = False) -> list[Episode]:
         """Play the tasks as `[eval]` says."""
@@ -98,9 +106,6 @@ class LoadedAgent:
         )
         self.engine.sampler.forget()  # a run resumed here would start with an empty cache too
         return episodes
-
-    def _score(self, segments: Sequence[Segment]) -> list[Tensor]:
-        return self.engine.within_memory(lambda: self.engine.learner.score(segments))
 
     def _expect(self, episodes: Iterable[Episode]) -> None:
         self.engine.expect(segment for episode in episodes for segment in episode.segments)

@@ -97,7 +97,10 @@ class Coach:
             "kept", *([] if self._settings.frozen else ["candidate"])
         )
         shown = self._adviser.retriever.retrieve(queries, usable)
-        attempts = [_with(group, skills) for group, skills in zip(attempts, shown, strict=True)]
+        attempts = [
+            [replace(attempt, unit=n // self.unit) for attempt in _with(group, shown[n])]
+            for n, group in enumerate(attempts)
+        ]
         units = self._units(attempts)
         trials = [Trial(queries[u], [s for skills in shown[u] for s in skills]) for u in units]
         if self._settings.frozen or not writing:

@@ -6,6 +6,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from sparring.addresses import is_url, plain_url
 from sparring.chat.settings import ChatSettings
+from sparring.cluster.settings import ClusterSettings
 from sparring.engine.settings import EngineSettings
 from sparring.envs.games.settings import USUAL_ACTIONS
 from sparring.envs.settings import EnvSettings
@@ -46,6 +47,7 @@ class Config(Checked):
     continuation: ContinuationSettings | None = None
     eval: EvalSettings = EvalSettings()
     engine: EngineSettings = EngineSettings()
+    cluster: ClusterSettings | None = None
     judge: JudgeSettings | None = None
     user: UserSettings | None = None
     remote: Access = Access()
@@ -84,7 +86,9 @@ class Config(Checked):
     def _hold_no_secret(cls, model: str) -> str:
         return plain_url(model) if is_url(model) else model
 
-    @field_validator(*TRAINING_TABLES, "skills", "compliance", "judge", "user", mode="before")
+    @field_validator(
+        *TRAINING_TABLES, "skills", "cluster", "compliance", "judge", "user", mode="before"
+    )
     @classmethod
     def _accept_a_switch(cls, table: object) -> object:
         return ({} if table else None) if isinstance(table, bool) else table
@@ -93,4 +97,6 @@ class Config(Checked):
     def _refuse_rivals(self) -> Self:
         if self.curriculum and self.env_tuning:
             raise ValueError("[env_tuning] keeps the tasks fixed. Set curriculum=false.")
+        if self.cluster and self.cluster.shard and self.engine.tuning == "qlora":
+            raise ValueError("QLoRA's weights cannot be sharded. Set cluster.shard=false.")
         return self

@@ -92,6 +92,10 @@ def _with_copies(run: RunFolder, config: Config) -> Config:
     return config.model_copy(update=tables)
 
 
+def _may_change(key: str) -> bool:
+    return key in _MAY_CHANGE or key.partition(".")[0] == "cluster"
+
+
 def _merged(name: str, paths: Sequence[Path]) -> str:
     if name in ("lessons", "skills"):
         entries = read_lessons(paths[0]) if name == "lessons" else read_bank(paths[0])
@@ -109,7 +113,7 @@ def require_same_settings(run: RunFolder, config: Config) -> None:
         for one in (read_config(run.config_file, {}), config)
     )
     for key in sorted(before | now):
-        if before.get(key) != now.get(key) and key not in _MAY_CHANGE:
+        if before.get(key) != now.get(key) and not _may_change(key):
             raise InputError(
                 f"'{key}' is {now.get(key)!r}, but the run in {run.path} has {before.get(key)!r}. "
                 + advice

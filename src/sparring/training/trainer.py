@@ -3,15 +3,15 @@
 import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property, partial
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sparring.cluster.faults import LearnerLost
 from sparring.engine.terms import Term
 from sparring.envs.replay import ReadyTask
 from sparring.evaluation.scores import assess
-from sparring.objectives.grpo import SegmentScorer, grpo_terms
 from sparring.reporting.page import write_report
 from sparring.runs import machine
 from sparring.runs.checkpoints import step_name
@@ -19,16 +19,16 @@ from sparring.runs.episodes import read_episodes, write_episodes
 from sparring.runs.files import write_json
 from sparring.runs.folder import RunFolder
 from sparring.training.agent import LoadedAgent
-from sparring.training.coach import Coach
 from sparring.training.curriculum import Curriculum
 from sparring.training.guide import Guide
 from sparring.training.interrupts import Interrupted, Interrupts
 from sparring.training.observer import Observer
-from sparring.training.order import Draw
 from sparring.training.preferences import Preferences
+from sparring.training.reinforcement import Books, Reinforcement
+from sparring.training.scaling import Cluster
 from sparring.training.settings import DpoSettings, SftSettings
 from sparring.training.setup import Setup
-from sparring.training.step import learning_rate, roll_out
+from sparring.training.step import learning_rate
 from sparring.training.trackers import Track
 from sparring.training.warm_start import WarmStart
 
@@ -48,21 +48,22 @@ class Trainer:
         curriculum: Curriculum | None,
         warm_start: WarmStart | None,
         preferences: Preferences | None,
+        cluster: Cluster | None = None,
     ) -> None:
         self._warm_start = warm_start
         self._preferences = preferences
         self._curriculum = curriculum
-        self._guide = guide
-        self._coach = Coach(setup, agent.player, agent.adviser) if agent.adviser else None
         self._setup = setup
         self._config = setup.config
         self._agent = agent
         self._run = run
         self._observer = observer
-        self._track = track
+        self._cluster = cluster
         self._interrupts = Interrupts()
         self._state = run.checkpoints.state()
         self._started = started - self._state.seconds
+        books = Books(run, self._state, observer, track, self._interrupts)
+        self._reinforcement = Reinforcement(setup, agent, guide, curriculum, cluster, books)
         if last := run.checkpoints.last():
             agent.engine.load_optimizer(last)
             observer.note(f"Resuming from {last}")
@@ -80,19 +81,22 @@ class Trainer:
                 scores["grpo"] = self._prefer(self._preferences)
             return self._finish(scores)
 
-    def warm_up(self) -> None:
+    def warm_up(self) -> dict[str, Any]:
         """Stop where RL would start, with a checkpoint that other runs can begin from."""
         with self._stoppable():
-            self._until_reinforcement()
+            scores = self._until_reinforcement()
             self._save()
+            return {"eval": scores}
 
     @contextmanager
     def _stoppable(self) -> Iterator[None]:
-        with self._interrupts:
+        with self._interrupts, closing(self._reinforcement):
             try:
                 yield
             except Interrupted:
-                self._save()
+                with suppress(LearnerLost):  # the same signal may have ended them
+                    self._reinforcement.catch_up()
+                    self._save()
                 command = shlex.join(
                     ["sparring", "train", "--out", str(self._run.path), "--resume"]
                 )
@@ -106,7 +110,7 @@ class Trainer:
         scores["sft"] = self._evaluate("sft", tasks) if self._config.sft else scores["base"]
         if self._state.step is None:
             with self._interrupts.deferred():
-                self._agent.engine.learner.reset_optimizer()
+                self._agent.engine.reset_optimizer()
                 self._state.step = 0
         return scores
 
@@ -159,52 +163,12 @@ class Trainer:
                 self._step(step)
             ends_a_phase = step in (self._config.expert_steps, settings.steps)
             if step % settings.checkpoint_every == 0 or ends_a_phase:
+                self._reinforcement.catch_up()
                 self._validate(step)
                 self._save()
 
     def _step(self, step: int) -> None:
-        config, engine, state = self._config, self._agent.engine, self._state
-        started, phase, coach = time.monotonic(), self._guide.phase_at(step), self._coach
-        curriculum = None if phase.draw else self._curriculum
-        fixed = Draw(self._setup.splits["tasks"], state.tasks_drawn, config.seed)
-        source = curriculum.draw(step) if curriculum else phase.draw or fixed
-        tokens_before = engine.tokens_computed
-        batch = engine.sample_for_training(
-            lambda: roll_out(self._agent.player, source, config, step, phase, coach)
-        )
-        reference = self._reference if phase.grpo.beta else None
-        terms = grpo_terms(batch.trained, phase.grpo, config.train.temperature, reference)
-        once = coach.terms(batch.trials) if coach else []  # a harmful skill's loss has no floor
-        loss = engine.backward(terms + once)
-        rate, gradient_norm = phase.learning_rate or learning_rate(config.train, step), 0.0
-        with self._interrupts.deferred():
-            # With nothing to learn, a step would only coast on Adam's momentum.
-            for update in range(config.train.updates_per_step if terms else bool(once)):
-                loss = engine.backward(terms) if update else loss
-                gradient_norm = engine.step(rate, config.train.max_grad_norm)
-            metrics = {"step": step} | batch.metrics()
-            metrics |= {"loss": loss, "gradient_norm": gradient_norm, "learning_rate": rate}
-            metrics |= coach.record(batch.trials, step) if coach else {}
-            metrics["tokens_computed"] = engine.tokens_computed - tokens_before
-            metrics["seconds"] = round(time.monotonic() - started, 3)
-            metrics |= curriculum.record(batch.sampled) if curriculum else {}
-            groups = batch.stored
-            write_episodes(self._run.episode_file(step_name(step)), groups, config.env.redact)
-            self._run.append_metrics(metrics)
-            state.step = step
-            state.tasks_drawn += 0 if phase.draw else len(groups)
-        self._agent.remember(batch.episodes)
-        self._observer.step(metrics)
-        self._track(metrics)
-        for warning in batch.warnings():
-            self._observer.note(warning)
-
-    @cached_property
-    def _reference(self) -> SegmentScorer:
-        """The frozen policy that the main phase of RL started from."""
-        start = self._run.checkpoints.folder / step_name(self._config.expert_steps)
-        score = self._agent.engine.frozen(start)
-        return lambda segments: score(segments, self._config.train.temperature)
+        self._reinforcement.step(step)
 
     def _validate(self, step: int) -> None:
         tasks = self._setup.splits.get("validation_tasks")
@@ -274,6 +238,8 @@ class Trainer:
             "versions": machine.versions(),
             "hardware": machine.hardware() | self._agent.facts(),
         }
+        if self._cluster:
+            summary["cluster"] = {"peak_memory_mb": self._cluster.engine.peak_memory_mb}
         write_json(self._run.summary_file, summary)
         write_report([self._run], self._run.report_file)
         return summary

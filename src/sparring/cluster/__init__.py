@@ -1,0 +1,1 @@
+"""Rollout workers and learners on Ray, behind the interfaces of one process."""

@@ -1,0 +1,55 @@
+"""The `[cluster]` table."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from sparring.addresses import Url, VariableName
+from sparring.validation import Checked
+
+
+class VllmSettings(Checked):
+    """Servers that sample in the workers' place."""
+
+    urls: list[Url] = Field(min_length=1)
+    api_key_env: VariableName | None = None
+
+
+class ClusterSettings(Checked):
+    """How many processes play and learn, and where."""
+
+    workers: int = Field(default=1, ge=1, le=1024)
+    learners: int = Field(default=1, ge=1, le=1024)
+    shard: bool = False
+    address: str | None = None
+    optional: bool = False
+    vllm: VllmSettings | None = None
+    staleness: int = Field(default=0, ge=0, le=8)
+    importance_cap: float = Field(default=2.0, ge=1)
+    retries: int = Field(default=3, ge=0)
+    timeout: float = Field(default=600.0, gt=0)
+
+    @property
+    def gpus(self) -> int:
+        """How many it takes, apart from vLLM's."""
+        return self.learners + (0 if self.vllm else self.workers)
+
+    @property
+    def shards(self) -> int:
+        """Among how many learners each weight is divided."""
+        return self.learners if self.shard else 1
+
+    @property
+    def is_off_policy(self) -> bool:
+        """Whether the sampler's probabilities may differ from the learner's beyond rounding."""
+        return bool(self.vllm or self.staleness)
+
+    @model_validator(mode="after")
+    def _require_a_plan(self) -> Self:
+        if self.vllm and len(self.vllm.urls) > self.workers:
+            raise ValueError("each vLLM server needs a worker. Raise 'cluster.workers'.")
+        host, _, port = (self.address or "").rpartition(":")
+        is_plain = host and port.isdigit() and not set("/@") & set(host)
+        if self.address not in (None, "auto") and not is_plain:
+            raise ValueError("give 'cluster.address' as 'auto' or as host:port of Ray's head.")
+        return self

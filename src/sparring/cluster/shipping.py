@@ -1,0 +1,66 @@
+"""Copies the user's code and data into one folder, which Ray sends to every node."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from sparring.errors import InputError
+from sparring.runs.folder import RunFolder
+
+MOST_MB = 256  # Ray's own limit is 512
+_MOST_FILES = 20_000
+_UNWANTED = {"__pycache__", "node_modules"}
+
+
+def pack(code: Iterable[Path], data: Iterable[Path], cargo: Path) -> list[Path]:
+    """Copy folders of code, and as much of the data as fits. Returns the data that does not."""
+    room, left = MOST_MB * 2**20, []
+    needed = dict.fromkeys(code)
+    for source in [*needed, *(path for path in data if path.exists())]:
+        files = _files_within(source, cargo, room)
+        if files is None and source in needed:
+            raise InputError(
+                f"{source} would be sent to every node, and holds over {MOST_MB} MB or "
+                f"{_MOST_FILES} files. Give your code a folder of its own."
+            )
+        left += [source] if files is None else []
+        for file in files or []:
+            (copy := _place(file, cargo)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, copy)
+            room -= copy.stat().st_size
+    return left
+
+
+def unpacked(path: str, cargo: Path) -> str:
+    """Where a node finds what the driver has at `path`: in the cargo, or else at that path."""
+    is_packed = Path(path).is_absolute() and _place(Path(path), cargo).exists()
+    return str(_place(Path(path), cargo)) if is_packed else path
+
+
+def _place(path: Path, cargo: Path) -> Path:
+    return cargo / path.relative_to(path.anchor)
+
+
+def _files_within(source: Path, cargo: Path, room: int) -> list[Path] | None:
+    """Those that are not packed yet, or None as soon as they prove too many."""
+    files: list[Path] = []
+    for file in _walk(source) if source.is_dir() else [source]:
+        if file.is_file() and not _place(file, cargo).exists():
+            files.append(file)
+            if (room := room - file.stat().st_size) < 0 or len(files) > _MOST_FILES:
+                return None
+    return files
+
+
+def _walk(top: Path) -> Iterator[Path]:
+    """Hidden files stay behind, since that is where keys are kept; so do runs and environments."""
+    for folder, folders, names in os.walk(top):
+        folders[:] = [name for name in folders if _is_wanted(Path(folder, name))]
+        yield from (Path(folder, name) for name in names if not name.startswith("."))
+
+
+def _is_wanted(folder: Path) -> bool:
+    is_environment = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+    is_clutter = folder.name.startswith(".") or folder.name in _UNWANTED
+    return not (is_environment or is_clutter or RunFolder(folder).is_claimed)

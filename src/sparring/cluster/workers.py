@@ -1,0 +1,99 @@
+"""The rollout workers, as the driver sees them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import wait
+from typing import Any
+
+from sparring.cluster.faults import Lost, Patience, ServerLost
+from sparring.cluster.runtime import Actor, Call, Runtime
+from sparring.cluster.vllm_server import VllmServer
+from sparring.cluster.worker import Briefing, Equip, WorkerProcess
+from sparring.engine.settings import EngineSettings
+
+_CLOSING_SECONDS = 20
+
+
+class Workers:
+    """They keep nothing that matters, so a lost one is replaced and its share is done again."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        equip: Equip,
+        source: Callable[[], str],
+        servers: Sequence[VllmServer],
+        patience: Patience,
+    ) -> None:
+        self._runtime, self._equip, self._source = runtime, equip, source
+        self._servers, self._patience = servers, patience
+        self.actors = [self._start(number) for number in range(runtime.settings.workers)]
+        self._opened: set[Actor] = set()
+
+    def open(self, settings: EngineSettings) -> None:
+        """Have those that are new load what they play with."""
+        self._settings = settings
+        while new := {n: one for n, one in enumerate(self.actors) if one not in self._opened}:
+            try:
+                self._runtime.settle(list(new.values()), self.actors)
+            except Lost as lost:
+                self._mend(dict.fromkeys(new, lost))
+                continue
+            calls = {
+                n: actor.ask("open", self._equip, self._source(), self._sampling_of(n))
+                for n, actor in new.items()
+            }
+            self._opened |= {new[number] for number in self._answers(calls)}
+
+    def ask(self, method: str, briefing: Briefing, shares: Sequence[Sequence[Any]]) -> list[Any]:
+        """The answers to all the shares' items, in order. A share's come from one whole try."""
+        answers: dict[int, list[Any]] = {}
+        while due := [n for n, share in enumerate(shares) if share and n not in answers]:
+            self.open(self._settings)
+            try:
+                for server in self._servers:
+                    server.serve(briefing.version)
+            except ServerLost as lost:
+                self._patience.bear(str(lost), "Sending the weights again")
+                continue
+            answers |= self._answers(
+                {n: self.actors[n].ask(method, briefing, shares[n]) for n in due}
+            )
+        self._patience.renew()
+        return [answer for number in sorted(answers) for answer in answers[number]]
+
+    def close(self) -> None:
+        """Let them stop their servers and games, then end them."""
+        wait([actor.ask("close").future for actor in self._opened], _CLOSING_SECONDS)
+        for actor in self.actors:
+            actor.kill()
+
+    def _start(self, number: int) -> Actor:
+        gpu = self._runtime.device == "cuda" and not self._servers
+        return Actor(self._runtime, f"worker {number}", WorkerProcess, gpu=gpu)
+
+    def _server_of(self, number: int) -> VllmServer:
+        return self._servers[number % len(self._servers)]
+
+    def _sampling_of(self, number: int) -> Any:
+        return self._server_of(number).address if self._servers else self._settings
+
+    def _answers(self, calls: Mapping[int, Call]) -> dict[int, Any]:
+        answers, losses = {}, {}
+        for number, call in calls.items():
+            try:
+                answers[number] = call.result()
+            except Lost as lost:
+                losses[number] = lost
+        if losses:
+            self._mend(losses)
+        return answers
+
+    def _mend(self, losses: Mapping[int, Lost]) -> None:
+        self._patience.bear("; ".join(dict.fromkeys(map(str, losses.values()))), "Doing it again")
+        for number, lost in losses.items():
+            if isinstance(lost, ServerLost):
+                self._server_of(number).doubt()
+            else:
+                self._opened.discard(self.actors[number])
+                self.actors[number].kill()
+                self.actors[number] = self._start(number)
