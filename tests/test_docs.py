@@ -24,6 +24,7 @@ def test_the_settings_page_has_every_key_and_default():
     helper = {"url": "http://localhost"}
     tables = {"sft": {"teacher": helper}, "dpo": {}, "compliance": {}}
     tables |= {"experts": {}, "continuation": {}, "skills": {"writer": helper}}
+    tables |= {"cluster": {"vllm": {"urls": [helper["url"]]}}}
     config = Config(env={"tasks": "-"}, judge=helper, user=helper, **tables)
     defaults = flatten(config.model_dump(mode="json"))
     methods = {"curriculum": CurriculumSettings(), "env_tuning": EnvTuningSettings()}
@@ -33,6 +34,7 @@ def test_the_settings_page_has_every_key_and_default():
     defaults |= dict.fromkeys(
         ["env.tasks", "judge.url", "user.url", "sft.teacher.url", "skills.writer.url"]
     )
+    defaults["cluster.vllm.urls"] = None
     defaults["compliance.refusal"] = None  # a pattern, which the page puts in words
     for key in Access.model_fields:  # the page gives these once, for all five tables
         helpers = [

@@ -197,7 +197,7 @@ def test_an_absent_server_and_a_wrong_key_are_named_but_not_the_key(server, monk
 
 def test_a_run_on_vllm_outlives_its_restart(project, server):
     def restart_in_the_second_step(route):
-        if route == "/v1/completions" and len(server.bodies) == 9 and server.label != "default":
+        if route == "/v1/completions" and len(server.bodies) >= 8 and server.label != "default":
             server.meddle = lambda route: None
             server.restart()
 
