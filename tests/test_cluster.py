@@ -247,6 +247,7 @@ def test_runs_environments_and_large_data_are_not_shipped(tmp_path, monkeypatch)
     assert {path.name for path in cargo.rglob("*") if path.is_file()} == {"a.py", "c.txt", "small"}
     assert shipping.unpacked(str(big), cargo) == str(big)
     assert Path(shipping.unpacked(str(small), cargo)).is_relative_to(cargo)
+    assert shipping.unpacked(str(tmp_path), cargo) == str(tmp_path)  # of which it has only a part
     with pytest.raises(InputError, match="a folder of its own"):
         shipping.pack([tmp_path], [], tmp_path / ".other")
 
@@ -268,6 +269,7 @@ def test_a_cluster_that_cannot_be_had_is_refused_unless_it_is_optional(project, 
     monkeypatch.setattr("sparring.training.scaling.find_spec", lambda _: None)
     assert_refused(run("train", project, "--set=cluster.workers=2"), "the 'ray' extra")
     found = sparring.check(project, overrides={"cluster.optional": True})
+    assert read_config(config_file("rods"), {"engine.tuning": "qlora"}).cluster.optional
     assert any("one process trains" in warning for warning in found["warnings"])
 
 

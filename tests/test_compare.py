@@ -11,6 +11,7 @@ from support.runs import outcome
 import sparring
 from sparring.evaluation.intervals import over_seeds_and_tasks, pass_all, wilson
 from sparring.training.interrupts import Interrupted
+from sparring.training.reinforcement import Reinforcement
 from sparring.training.trainer import Trainer
 
 COMPARISON = """
@@ -53,7 +54,7 @@ def comparison(project):
 
 
 def test_variants_share_a_warm_start_resume_and_equal_lone_runs(comparison, project, monkeypatch):
-    out, own_step, own_warm_start = project.parent / "out", Trainer._step, Trainer.warm_up
+    out, own_step, own_warm_start = project.parent / "out", Reinforcement.step, Trainer.warm_up
     steps, warm_starts = [], []
 
     def step(trainer, number):
@@ -62,7 +63,7 @@ def test_variants_share_a_warm_start_resume_and_equal_lone_runs(comparison, proj
             raise Interrupted
         own_step(trainer, number)
 
-    monkeypatch.setattr(Trainer, "_step", step)
+    monkeypatch.setattr(Reinforcement, "step", step)
     monkeypatch.setattr(
         Trainer, "warm_up", lambda trainer: warm_starts.append(own_warm_start(trainer))
     )

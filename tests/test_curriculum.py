@@ -20,9 +20,9 @@ from sparring.experiments.probe import curriculum_verdict
 from sparring.runs.folder import RunFolder
 from sparring.training.config_files import read_config
 from sparring.training.curriculum import Curriculum
+from sparring.training.reinforcement import Reinforcement
 from sparring.training.setup import set_up
 from sparring.training.supply import Supply, open_supply
-from sparring.training.trainer import Trainer
 from sparring.training.world import build_world
 from sparring.types import Episode, Group
 
@@ -57,15 +57,15 @@ def train(shop, name, steps=6, resume=False, **curriculum):
 
 def killed_at(step, monkeypatch):
     """End the next run as a power cut would, with nothing saved since its last checkpoint."""
-    own = Trainer._step
+    own = Reinforcement.step
 
     def dying(trainer, number):
         if number == step:
-            monkeypatch.setattr(Trainer, "_step", own)
+            monkeypatch.setattr(Reinforcement, "step", own)
             raise SystemExit
         own(trainer, number)
 
-    monkeypatch.setattr(Trainer, "_step", dying)
+    monkeypatch.setattr(Reinforcement, "step", dying)
     return pytest.raises(SystemExit)
 
 

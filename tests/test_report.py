@@ -14,7 +14,7 @@ import sparring
 from sparring.reporting import sample
 from sparring.runs.episodes import write_episodes
 from sparring.runs.folder import RunFolder
-from sparring.training.trainer import Trainer
+from sparring.training.reinforcement import Reinforcement
 
 ATTACK = "</script><script>document.title='taken'</script><img src=x onerror=alert(1)><!--"
 WRONG = [SOLUTION[0], "[refund_order(order_id=7)]", "[refund_order(order_id=8)]", ATTACK]
@@ -133,13 +133,13 @@ def test_a_long_run_is_sampled_and_says_so(browser, trained, monkeypatch):
 
 
 def test_the_report_is_refreshed_at_each_checkpoint(browser, project, monkeypatch):
-    own, out, seen = Trainer._step, project.parent / "run", []
+    own, out, seen = Reinforcement.step, project.parent / "run", []
 
     def step(trainer, number):
         seen.append(shutil.copyfile(out / "report.html", project.parent / f"{number}.html"))
         own(trainer, number)
 
-    monkeypatch.setattr(Trainer, "_step", step)
+    monkeypatch.setattr(Reinforcement, "step", step)
     sparring.train(project, out=out, progress=False)
     for path, facts in [(seen[0], "0 of 4 steps"), (seen[2], "2 of 4 steps")]:
         with opened(browser, path) as page:

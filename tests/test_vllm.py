@@ -123,6 +123,13 @@ def test_a_rejected_update_stops_the_run_and_is_never_sampled_from(
         client.sample(version)
 
 
+def test_an_adapter_is_not_put_on_an_earlier_runs_weights(client, policy):
+    client.serve(policy("sparring-1")[1])
+    client.serve(adapter := policy("sparring-2", "lora")[1])
+    with pytest.raises(SparringError, match="another run's weights"):
+        client.sample(adapter)
+
+
 def test_a_cache_that_is_still_in_use_is_reset_later(server, client, policy):
     engine, version = policy("second")
     client.serve(first := policy("first")[1])

@@ -15,7 +15,7 @@ from sparring.cluster.dealing import deal
 from sparring.cluster.learners import Learners
 from sparring.cluster.player import ClusterSampler
 from sparring.cluster.runtime import Runtime, shared
-from sparring.cluster.weights import Version
+from sparring.cluster.weights import NAME_PREFIX, Version
 from sparring.cluster.worker import Briefing
 from sparring.cluster.workers import Workers
 from sparring.engine.settings import EngineSettings
@@ -106,7 +106,7 @@ class ClusterEngine:
 
     def version(self) -> Version:
         """The learners' present weights, which later updates leave as they are."""
-        self._latest = self._latest or self._export(f"sparring-{uuid.uuid4().hex[:12]}")
+        self._latest = self._latest or self._export(NAME_PREFIX + uuid.uuid4().hex[:12])
         return self._latest
 
     def _export(self, name: str) -> Version:

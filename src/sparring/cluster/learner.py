@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
+from sparring.cluster.faults import LearnerLost
 from sparring.cluster.process import Process
 from sparring.cluster.replicas import Replica
 from sparring.cluster.weights import Packed, pack
@@ -23,6 +24,8 @@ _LONGEST_WAIT = timedelta(hours=2)
 
 class LearnerProcess(Process):
     """One rank. Tensors come and go on the CPU."""
+
+    loss = LearnerLost
 
     def listen(self, host: str) -> int:
         """Open the port at which the ranks meet. Left alone, PyTorch listens on every address."""

@@ -1,14 +1,14 @@
 """The learners, as the driver sees them: one learner with many hands."""
 
 from collections.abc import Sequence
-from concurrent.futures import FIRST_EXCEPTION, wait
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from sparring.cluster.dealing import deal_terms
-from sparring.cluster.faults import LearnerLost, Lost
+from sparring.cluster.faults import LearnerLost
 from sparring.cluster.learner import LearnerProcess
 from sparring.cluster.runtime import Actor, Call, Runtime
 from sparring.engine.settings import EngineSettings
@@ -23,24 +23,27 @@ class Learners:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        self._sender = ThreadPoolExecutor(1, "sparring-orders")
         self.actors: list[Actor] = []
-        self._start()
+        self._are_used = False
+        self._start()  # now, so that they import their libraries while the workers do
 
     def open(
         self, source: str, settings: EngineSettings, seed: int, *, anew: bool
     ) -> tuple[dict[str, str], str | None]:
         """Load the model. Returns the engine's facts, and why it takes the plain path."""
-        if not self.actors:
+        if self._are_used:
+            self.kill()
             self._start()
-        if not self._have_met:
-            self._meet()
+        self._are_used = True
+        self._meet()
         shards = self._runtime.settings.shards
         facts, plain_reason = self.ask("load", source, settings, seed, anew, shards)[0].result()
         return facts, plain_reason
 
     def backward(self, terms: Sequence[Term]) -> float:
         """Compute the terms' gradient, and return their loss."""
-        shares = deal_terms(terms, len(self.actors))
+        shares = deal_terms(terms, self._runtime.settings.learners)
         total = 0.0
         for share, call in zip(shares, self._share_out("backward", shares), strict=True):
             loss, memories = call.result()
@@ -51,7 +54,8 @@ class Learners:
 
     def score(self, under: Path, segments: Sequence[Segment], temperature: float) -> list[Tensor]:
         """Each completion's log-probabilities under the checkpoint that was last frozen."""
-        dealt = deal_terms([Term((one,), Tensor.sum) for one in segments], len(self.actors))
+        ranks = self._runtime.settings.learners
+        dealt = deal_terms([Term((one,), Tensor.sum) for one in segments], ranks)
         shares = [[term.segments[0] for term in share] for share in dealt]
         calls = self._share_out("score", shares, temperature, under)
         scores = {
@@ -63,7 +67,7 @@ class Learners:
 
     def ask(self, method: str, *arguments: Any) -> list[Call]:
         """Have every rank do the same."""
-        return self._finish([actor.ask(method, *arguments) for actor in self.actors])
+        return self._each(method, [arguments] * len(self.actors))
 
     def kill(self) -> None:
         """End them all."""
@@ -72,7 +76,7 @@ class Learners:
         self.actors = []
 
     def _start(self) -> None:
-        runtime, self._have_met = self._runtime, False
+        runtime = self._runtime
         self.actors = [
             Actor(runtime, f"learner {rank}", LearnerProcess, gpu=runtime.device == "cuda")
             for rank in range(runtime.settings.learners)
@@ -80,20 +84,20 @@ class Learners:
 
     def _meet(self) -> None:
         actors, backend = self.actors, "nccl" if self._runtime.device == "cuda" else "gloo"
-        try:
-            self._runtime.settle(actors, actors)
-            place = actors[0].host, actors[0].ask("listen", actors[0].host).result()
-        except Lost as lost:
-            self.kill()
-            raise LearnerLost(str(lost)) from None
-        self._finish(
-            [one.ask("join", n, len(actors), *place, backend) for n, one in enumerate(actors)]
-        )
-        self._have_met = True
+        self._runtime.settle(actors, actors)
+        place = actors[0].host, actors[0].ask("listen", actors[0].host).result()
+        self._each("join", [(rank, len(actors), *place, backend) for rank in range(len(actors))])
 
     def _share_out(self, method: str, shares: Sequence[Any], *arguments: Any) -> list[Call]:
-        pairs = zip(self.actors, shares, strict=True)
-        return self._finish([actor.ask(method, share, *arguments) for actor, share in pairs])
+        return self._each(method, [(share, *arguments) for share in shares])
+
+    def _each(self, method: str, arguments: Sequence[Sequence[Any]]) -> list[Call]:
+        if not self.actors:
+            raise LearnerLost("the learners have been stopped")
+        pairs = list(zip(self.actors, arguments, strict=True))
+        # On another thread, so that Ctrl-C cannot leave some ranks with a call and others without.
+        sent = self._sender.submit(lambda: [actor.ask(method, *own) for actor, own in pairs])
+        return self._finish(sent.result())
 
     def _finish(self, calls: list[Call]) -> list[Call]:
         """After one rank has failed, the others may wait for ever, or fail for want of it."""
@@ -109,6 +113,4 @@ class Learners:
         if not failures:
             return calls
         self.kill()
-        if lost := next((error for error in failures if isinstance(error, Lost)), None):
-            raise LearnerLost(str(lost))
-        raise failures[0]
+        raise next((error for error in failures if isinstance(error, LearnerLost)), failures[0])

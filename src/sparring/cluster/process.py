@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from sparring.cluster.faults import Lost
 from sparring.engine.allocator import reused_memory
 from sparring.errors import InputError
 from sparring.runs.machine import peak_memory_mb
@@ -25,6 +26,8 @@ class Receipt:
 
 class Process:
     """The body of a Ray actor."""
+
+    loss: type[Lost] = Lost  # what its death means
 
     def __init__(self) -> None:
         self.notes: list[str] = []

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -15,13 +15,15 @@ from pathlib import Path
 from typing import Any
 
 import ray
+import torch
 from ray._private import ray_constants
 
-from sparring.cluster.faults import Lost
+from sparring.cluster.faults import LearnerLost, Lost
 from sparring.cluster.process import Process, Receipt
 from sparring.cluster.settings import ClusterSettings
 from sparring.errors import InputError, SparringError, describe
 
+_JOB_SETTINGS = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _ON_THIS_MACHINE = {
     # Despite its name, this is what keeps Ray's servers on loopback, on any system.
@@ -48,9 +50,11 @@ class Call:
         except ray.exceptions.RayTaskError as error:
             if isinstance(error.cause, SparringError):
                 raise error.cause from None
+            if isinstance(error.cause, ray.exceptions.ObjectLostError):
+                raise LearnerLost("the node with the latest weights was lost") from None
             raise
         except ray.exceptions.RayError as error:
-            raise Lost(f"{self._actor.name} was lost ({type(error).__name__})") from None
+            raise self._lost(error) from None
         if not self._is_booked:
             self._is_booked = True
             self._actor.runtime.account(self._actor.name, receipt)
@@ -58,18 +62,24 @@ class Call:
     def result(self) -> Any:
         """What the method returned."""
         self.finish()
-        return self._result.future().result()
+        try:
+            return self._result.future().result()
+        except ray.exceptions.RayError as error:  # a large result stays on its node until now
+            raise self._lost(error) from None
 
     def later(self) -> Callable[[], Any]:
         """What fetches the result in any process, without its passing through this one."""
         return partial(ray.get, self._result)
+
+    def _lost(self, error: Exception) -> Lost:
+        return self._actor.loss(f"{self._actor.name} was lost ({type(error).__name__})")
 
 
 class Actor:
     """A process. It takes calls in order."""
 
     def __init__(self, runtime: "Runtime", name: str, body: type[Process], *, gpu: bool) -> None:
-        self.name, self.runtime = name, runtime
+        self.name, self.runtime, self.loss = name, runtime, body.loss
         self.host = ""
         # Without a GPU of its own, a process gains from having a node's cores to itself.
         strategy = "DEFAULT" if gpu else "SPREAD"
@@ -93,6 +103,9 @@ class Runtime:
     ) -> None:
         self.settings, self._run, self._note = settings, run.absolute(), note
         has_gpus = ray.cluster_resources().get("GPU", 0) > 0
+        has_gpus &= bool(settings.address) or torch.cuda.is_available()
+        if device == "auto" and settings.address and not has_gpus:
+            note("Ray has no GPU, so the CPUs train. To wait for GPUs, set engine.device=cuda.")
         self.device = "cuda" if device == "cuda" or (device == "auto" and has_gpus) else "cpu"
         self.tokens_computed = 0
         self.peak_memory_mb: dict[str, int] = {}  # by process
@@ -135,6 +148,11 @@ def is_connected() -> bool:
     return bool(ray.is_initialized())
 
 
+def takes_cargo() -> bool:
+    """Whether files can still be sent: not once the program or its Ray job has sent its own."""
+    return not is_connected() and '"working_dir"' not in os.environ.get(_JOB_SETTINGS, "")
+
+
 @contextmanager
 def connected(settings: ClusterSettings, cargo: Path | None = None) -> Iterator[None]:
     """Start Ray on loopback, or join the cluster at the address and send it the folder `cargo`."""
@@ -142,8 +160,13 @@ def connected(settings: ClusterSettings, cargo: Path | None = None) -> Iterator[
         if threading.current_thread() is threading.main_thread():  # Ray takes this signal over
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         options: dict[str, Any] = {"address": settings.address or "local"}
+        # Under `uv run`, Ray would send the whole working directory, with its runs.
+        stack.enter_context(_set(vars(ray_constants), {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}))
         if settings.address is None:
-            stack.enter_context(_on_loopback())
+            stack.enter_context(_set(os.environ, _ON_THIS_MACHINE))
+            stack.enter_context(
+                _set(vars(ray_constants), {"ENABLE_RAY_CLUSTER": False})
+            )  # read early
             # Workers and learners take turns, so there may be more of them than cores.
             cpus = max(os.cpu_count() or 1, settings.workers + settings.learners)
             options |= {"num_cpus": cpus, "include_dashboard": False}
@@ -161,15 +184,12 @@ def connected(settings: ClusterSettings, cargo: Path | None = None) -> Iterator[
 
 
 @contextmanager
-def _on_loopback() -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in _ON_THIS_MACHINE}
-    read_at_import = ray_constants.ENABLE_RAY_CLUSTER
-    os.environ.update(_ON_THIS_MACHINE)
-    ray_constants.ENABLE_RAY_CLUSTER = False
+def _set(table: MutableMapping[str, Any], changes: Mapping[str, Any]) -> Iterator[None]:
+    before = {name: table[name] for name in changes if name in table}
+    table.update(changes)
     try:
         yield
     finally:
-        ray_constants.ENABLE_RAY_CLUSTER = read_at_import
-        for name, value in before.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
+        for name in changes:
+            del table[name]
+        table.update(before)

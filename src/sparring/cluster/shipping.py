@@ -1,5 +1,6 @@
 """Copies the user's code and data into one folder, which Ray sends to every node."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -9,13 +10,16 @@ from sparring.errors import InputError
 from sparring.runs.folder import RunFolder
 
 MOST_MB = 256  # Ray's own limit is 512
+_CONTENTS = "contents.json"
 _MOST_FILES = 20_000
 _UNWANTED = {"__pycache__", "node_modules"}
 
 
 def pack(code: Iterable[Path], data: Iterable[Path], cargo: Path) -> list[Path]:
     """Copy folders of code, and as much of the data as fits. Returns the data that does not."""
-    room, left = MOST_MB * 2**20, []
+    packed: list[Path] = []
+    left: list[Path] = []
+    room = MOST_MB * 2**20
     needed = dict.fromkeys(code)
     for source in [*needed, *(path for path in data if path.exists())]:
         files = _files_within(source, cargo, room)
@@ -24,21 +28,25 @@ def pack(code: Iterable[Path], data: Iterable[Path], cargo: Path) -> list[Path]:
                 f"{source} would be sent to every node, and holds over {MOST_MB} MB or "
                 f"{_MOST_FILES} files. Give your code a folder of its own."
             )
-        left += [source] if files is None else []
+        (left if files is None else packed).append(source)
         for file in files or []:
-            (copy := _place(file, cargo)).parent.mkdir(parents=True, exist_ok=True)
+            (copy := place_of(file, cargo)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(file, copy)
             room -= copy.stat().st_size
+    cargo.mkdir(exist_ok=True)
+    (cargo / _CONTENTS).write_text(json.dumps(list(map(str, packed))), encoding="utf-8")
     return left
 
 
 def unpacked(path: str, cargo: Path) -> str:
     """Where a node finds what the driver has at `path`: in the cargo, or else at that path."""
-    is_packed = Path(path).is_absolute() and _place(Path(path), cargo).exists()
-    return str(_place(Path(path), cargo)) if is_packed else path
+    packed = json.loads((cargo / _CONTENTS).read_bytes())
+    copy = place_of(Path(path), cargo)
+    return str(copy) if any(map(Path(path).is_relative_to, packed)) and copy.exists() else path
 
 
-def _place(path: Path, cargo: Path) -> Path:
+def place_of(path: Path, cargo: Path) -> Path:
+    """Where a path's copy is, if it has one. A folder may be there with only part of its files."""
     return cargo / path.relative_to(path.anchor)
 
 
@@ -46,7 +54,7 @@ def _files_within(source: Path, cargo: Path, room: int) -> list[Path] | None:
     """Those that are not packed yet, or None as soon as they prove too many."""
     files: list[Path] = []
     for file in _walk(source) if source.is_dir() else [source]:
-        if file.is_file() and not _place(file, cargo).exists():
+        if file.is_file() and not place_of(file, cargo).exists():
             files.append(file)
             if (room := room - file.stat().st_size) < 0 or len(files) > _MOST_FILES:
                 return None
@@ -55,8 +63,13 @@ def _files_within(source: Path, cargo: Path, room: int) -> list[Path] | None:
 
 def _walk(top: Path) -> Iterator[Path]:
     """Hidden files stay behind, since that is where keys are kept; so do runs and environments."""
-    for folder, folders, names in os.walk(top):
-        folders[:] = [name for name in folders if _is_wanted(Path(folder, name))]
+    seen: set[Path] = set()  # links may lead in circles
+    for folder, folders, names in os.walk(top, followlinks=True):
+        seen.add(Path(folder).resolve())
+        paths = (Path(folder, name) for name in folders)
+        folders[:] = [
+            path.name for path in paths if _is_wanted(path) and path.resolve() not in seen
+        ]
         yield from (Path(folder, name) for name in names if not name.startswith("."))
 
 

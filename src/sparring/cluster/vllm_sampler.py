@@ -9,7 +9,7 @@ import httpx2
 
 from sparring.cluster.faults import ServerLost
 from sparring.cluster.vllm_api import Address, Refused, completion
-from sparring.cluster.weights import Version
+from sparring.cluster.weights import NAME_PREFIX, Version
 from sparring.engine.requests import Request
 from sparring.errors import SparringError, describe
 from sparring.types import Segment
@@ -110,4 +110,9 @@ class VllmSampler:
         labels = {span["version"] for span in choice["weight_versions"] or []}
         if not version.is_adapter and labels != {version.name}:
             raise forgot
+        if version.is_adapter and any(label.startswith(NAME_PREFIX) for label in labels):
+            raise SparringError(
+                f"vLLM at {address.url} has another run's weights in place of the adapter's base. "
+                "Restart it, then continue with --resume."
+            )
         return choice

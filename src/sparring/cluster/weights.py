@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+NAME_PREFIX = "sparring-"  # of every version
 # Ray shares arrays among a node's processes without a copy, and NumPy has no bf16.
 Packed = dict[str, tuple[torch.dtype, NDArray[np.uint8]]]
 

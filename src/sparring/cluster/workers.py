@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
 from typing import Any
 
-from sparring.cluster.faults import Lost, Patience, ServerLost
+from sparring.cluster.faults import LearnerLost, Lost, Patience, ServerLost
 from sparring.cluster.runtime import Actor, Call, Runtime
 from sparring.cluster.vllm_server import VllmServer
 from sparring.cluster.worker import Briefing, Equip, WorkerProcess
@@ -82,6 +82,8 @@ class Workers:
         for number, call in calls.items():
             try:
                 answers[number] = call.result()
+            except LearnerLost:
+                raise
             except Lost as lost:
                 losses[number] = lost
         if losses:

@@ -46,7 +46,7 @@ class Engine:
         device = hardware.choose_device(settings)
         self.tuning = tuning.tuning_of(model)
         self._model = model.to(device)
-        self._note = note
+        self._settings, self._note = settings, note
         inner = model if self.tuning == "full" else model.get_base_model()
         self.policy = policy = Policy(inner, hardware.choose_dtype(settings, device))
         inner.get_input_embeddings().requires_grad_(settings.train_embeddings)
@@ -76,10 +76,14 @@ class Engine:
             self.sampler.guesser = Guesser(typical)
 
     def freeze(self) -> None:
-        """Only sample from now on, which lets the cache have the whole budget."""
+        """Only sample from now on, which lets the cache have the optimiser's room too."""
         self._model.requires_grad_(False)
         self._taped_layers = []
-        self._set_budget(self.budget)
+        weights, dtype = list(self._model.parameters()), self.policy.dtype
+        held = sum(weight.nbytes for weight in weights)
+        if hardware.is_accelerator(self.policy.device):  # the policy keeps its casts
+            held += sum(w.numel() * dtype.itemsize for w in weights if w.dtype != dtype)
+        self._set_budget(hardware.budget_for(self._settings, self.policy.device, held, 0))
 
     def within_memory(self, work: Callable[[], T]) -> T:
         """Do work that changes no weight, again with half the budget if memory runs out."""

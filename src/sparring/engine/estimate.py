@@ -62,7 +62,7 @@ def least_gpu_memory(
     return {
         "tuning": kind,
         # A learner loads the whole model before it is sharded.
-        "learner_mb": (max(state + activations, held.weights) + _RUNTIME) // _MB,
+        "learner_mb": (max(state + activations, held.weights + held.copies) + _RUNTIME) // _MB,
         "worker_mb": (held.weights + held.copies + cache + _RUNTIME) // _MB,
     }
 

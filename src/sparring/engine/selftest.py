@@ -17,6 +17,7 @@ from sparring.types import Segment
 _TRUNK = tuple(3 + index % 7 for index in range(140))
 _PROBES = [Segment((*_TRUNK, first), tuple(range(first, first + 70))) for first in (3, 4, 5, 6)]
 _CAPACITY = 170
+_SMALL = 2**18
 _TOLERANCE = {torch.float32: 0.01, torch.bfloat16: 0.15}  # relative; a wrong mask gives about 1
 
 
@@ -36,12 +37,21 @@ def disagreement(policy: Policy) -> str | None:
 
 
 def _gradient_sample(policy: Policy, scorer: Scorer) -> Tensor:
-    Learner(policy, scorer).backward([Term((segment,), torch.mean) for segment in _PROBES])
-    return torch.cat(list(_slices(policy)))
+    """Of the small weights, which every layer has. A worker or a shard has no room for all."""
+    trained = [weight for weight in policy.model.parameters() if weight.requires_grad]
+    most = max(_SMALL, min(weight.numel() for weight in trained))
+    try:
+        for weight in trained:
+            weight.requires_grad_(weight.numel() <= most)
+        Learner(policy, scorer).backward([Term((segment,), torch.mean) for segment in _PROBES])
+        return torch.cat(list(_slices(policy)))
+    finally:
+        for weight in trained:
+            weight.requires_grad_()
 
 
 def _slices(policy: Policy) -> Iterator[Tensor]:
-    """Part of every gradient: a second whole one might not fit."""
+    """Part of every gradient."""
     for weight in policy.model.parameters():
         if weight.requires_grad:
             gradient = torch.zeros_like(weight) if weight.grad is None else weight.grad

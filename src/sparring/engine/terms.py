@@ -20,6 +20,7 @@ class Term:
     `loss` gets a tensor for each segment: the log-probability of each completion token, [T], or
     with `distributions` the log-probabilities of the whole vocabulary there, [T, V]. A term is
     never cut, and it carries its own normalisation, so the gradient does not depend on the cuts.
+    A loss that remembers what it saw does so in its attributes, which a cluster brings back.
     """
 
     segments: tuple[Segment, ...]

@@ -97,6 +97,4 @@ class Config(Checked):
     def _refuse_rivals(self) -> Self:
         if self.curriculum and self.env_tuning:
             raise ValueError("[env_tuning] keeps the tasks fixed. Set curriculum=false.")
-        if self.cluster and self.cluster.shard and self.engine.tuning == "qlora":
-            raise ValueError("QLoRA's weights cannot be sharded. Set cluster.shard=false.")
         return self

@@ -14,17 +14,16 @@ from sparring.runs.folder import RunFolder
 from sparring.training.audit import audit
 from sparring.training.config import Config
 from sparring.training.curriculum import Curriculum
-from sparring.training.guide import Guide
 from sparring.training.observer import Observer
 from sparring.training.records import record_inputs
-from sparring.training.scaling import Cluster, ClusterPlan, cluster_settings
+from sparring.training.scaling import ClusterPlan, cluster_settings
 from sparring.training.setup import Setup, set_up, weights_of
 from sparring.training.supply import open_supply
 from sparring.training.trackers import open_trackers, require_trackers
 from sparring.training.world import build_world
 
 if TYPE_CHECKING:
-    from sparring.training.trainer import Trainer
+    from sparring.training.agent import LoadedAgent
 
 
 def launch(
@@ -52,63 +51,45 @@ def launch(
         warnings, setup = audit(world), set_up(world, source)
         for warning in warnings:
             observer.note(warning)
-        start = _Start(setup, run, observer, started)
-        settings = cluster_settings(config, observer.note)
+
+        from sparring.training.agent import LoadedAgent
+        from sparring.training.trainer import Stages, Trainer
+
+        stages, settings = Stages(setup, run), cluster_settings(config, observer.note)
         plan = ClusterPlan(settings, setup, tools, reward) if settings else None
 
         stack.enter_context(run.locked(resume=resume))
         stack.enter_context(reused_memory())
         cluster = stack.enter_context(plan.open(run, weights, observer.note)) if plan else None
+        engine = cluster.engine if cluster else None
         while True:
-            began_at = run.checkpoints.last()  # another process may have added one before the lock
+            last = run.checkpoints.last()  # another process may have added one before the lock
             try:
-                with start.trainer(weights(), cluster) as trainer:
+                agent = LoadedAgent(setup, weights(), observer, resuming=bool(last), cluster=engine)
+                record_inputs(run, setup)
+                agent.introduce(observer)
+                with (
+                    _curriculum(setup, agent, run, observer) as curriculum,
+                    open_trackers(config.log, run) as track,
+                ):
+                    trainer = Trainer(
+                        setup, agent, run, observer, started, track, stages, curriculum, cluster
+                    )
                     return trainer.warm_up() if only_warm_up else trainer.train()
             except LearnerLost as lost:
                 if cluster is None:
                     raise
-                if (last := run.checkpoints.last()) != began_at:
-                    cluster.patience.renew()
-                cluster.patience.bear(
-                    str(lost), f"Going back to {last.name if last else 'the start'}"
-                )
-                start = _Start(setup, run, observer, time.monotonic())
+                cluster.bear(lost, last, run.checkpoints.last())
+                stages, started = Stages(setup, run), time.monotonic()
 
 
-class _Start:
-    """Making one reads and checks what the stages train on."""
-
-    def __init__(self, setup: Setup, run: RunFolder, observer: Observer, started: float) -> None:
-        from sparring.training.preferences import Preferences
-        from sparring.training.warm_start import WarmStart
-
-        self._setup, self._run, self._observer, self._started = setup, run, observer, started
-        config = setup.config
-        # Replaying many trajectories takes a while, and is of no use once they are learnt.
-        imitating = config.sft and run.checkpoints.state().sft_step < config.sft.steps
-        self._warm_start = WarmStart(setup, config.sft) if config.sft and imitating else None
-        self._preferences = Preferences(setup, config.dpo) if config.dpo else None
-        self._guide = Guide(setup)
-
-    @contextmanager
-    def trainer(self, weights: str, cluster: Cluster | None) -> Iterator["Trainer"]:
-        """With the model loaded, and the authors and trackers at work."""
-        from sparring.training.agent import LoadedAgent
-        from sparring.training.trainer import Trainer
-
-        setup, config, run, observer = self._setup, self._setup.config, self._run, self._observer
-        resuming, engine = run.checkpoints.last() is not None, cluster.engine if cluster else None
-        agent = LoadedAgent(setup, weights, observer, resuming=resuming, cluster=engine)
-        record_inputs(run, setup)
-        agent.introduce(observer)
-        with ExitStack() as stack:
-            curriculum = None
-            if config.curriculum:
-                replies, note = run.journal.folder / "replies", observer.note
-                supply = open_supply(
-                    setup, config.curriculum, replies, lambda: agent.engine.sampler, note
-                )
-                curriculum = Curriculum(setup, stack.enter_context(supply), run, note)
-            track = stack.enter_context(open_trackers(config.log, run))
-            stages = self._guide, curriculum, self._warm_start, self._preferences
-            yield Trainer(setup, agent, run, observer, self._started, track, *stages, cluster)
+@contextmanager
+def _curriculum(
+    setup: Setup, agent: "LoadedAgent", run: RunFolder, observer: Observer
+) -> Iterator[Curriculum | None]:
+    if not (settings := setup.config.curriculum):
+        yield None
+        return
+    replies, note = run.journal.folder / "replies", observer.note
+    with open_supply(setup, settings, replies, lambda: agent.engine.sampler, note) as supply:
+        yield Curriculum(setup, supply, run, note)

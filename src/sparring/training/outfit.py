@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
-from sparring.cluster.shipping import unpacked
+from sparring.cluster.shipping import place_of, unpacked
 from sparring.engine.requests import Sampler
 from sparring.envs.env import SharedFactory
 from sparring.envs.toolbox import ToolSource
@@ -63,7 +63,8 @@ class Outfit:
             tables = config.model_dump(mode="json", exclude_none=True)
             tables |= {name: _moved(tables[name], cargo) for name in _OF_EPISODES if name in tables}
             config = Config.model_validate(tables)
-            module_path = [moved for one in module_path if (moved := unpacked(one, cargo)) != one]
+            copies = (place_of(Path(entry), cargo) for entry in module_path)
+            module_path = [str(copy) for copy in copies if copy.exists()]
             directory = unpacked(directory, cargo)
             sys.path[:0] = module_path
         sys.path += [entry for entry in module_path if entry not in sys.path]

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sparring.cluster.faults import Patience
+from sparring.cluster.faults import LearnerLost, Patience
 from sparring.cluster.settings import ClusterSettings
 from sparring.cluster.shipping import pack
 from sparring.envs.toolbox import ToolSource
@@ -30,11 +30,17 @@ Note = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Cluster:
-    """A run's processes. `patience` is that with lost learners."""
+    """A run's processes."""
 
     settings: ClusterSettings
     engine: "ClusterEngine"
     patience: Patience
+
+    def bear(self, lost: LearnerLost, began_at: Path | None, last: Path | None) -> None:
+        """Raise if the learners have been lost too often since the `last` checkpoint."""
+        if last != began_at:
+            self.patience.renew()
+        self.patience.bear(str(lost), f"Going back to {last.name if last else 'the start'}")
 
 
 def cluster_settings(config: Config, note: Note) -> ClusterSettings | None:
@@ -58,6 +64,10 @@ def cluster_settings(config: Config, note: Note) -> ClusterSettings | None:
         )
     if config.engine.device == "mps":
         raise InputError("[cluster] runs on CUDA or the CPU. Set 'engine.device' to 'cpu'.")
+    if settings.shard and config.engine.tuning == "qlora":
+        raise InputError("QLoRA's weights cannot be sharded. Set cluster.shard=false.")
+    if settings.vllm and max(config.train.temperature, config.eval.temperature) > 2:
+        raise InputError("vLLM takes no temperature above 2. Lower it.")
     return settings
 
 
@@ -71,12 +81,12 @@ class ClusterPlan:
         tools: ToolSource | None,
         reward: RewardFunction | None,
     ) -> None:
-        from sparring.cluster.runtime import is_connected
+        from sparring.cluster.runtime import takes_cargo
         from sparring.cluster.vllm_api import Address
         from sparring.cluster.vllm_server import VllmServer
 
         self._settings, self._config = settings, setup.config
-        ship = bool(settings.address) and not is_connected()
+        ship = bool(settings.address) and takes_cargo()
         self._outfit = Outfit.of(setup, tools, reward, ship=ship)
         self._code = code_folders(setup.config, tools, reward)
         self._addresses: list[Address] = []
@@ -120,7 +130,7 @@ class ClusterPlan:
             return None
         for path in pack(self._code, data_paths(self._config), cargo):
             note(f"{path} is too large to send. Every node must have it at that path.")
-        return cargo if any(cargo.iterdir()) else None
+        return cargo
 
 
 def estimate_cluster(weights: str, config: Config, settings: ClusterSettings) -> dict[str, Any]:

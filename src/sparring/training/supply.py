@@ -152,7 +152,10 @@ def _policy_backbone(author: AuthorSettings, setup: Setup, policy: Sampler) -> B
     async def sample(request: Request) -> tuple[int, ...]:
         return (await policy.sample(request)).completion
 
-    longest = fitted_limits(weights_of(setup.config.model), _AUTHOR_LIMITS).max_context_tokens
+    config = setup.config
+    on_vllm = config.cluster and config.cluster.vllm  # which is checked for an episode's length
+    limits = config.rollout if on_vllm else _AUTHOR_LIMITS
+    longest = fitted_limits(weights_of(config.model), limits).max_context_tokens
     return local_backbone(author, setup.template, longest, sample)
 
 

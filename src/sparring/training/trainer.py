@@ -3,7 +3,7 @@
 import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,18 @@ from sparring.training.trackers import Track
 from sparring.training.warm_start import WarmStart
 
 
+class Stages:
+    """Making one reads and checks what the remaining stages train on."""
+
+    def __init__(self, setup: Setup, run: RunFolder) -> None:
+        config = setup.config
+        # Replaying many trajectories takes a while, and is of no use once they are learnt.
+        imitating = config.sft and run.checkpoints.state().sft_step < config.sft.steps
+        self.warm_start = WarmStart(setup, config.sft) if config.sft and imitating else None
+        self.preferences = Preferences(setup, config.dpo) if config.dpo else None
+        self.guide = Guide(setup)
+
+
 class Trainer:
     """Takes a run from its last checkpoint, or from nothing, to its summary."""
 
@@ -44,14 +56,12 @@ class Trainer:
         observer: Observer,
         started: float,
         track: Track,
-        guide: Guide,
+        stages: Stages,
         curriculum: Curriculum | None,
-        warm_start: WarmStart | None,
-        preferences: Preferences | None,
-        cluster: Cluster | None = None,
+        cluster: Cluster | None,
     ) -> None:
-        self._warm_start = warm_start
-        self._preferences = preferences
+        self._warm_start = stages.warm_start
+        self._preferences = stages.preferences
         self._curriculum = curriculum
         self._setup = setup
         self._config = setup.config
@@ -63,7 +73,7 @@ class Trainer:
         self._state = run.checkpoints.state()
         self._started = started - self._state.seconds
         books = Books(run, self._state, observer, track, self._interrupts)
-        self._reinforcement = Reinforcement(setup, agent, guide, curriculum, cluster, books)
+        self._reinforcement = Reinforcement(setup, agent, stages.guide, curriculum, cluster, books)
         if last := run.checkpoints.last():
             agent.engine.load_optimizer(last)
             observer.note(f"Resuming from {last}")
@@ -93,14 +103,20 @@ class Trainer:
         with self._interrupts, closing(self._reinforcement):
             try:
                 yield
-            except Interrupted:
-                with suppress(LearnerLost):  # the same signal may have ended them
-                    self._reinforcement.catch_up()
-                    self._save()
-                command = shlex.join(
-                    ["sparring", "train", "--out", str(self._run.path), "--resume"]
-                )
-                raise Interrupted(f"Stopped and saved. Continue with: {command}") from None
+            except (Interrupted, LearnerLost) as error:
+                if isinstance(error, LearnerLost) and not self._interrupts.requested:
+                    raise
+                raise Interrupted(self._stop()) from None
+
+    def _stop(self) -> str:
+        """Save, and return what to tell the user."""
+        command = shlex.join(["sparring", "train", "--out", str(self._run.path), "--resume"])
+        try:
+            self._reinforcement.catch_up()
+            self._save()
+        except LearnerLost:  # the same signal may have ended them
+            return f"Stopped, too late to save. Continue from the last checkpoint with: {command}"
+        return f"Stopped and saved. Continue with: {command}"
 
     def _until_reinforcement(self) -> dict[str, Any]:
         tasks = self._setup.eval_tasks
@@ -160,15 +176,12 @@ class Trainer:
         self._observer.begin("Training", done, settings.steps)
         for step in range(done, settings.steps + 1):
             if step > done:
-                self._step(step)
+                self._reinforcement.step(step)
             ends_a_phase = step in (self._config.expert_steps, settings.steps)
             if step % settings.checkpoint_every == 0 or ends_a_phase:
                 self._reinforcement.catch_up()
                 self._validate(step)
                 self._save()
-
-    def _step(self, step: int) -> None:
-        self._reinforcement.step(step)
 
     def _validate(self, step: int) -> None:
         tasks = self._setup.splits.get("validation_tasks")
