@@ -123,6 +123,11 @@ def check(
 def evaluate(
     source: Source,
     *,
+    benchmark: str | None = None,
+    data: PathLike | None = None,
+    categories: Sequence[str] = (),
+    limit: int | None = None,
+    out: PathLike | None = None,
     overrides: Overrides = None,
     tools: ToolSource | None = None,
     reward: RewardFunction | None = None,
@@ -131,7 +136,24 @@ def evaluate(
     """Score a run's final checkpoint, or a configuration's model, on the held-out tasks.
 
     To score another model on them, override `model` with a hub id, a folder or a URL.
+
+    With a `benchmark` ("api-bank", "acebench" or "bfcl"), score a run, a folder, a hub id or a URL
+    on that instead: on `limit` tasks from each of its `categories`, whose files are in `data`. The
+    answers go to the file `out`, and those that are there already are not asked for again.
     """
+    if benchmark is not None:
+        from sparring.exams.exam import choose_questions, sit
+
+        overrides = dict(overrides or {})
+        if isinstance(model := overrides.pop("model", source), Mapping):
+            raise InputError("a benchmark takes a run, a folder, a hub id or a URL. Name one.")
+        wanted = [categories] if isinstance(categories, str) else categories
+        questions = choose_questions(benchmark, Path(data) if data else None, wanted, limit)
+        with choose_observer(progress) as observer:
+            sheet = Path(out) if out else None
+            return sit(benchmark, questions, str(model), overrides, sheet, observer)
+    if data or categories or out or limit is not None:
+        raise InputError("--data, --category, --limit and --out need --benchmark. Name one.")
     settings = settings_to_play(source, overrides, reward)
     with BackgroundLoop() as loop, choose_observer(progress) as observer:
         observer.begin("Loading")

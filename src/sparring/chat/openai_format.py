@@ -6,8 +6,9 @@ from typing import Any, Literal, Self
 from jsonschema import Draft202012Validator, SchemaError
 from pydantic import BaseModel, Field, field_validator, model_validator
 
+from sparring.chat.calls import CallFormat, with_calls
 from sparring.jsontext import parse_json
-from sparring.types import Call, Tool
+from sparring.types import Call, Message, Tool
 
 
 class CallBody(BaseModel):
@@ -105,6 +106,19 @@ def call_entry(call: Call, call_id: str) -> dict[str, Any]:
     """A call as an entry of `tool_calls`."""
     body = {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
     return {"id": call_id, "type": "function", "function": body}
+
+
+def as_entry(message: ChatMessage) -> dict[str, Any]:
+    """A message as the API takes it."""
+    calls = [call_entry(entry.call, entry.id or "") for entry in message.tool_calls or []]
+    entry = message.model_dump(exclude={"tool_calls"}, exclude_none=True)
+    return entry | ({"tool_calls": calls} if calls else {})
+
+
+def as_message(message: ChatMessage, call_format: CallFormat) -> Message:
+    """A message as a model would have written it."""
+    calls = [entry.call for entry in message.tool_calls or []]
+    return Message(message.role, with_calls(call_format, message.content, calls))
 
 
 def results_in_call_order(messages: list[ChatMessage]) -> list[ChatMessage]:

@@ -41,15 +41,30 @@ def evaluate(
     model: Annotated[
         str | None, Option(help="Score this instead: a hub id, a folder or an OpenAI-style URL.")
     ] = None,
+    benchmark: Annotated[
+        str | None, Option(help="api-bank, acebench or bfcl. SOURCE may then be a hub id or a URL.")
+    ] = None,
+    data: Annotated[Path | None, Option(help="The benchmark's folder or tar file.")] = None,
+    categories: Annotated[
+        list[str] | None, Option("--category", metavar="NAME", help="Only those that begin so.")
+    ] = None,
+    limit: Annotated[int | None, Option(min=1, help="Tasks in each category.")] = None,
+    out: Annotated[Path | None, Option(help="The file of answers, which is continued.")] = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score a run, or any other model, on the held-out tasks."""
+    """Score a run, or any other model, on the held-out tasks or on a public benchmark."""
     with guarded():
         score = api.evaluate(
-            source, overrides=parsed(overrides) | ({"model": model} if model else {})
+            source,
+            benchmark=benchmark,
+            data=data,
+            categories=categories or (),
+            limit=limit,
+            out=out,
+            overrides=parsed(overrides) | ({"model": model} if model else {}),
         )
-    show(score, as_json, results.describe_score)
+    show(score, as_json, results.describe_benchmark if benchmark else results.describe_score)
 
 
 def compare(

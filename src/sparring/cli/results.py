@@ -141,6 +141,18 @@ def describe_score(score: dict[str, Any]) -> str:
     return "\n".join([*lines, *score["warnings"], *([] if score["held_out"] else [_NOT_HELD_OUT])])
 
 
+def describe_benchmark(result: dict[str, Any]) -> str:
+    """What `eval --benchmark` measured."""
+    rows = [
+        [name, f"{one['success']:.3f}", _range(one["interval"]), str(one["tasks"])]
+        for name, one in [*result["by_category"].items(), ("all", result)]
+    ]
+    lines = _table([result["benchmark"], "success", "95% interval", "tasks"], rows)
+    if faults := [f"{count} {fault}" for fault, count in result["faults"].items()]:
+        lines.append(f"Replies with a fault: {', '.join(faults)}.")
+    return "\n".join([*lines, *result["warnings"], f"The answers are in {result['file']}"])
+
+
 def describe_comparison(result: dict[str, Any]) -> str:
     """A row for each variant."""
     variants = result["variants"]
@@ -167,6 +179,7 @@ def describe_comparison(result: dict[str, Any]) -> str:
         [
             *_table([*header, "signal", "rollouts", "tokens", "time"], rows),
             *_measures({row["name"]: _compared_shares(row) for row in variants}),
+            *_outside(variants),
             covered if seeds > 1 else "One seed, so the intervals cover tasks only.",
             "Signal is the share of informative groups in the last third of the steps.",
             *([] if all(row["held_out"] for row in variants) else [_NOT_HELD_OUT]),
@@ -252,6 +265,18 @@ def _measures(shares: dict[str, dict[str, float]]) -> list[str]:
     header = [_MEASURES.get(key, key.removeprefix("watched.")) for key in keys]
     rows = [[n, *(f"{r[key]:.3f}" if key in r else "" for key in keys)] for n, r in shares.items()]
     return ["", *_table(["", *header], rows)]
+
+
+def _outside(variants: list[dict[str, Any]]) -> list[str]:
+    found = [row["benchmarks"] for row in variants]
+    rows = [
+        [
+            name,
+            *(f"{f[name]['mean']:.3f} of {f[name]['tasks']}" if name in f else "" for f in found),
+        ]
+        for name in sorted({name for scores in found for name in scores})
+    ]
+    return ["", *_table(["", *(row["name"] for row in variants)], rows)] if rows else []
 
 
 def _table(header: list[str], rows: list[list[str]]) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from sparring.evaluation.intervals import over_seeds_and_tasks, wilson
 from sparring.evaluation.search import MEASURES
+from sparring.experiments.outside import outside_scores
 from sparring.runs.episodes import read_episodes
 from sparring.runs.files import read_json
 from sparring.runs.folder import RunFolder
@@ -52,6 +53,7 @@ def tabulate(runs: Mapping[str, Sequence[RunFolder]]) -> dict[str, Any]:
                     key: fmean(sum(line[key] for line in lines) for lines in steps)
                     for key in ("rollouts", "tokens_flat", "tokens_computed")
                 },
+                "benchmarks": outside_scores(seeds),
                 "informative_late": fmean(map(_informative_late, steps)),
                 "seconds": fmean(summary["seconds"] for summary in summaries),
                 "runs": [str(run.path) for run in seeds],

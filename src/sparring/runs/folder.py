@@ -29,6 +29,7 @@ class RunFolder:
         self.path = path
         self.config_file = path / "config.toml"
         self.metrics_file = path / "metrics.jsonl"
+        self.benchmark_folder = path / "benchmarks"
         self.faults_file = path / "faults.jsonl"
         self.sampler_folder = path / "sampler"  # weights on their way to vLLM
         self.summary_file = path / "summary.json"

@@ -9,8 +9,8 @@ from contextlib import aclosing
 
 from jinja2 import TemplateError
 
-from sparring.chat.calls import MalformedCall, before_calls, read_calls, with_calls
-from sparring.chat.openai_format import results_in_call_order
+from sparring.chat.calls import MalformedCall, before_calls, read_calls
+from sparring.chat.openai_format import as_message, results_in_call_order
 from sparring.chat.template import ChatTemplate
 from sparring.chat.tips import with_tips
 from sparring.engine.batcher import Batcher
@@ -49,12 +49,7 @@ class Reply:
         self.completion_tokens = 0
         self._request, self._template, self._format = request, template, template.call_format
         self._rank = time.monotonic_ns()  # first come, first served
-        messages = [
-            Message(
-                m.role, with_calls(self._format, m.content, [e.call for e in m.tool_calls or []])
-            )
-            for m in results_in_call_order(request.messages)
-        ]
+        messages = [as_message(m, self._format) for m in results_in_call_order(request.messages)]
         tools = [entry.tool for entry in request.tools] if request.allowed else []
         longest = limits.max_context_tokens
         self.prompt = _encoded(template, messages, tools, longest)  # refused before it is scored

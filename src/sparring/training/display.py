@@ -38,7 +38,7 @@ class PlainLines(Observer):
         self._seconds.append(metrics["seconds"])
         left = fmean(self._seconds) * (self._total - metrics["step"])
         shown = ("success", "reward") if "reward" in metrics else ("loss",)
-        figures = "  ".join(f"{name} {metrics[name]:.2f}" for name in shown)
+        figures = "  ".join(f"{name} {metrics[name]:.2f}" for name in shown if name in metrics)
         minutes, seconds = divmod(round(left), 60)
         return f"{metrics['step']}/{self._total}  {figures}  {minutes}:{seconds:02d} left"
 

@@ -5,9 +5,8 @@ from statistics import fmean
 
 from torch import Tensor
 
-from sparring.chat.calls import with_calls
 from sparring.chat.conversation import Conversation
-from sparring.chat.openai_format import ChatMessage
+from sparring.chat.openai_format import ChatMessage, as_message
 from sparring.engine.terms import Term
 from sparring.envs.pairs import Pair, read_pairs
 from sparring.errors import InputError
@@ -70,8 +69,7 @@ class Preferences:
         return conversation.segments
 
     def _text(self, message: ChatMessage) -> str:
-        calls = [entry.call for entry in message.tool_calls or []]
-        return with_calls(self._setup.template.call_format, message.content, calls)
+        return as_message(message, self._setup.template.call_format).content
 
     def _require_fit(self, place: str, pair: Pair) -> None:
         limit = self._setup.referee.limits.max_context_tokens

@@ -1,10 +1,9 @@
 """BFCL's eight simulators: their tools, and instances that share nothing."""
 
-import builtins
 import json
 import re
 from functools import cache
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from sparring.envs.bfcl import wheel
@@ -21,13 +20,14 @@ MODULES = {
     "TicketAPI": "ticket_api",
     "TwitterAPI": "posting_api",
 }
+_SOURCES = "eval_checker/multi_turn_eval/func_source_code"
 _TYPES = {"dict": "object", "float": "number"}
 _ENUM = re.compile(r"\[Enum\]: (\[.*\])")
 
 
 def new_simulator(name: str) -> Any:
     """An instance with modules of its own, since the simulators change their globals."""
-    return getattr(_new_module(MODULES[name]), name)()
+    return getattr(_new_module(f"{_SOURCES}/{MODULES[name]}"), name)()
 
 
 @cache
@@ -54,19 +54,5 @@ def _json_schema(given: dict[str, Any]) -> dict[str, Any]:
     return schema
 
 
-def _new_module(name: str) -> ModuleType:
-    def import_anew(wanted: str, *details: Any) -> ModuleType:
-        if wanted.startswith("bfcl_eval."):
-            return _new_module(wanted.rpartition(".")[2])
-        return __import__(wanted, *details)
-
-    module = ModuleType(name)
-    vars(module)["__builtins__"] = vars(builtins) | {"__import__": import_anew}
-    exec(_compiled(name), vars(module))
-    return module
-
-
-@cache
-def _compiled(name: str) -> CodeType:
-    path = f"eval_checker/multi_turn_eval/func_source_code/{name}.py"
-    return compile(wheel.read(path), f"bfcl_eval/{path}", "exec")
+def _new_module(path: str) -> ModuleType:
+    return wheel.run_module(path, _new_module)

@@ -1,14 +1,17 @@
 """The `bfcl-eval` wheel, read where it lies: installing it would pin numpy and many clients."""
 
+import builtins
 import hashlib
 import json
 import subprocess
 import sys
 import tempfile
 import zipfile
+from collections.abc import Callable
 from functools import cache
 from io import BytesIO
 from pathlib import Path
+from types import CodeType, ModuleType
 from typing import Any
 
 from platformdirs import user_cache_path
@@ -37,6 +40,25 @@ def read(name: str) -> bytes:
 def read_lines(name: str) -> list[dict[str, Any]]:
     """A data file. They are JSON Lines, whatever their names say."""
     return [json.loads(line) for line in read(f"data/{name}.json").splitlines() if line.strip()]
+
+
+def run_module(path: str, load: Callable[[str], ModuleType]) -> ModuleType:
+    """A new instance of one of its modules. `load` gives it the others that it imports."""
+
+    def import_(wanted: str, *details: Any) -> ModuleType:
+        if wanted.startswith("bfcl_eval."):
+            return load(wanted.removeprefix("bfcl_eval.").replace(".", "/"))
+        return __import__(wanted, *details)
+
+    module = ModuleType(path.rpartition("/")[2])
+    vars(module)["__builtins__"] = vars(builtins) | {"__import__": import_}
+    exec(_compiled(path), vars(module))
+    return module
+
+
+@cache
+def _compiled(path: str) -> CodeType:
+    return compile(read(f"{path}.py"), f"bfcl_eval/{path}.py", "exec")
 
 
 @cache

@@ -1,0 +1,1 @@
+"""Outside benchmarks of single replies: API-Bank, ACEBench and BFCL."""

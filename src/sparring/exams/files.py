@@ -1,0 +1,46 @@
+"""A benchmark's files, found by name in a folder or a tar file."""
+
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sparring.errors import InputError, describe
+
+_MOST_MB = 256
+
+
+@contextmanager
+def files_in(source: Path, pattern: str, advice: str) -> Iterator[list[Path]]:
+    """The matching files, in order, which exist for as long as the block lasts."""
+    if not source.exists():
+        raise InputError(f"there is no {source}. {advice}")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = source if source.is_dir() else _unpacked(source, pattern, Path(scratch), advice)
+        if not (found := sorted(folder.rglob(pattern))):
+            raise InputError(f"{source} holds no {pattern}. {advice}")
+        yield found
+
+
+def _unpacked(archive: Path, pattern: str, folder: Path, advice: str) -> Path:
+    room = _MOST_MB * 2**20
+    try:
+        with tarfile.open(archive) as members:
+            for member in members:
+                if member.isfile() and Path(member.name).match(pattern):
+                    if (room := room - member.size) < 0:
+                        raise InputError(f"{archive} holds over {_MOST_MB} MB. {advice}")
+                    members.extract(member, folder, filter="data")
+    except (tarfile.TarError, OSError, EOFError) as error:
+        raise InputError(f"cannot read {archive} ({describe(error):.80}). {advice}") from None
+    return folder
+
+
+@contextmanager
+def reading(place: str) -> Iterator[None]:
+    """Explain a record that is not as published."""
+    try:
+        yield
+    except (LookupError, ValueError, TypeError, AttributeError, SyntaxError) as error:
+        raise InputError(f"{place} is not as published ({describe(error):.100}).") from None

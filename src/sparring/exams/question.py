@@ -1,0 +1,62 @@
+"""What a benchmark asks, and what a model answers."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from sparring.chat.openai_format import ChatMessage
+from sparring.types import Call, Tool
+
+_TYPES = {"str": "string", "any": "string", "int": "integer", "float": "number", "bool": "boolean"}
+_TYPES |= {"list": "array", "list(str)": "array", "tuple": "array", "dict": "object"}
+_JSON_TYPES = {*_TYPES.values(), "null"}
+
+
+class Answer(BaseModel):
+    """One reply. With a `fault` it makes no calls."""
+
+    text: str = ""
+    calls: list[Call] = []
+    fault: str | None = None  # "malformed", "reply_length" or "context_length"
+
+
+@dataclass(frozen=True)
+class Question:
+    """Questions of one `task` count as one, which is passed only if all are right."""
+
+    id: str
+    task: str
+    category: str
+    messages: Sequence[ChatMessage]
+    tools: Sequence[Tool]
+    expected: Any  # in the benchmark's own form
+    is_right: Callable[[Answer], bool]
+
+
+def tool_name(published: str) -> str:
+    """The name as OpenAI's API allows it."""
+    return re.sub(r"[^\w-]", "_", published)
+
+
+def as_tool(name: str, description: str, parameters: object) -> Tool:
+    """A tool from a benchmark's loose description of it."""
+    schema = {"properties": {}} | _as_schema(parameters) | {"type": "object"}
+    return Tool(name=tool_name(name), description=description, parameters=schema)
+
+
+def _as_schema(given: Any) -> dict[str, Any]:
+    """With JSON's names for Python's types, and without what a strict server would refuse."""
+    schema = dict(given) if isinstance(given, dict) else {}
+    if isinstance(kind := schema.pop("type", None), str):
+        kind = _TYPES.get(kind.lower(), kind.lower())
+        schema |= {"type": kind} if kind in _JSON_TYPES else {}
+    if "items" in schema:
+        schema["items"] = _as_schema(schema["items"])
+    if isinstance(fields := schema.pop("properties", None), dict):
+        schema["properties"] = {name: _as_schema(field) for name, field in fields.items()}
+    if not isinstance(schema.get("required", []), list):
+        del schema["required"]
+    return schema
