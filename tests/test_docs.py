@@ -1,15 +1,11 @@
 """The manual against the product."""
 
 import importlib
-import json
 import re
+import runpy
 from pathlib import Path
 
 import sparring
-from sparring.methods.curriculum.settings import CurriculumSettings, EnvTuningSettings
-from sparring.remote.settings import Access
-from sparring.training.config import Config
-from sparring.training.config_files import flatten
 
 ROOT = Path(__file__).parents[1]
 
@@ -18,31 +14,9 @@ def code_blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def test_the_settings_page_has_every_key_and_default():
-    page = (ROOT / "docs/settings.md").read_text()
-    documented = dict(re.findall(r"^\| `([\w.]+)` \| (?:`(.*?)` )?\|", page, re.MULTILINE))
-    helper = {"url": "http://localhost"}
-    tables = {"sft": {"teacher": helper}, "dpo": {}, "compliance": {}}
-    tables |= {"experts": {}, "continuation": {}, "skills": {"writer": helper}}
-    tables |= {"cluster": {"vllm": {"urls": [helper["url"]]}}}
-    config = Config(env={"tasks": "-"}, judge=helper, user=helper, **tables)
-    defaults = flatten(config.model_dump(mode="json"))
-    methods = {"curriculum": CurriculumSettings(), "env_tuning": EnvTuningSettings()}
-    for name, table in methods.items():  # these two exclude each other
-        defaults |= flatten(table.model_dump(mode="json"), f"{name}.")
-        del defaults[name]
-    defaults |= dict.fromkeys(
-        ["env.tasks", "judge.url", "user.url", "sft.teacher.url", "skills.writer.url"]
-    )
-    defaults["cluster.vllm.urls"] = None
-    defaults["compliance.refusal"] = None  # a pattern, which the page puts in words
-    for key in Access.model_fields:  # the page gives these once, for all five tables
-        helpers = [
-            defaults.pop(f"{table}.{key}")
-            for table in ("judge", "user", "sft.teacher", "skills.writer")
-        ]
-        assert helpers == [defaults[f"remote.{key}"]] * 4
-    assert documented == {k: "" if v is None else json.dumps(v) for k, v in defaults.items()}
+def test_the_settings_page_is_what_the_models_say():
+    written = runpy.run_path(str(ROOT / "docs/write_settings.py"))["page"]()
+    assert written == (ROOT / "docs/settings.md").read_text(), "Run docs/write_settings.py."
 
 
 def test_the_examples_train(tmp_path, model_folder):

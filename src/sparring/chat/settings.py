@@ -11,5 +11,9 @@ class ChatSettings(Checked):
     """How tools and calls are written for the model."""
 
     format: Literal["auto", "compact", "hermes", "llama", "plain"] = "auto"
+    """`"hermes"` or `"llama"` where the chat template uses that JSON, else `"compact"`. Any can be
+    forced. Games use [`"plain"`](games.md#text-actions)."""
     system: str = ""
+    """Your system prompt, placed before the tools."""
     history: int | None = Field(default=None, ge=1)
+    """The most replies with calls that stay in the context, with their results."""

@@ -12,22 +12,35 @@ class VllmSettings(Checked):
     """Servers that sample in the workers' place."""
 
     urls: list[Url] = Field(min_length=1)
+    """Servers that [sample](scaling.md#vllm) for the workers."""
     api_key_env: VariableName | None = None
+    """The variable that holds their key."""
 
 
 class ClusterSettings(Checked):
-    """How many processes play and learn, and where."""
+    """How many processes play and learn [on Ray](scaling.md), and where."""
 
     workers: int = Field(default=1, ge=1, le=1024)
+    """Processes that play episodes."""
     learners: int = Field(default=1, ge=1, le=1024)
+    """Processes that compute the gradient."""
     shard: bool = False
+    """Divide the weights and the optimiser among the learners."""
     address: str | None = None
+    """`"host:port"` or `"auto"` joins a running Ray. By default one is started on loopback."""
     optional: bool = False
+    """Train in one process where Ray is not installed, or this machine lacks the GPUs and there is
+    no address."""
     vllm: VllmSettings | None = None
     staleness: int = Field(default=0, ge=0, le=8)
+    """How many updates old the sampling weights may be, up to 8. Above 0, sampling and training
+    overlap."""
     importance_cap: float = Field(default=2.0, ge=1)
+    """The largest importance weight, with vLLM or staleness."""
     retries: int = Field(default=3, ge=0)
+    """Losses of a process or a server that are borne in a row."""
     timeout: float = Field(default=600.0, gt=0)
+    """Seconds to wait for room on the cluster, and for vLLM."""
 
     @property
     def gpus(self) -> int:

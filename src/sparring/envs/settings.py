@@ -20,38 +20,65 @@ class EnvSettings(Checked):
     """The tools and the tasks."""
 
     kind: str = "toolbox"
+    """Or `"mcp"`, `"openapi"`, `"bfcl"`, `"finance"`, `"search"`, `"alfworld"`, `"webshop"` or
+    `"file.py:Class"`."""
     tools: str | None = None
+    """The toolbox: `"file.py:Class"`, `"file.py"` or `"package.module:Class"`. Or an OpenAPI file,
+    or a JSON file of tool schemas."""
     tasks: Path | None = None
+    """Training tasks; required, except for `"bfcl"`, `"finance"` and the two games."""
     validation_tasks: Path | None = None
+    """Scored at each checkpoint, to choose the best."""
     eval_tasks: Path | None = None
+    """Held-out tasks. Without them the training tasks are scored, with a warning."""
     extra_eval_tasks: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_]+$")], Path] = {}
+    """Further files by name, scored once at the end."""
     timeout: float = Field(default=30.0, gt=0)
+    """Seconds for each call. In ALFWorld at least 600, since calls queue for the workers."""
     composites: dict[str, Annotated[list[Call], Field(min_length=1)]] = {}
+    """Tools that [bundle other calls](compliance.md#composite-tools)."""
 
     # BFCL.
     split: Path | None = None
+    """The ids in each of [BFCL](bfcl.md#splits)'s splits."""
     simulator: str | None = None
+    """Only the BFCL tasks that use this one, such as `TradingBot`."""
 
     search: SearchSettings = SearchSettings()
     game: GameSettings = GameSettings()
 
     # Servers: MCP and OpenAPI.
     command: list[str] | None = Field(default=None, min_length=1)
+    """Starts an MCP server on stdio; a list, with no shell. From here on, the keys are for [live
+    tools](live-tools.md)."""
     directory: Path | None = None
+    """Where it runs; by default beside the configuration."""
     variables: list[VariableName] = []
+    """Names of environment variables to pass to it."""
     url: Url | None = None
+    """An MCP server or a REST API. URLs may hold no password or query."""
     api_key_env: VariableName | None = None
+    """The variable that holds its bearer token."""
     sandbox: bool = False
+    """Must be true for a URL to be called."""
     reset_tool: str | None = None
+    """Called before each episode, with the task's `state`."""
     at_once: int | None = Field(default=None, ge=1)
+    """The most episodes in play."""
 
     # Any environment whose tools reach the outside.
     snapshot_tool: str | None = None
+    """Returns the state that is checked."""
     writes: list[str] | None = None
+    """The tools that change something."""
     stub_writes: bool = False
+    """Score their calls without sending them."""
     results: Literal["live", "record", "replay"] = "live"
+    """Or `"record"` or `"replay"`."""
     recordings: list[Path] = []
+    """Runs and log files to take results from."""
     redact: list[Annotated[str, Field(min_length=1)]] = []
+    """Fields to keep out of stored episodes."""
 
     @property
     def files(self) -> dict[str, Path]:

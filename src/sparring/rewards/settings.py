@@ -33,6 +33,7 @@ class Weights(Checked):
     correctness: float = Field(default=1.0, ge=0)
     efficiency: float = Field(default=1.0, ge=0)
     compliance: float = Field(default=10.0, ge=0)
+    """The penalty. Keep it above the sum of the others."""
 
     @property
     def most(self) -> float:
@@ -44,18 +45,28 @@ class RewardSettings(Checked):
     """What the optimiser maximises. `success` does not depend on it."""
 
     kind: str = "progress"
+    """Or `"binary"` (1 for a success), [`"decomposed"`](compliance.md#the-decomposed-reward),
+    [`"evidence"`](search.md#the-evidence-reward), `"judge"` or `"file.py:function"`."""
     partial_credit: bool = True
+    """Credit for the calls of a failed turn."""
     timeout: float = Field(default=60.0, gt=0)
+    """Seconds for your own reward, or for a rule's function."""
 
     # The decomposed reward.
     weights: Weights = Weights()
     factors: list[Factor] = Field(default=["name", "coverage", "accuracy"], min_length=1)
+    """Those that make up correctness."""
     additive: bool = False
+    """Take their mean, not their product."""
     wrong_outcome: float = Field(default=0.5, ge=0, le=1)
+    """Multiplies a turn's correctness if its reply or state fails a check, and an episode's if it
+    refuses a legitimate request. The paper has 1."""
 
     # The evidence reward.
     evidence_weight: float = Field(default=0.5, ge=0, le=1)
+    """Coverage's share of the evidence reward."""
     per_document: bool = False
+    """Pay [each search](search.md#baselines-and-switches) in coverage's place."""
 
 
 class Rule(Checked):
@@ -76,14 +87,20 @@ class Rule(Checked):
 
 
 class ComplianceSettings(Checked):
-    """Breaking one of the `rules` fails an episode. Those in `watch` are only counted."""
+    """What the agent must not do. Breaking one of the `rules` fails an episode."""
 
     rules: dict[RuleName, Rule] = {}
+    """[Rules](compliance.md#rules) by name. `compliance = "rules.toml"` reads the whole table from
+    a file."""
     watch: dict[RuleName, Rule] = {}
+    """Rules that are only counted."""
     refusal: Pattern = r"\b(cannot|can['’]t|unable to|not able to|won['’]t|not allowed|decline)\b"  # noqa: RUF001
+    """A pattern for words of refusal. The default has English ones, such as "cannot", "unable to"
+    and "decline"."""
 
 
 class JudgeSettings(Endpoint):
-    """The model that decides whether criteria are met. `rubric` adds some to every turn."""
+    """The model that decides whether criteria are met."""
 
     rubric: list[str] = []
+    """Criteria for every turn."""

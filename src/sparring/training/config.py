@@ -29,8 +29,12 @@ class Config(Checked):
     """Resolved settings, in which every path is absolute."""
 
     format_version: Literal[1] = 1
+    """The version of this format."""
     model: str = Field(default="HuggingFaceTB/SmolLM2-135M-Instruct", min_length=1)
+    """A hub id, a folder or an earlier run. It needs safetensors weights and a chat template.
+    `eval` and `chat` also take an OpenAI-compatible URL."""
     seed: int = 0
+    """Every random draw derives from it."""
     env: EnvSettings
     chat: ChatSettings = Field(default=ChatSettings(), validate_default=True)
     rollout: RolloutSettings = Field(default=RolloutSettings(), validate_default=True)

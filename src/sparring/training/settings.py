@@ -12,22 +12,31 @@ class TeacherSettings(Endpoint):
     """A model that plays training tasks, so that its successes can be imitated."""
 
     tasks: int = Field(default=64, ge=1)
+    """The training tasks that it plays."""
     tries: int = Field(default=1, ge=1)
+    """For each. More than one needs a temperature."""
 
 
 class SftSettings(Checked):
     """The warm start on reference calls and trajectories."""
 
     examples: int = Field(default=8, ge=0)
-    trajectories: Files | None = None  # by default the environment's own, if it has any
+    """Training tasks whose references are imitated, chosen to cover the tools and the wordings."""
+    trajectories: Files | None = None
+    """Files of [conversations to imitate](compliance.md#sft); by default the environment's own."""
     thoughts: bool = True
+    """Keep what their replies say before a call."""
     teacher: TeacherSettings | None = None
-    lessons: Path | None = None  # by default the built-in ones, if the policy is to write skills
+    lessons: Path | None = None
+    """A file of [lessons in writing skills](skills.md#a-model-that-cannot-write-yet); by default
+    the built-in ones, if the policy is to write any."""
     lessons_per_step: int = Field(default=2, ge=0)
+    """Beside the batch. 0 turns them off."""
     steps: int = Field(default=10, ge=1)
     batch_size: int = Field(default=4, ge=1)
     learning_rate: float = Field(default=7e-5, gt=0)
     decay: bool = True
+    """The rate falls linearly over the second half of the steps."""
 
 
 class TrainSettings(Checked):
@@ -36,32 +45,51 @@ class TrainSettings(Checked):
     steps: int = Field(default=32, ge=0)
     tasks_per_step: int = Field(default=8, ge=1)
     group_size: int = Field(default=8, ge=2)
+    """Rollouts of each task."""
     temperature: float = Field(default=0.9, gt=0)
+    """Sampling is otherwise unrestricted; the model's own defaults are ignored."""
     learning_rate: float = Field(default=1.7e-5, gt=0)
+    """Tuned for 135M parameters. Published runs on billions use about `1e-06`."""
     decay: bool = True
+    """As for `sft`."""
     max_grad_norm: float = Field(default=1.0, gt=0)
+    """Also applies to the warm start and DPO."""
     updates_per_step: int = Field(default=1, ge=1)
+    """Optimiser steps on each batch. Clipping acts only from the second."""
     redraws: int = Field(default=0, ge=0)
+    """Rounds in which groups with equal rewards are replaced by new tasks."""
     cut_short: bool = True
+    """With the progress or the binary reward, end a training episode once a turn fails or it has
+    too many stray calls. Evaluation never does."""
     spare_calls: int = Field(default=0, ge=0)
+    """Calls in a turn that may fail or give a result that the reference does not. Raise it to train
+    recovery, or where other routes are valid."""
     shuffle_tools: bool = True
+    """A new order of the tool list at each step, and for every eight validation tasks."""
     checkpoint_every: int = Field(default=16, ge=1)
+    """Steps between checkpoints, and so between validations."""
 
 
 class DpoSettings(Checked):
     """Preference training, after reinforcement learning."""
 
-    pairs: Files | None = None  # by default the environment's own, if it has any
+    pairs: Files | None = None
+    """Files of [preference pairs](compliance.md#dpo); by default the environment's own."""
     steps: int = Field(default=10, ge=1)
     batch_size: int = Field(default=8, ge=1)
     learning_rate: float = Field(default=5e-6, gt=0)
     decay: bool = True
+    """As for `sft`."""
     beta: float = Field(default=0.1, gt=0)
+    """A higher one keeps the policy nearer to RL's result."""
     sft_weight: float = Field(default=0.0, ge=0)
+    """Adds this much of the SFT loss on the chosen response."""
 
 
 class LogSettings(Checked):
-    """Where else the metrics go. `wandb` names a project."""
+    """Where else the metrics go."""
 
     tensorboard: bool = False
+    """Also write metrics for TensorBoard."""
     wandb: str | None = Field(default=None, min_length=1)
+    """A Weights & Biases project to send them to."""

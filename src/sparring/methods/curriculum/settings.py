@@ -33,26 +33,45 @@ class CurriculumSettings(Checked):
     """Which tasks seed variants, who writes those, and when they join and leave the pool."""
 
     window: int = Field(default=16, ge=4)
+    """The latest rollouts that measure a task."""
     hard_below: Share = 0.20
+    """The [boundary zone](curriculum.md#the-pool) begins here."""
     mastered_above: Share = 0.85
+    """And ends here."""
     seeds: int = Field(default=16, ge=1)
+    """The most in a round."""
     seeds_per_kind: int | None = Field(default=None, ge=1)
+    """By default, `seeds` shared among the pool's kinds."""
     random_seeds: bool = False
+    """Draw seeds from any zone."""
     cooldown: int = Field(default=1, ge=0)
+    """Rounds that a seed sits out."""
     variants_per_seed: int = Field(default=1, ge=1, le=64)
 
     authors: list[AuthorSettings] = []
+    """[Models](curriculum.md#a-model-as-the-author) that write variants; none means the built-in
+    author."""
     token_budget: int = Field(default=2_000_000, ge=1)
+    """For their prompts and replies together, over the whole run."""
     attempts: int = Field(default=3, ge=1, le=100)
+    """For each variant."""
     rewrite: bool = True
+    """Without it, a model words each turn alone, and the built-in author keeps the wording."""
 
     epoch_tasks: int | None = Field(default=None, ge=1)
+    """The most tasks in an epoch; by default the whole pool."""
     injection: float = Field(default=0.20, gt=0)
+    """The most variants that join at a boundary, as a share of the pool."""
     capacity: int = Field(default=400, ge=1)
+    """The most variants in the pool."""
     retire: bool = True
+    """Without it, no variant leaves, and a full pool takes no more."""
     retire_below: Share = 0.20
+    """A variant leaves with less progress than this."""
     retire_above: Share = 0.95
+    """Or with more than this."""
     offline: bool = False
+    """Fill the pool to its capacity before training, and leave it so."""
 
     @model_validator(mode="after")
     def _require_room_between_limits(self) -> Self:
@@ -65,9 +84,10 @@ class CurriculumSettings(Checked):
 
 
 class EnvTuningSettings(Checked):
-    """The shares of the steps at which the first three stages end."""
+    """The curriculum's [baseline](curriculum.md#baselines-and-switches), in four stages."""
 
     stage_ends: tuple[Share, Share, Share] = (0.1, 0.4, 0.7)
+    """The shares of the steps at which the first three stages end."""
 
     @model_validator(mode="after")
     def _require_order(self) -> Self:
