@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from sparring.api import learning as api
-from sparring.cli import results
+from sparring.cli import results, scores
 from sparring.cli.shared import AsJson, Overrides, guarded, parsed, show
 from sparring.recipes import recipe_files
 
@@ -21,7 +21,7 @@ def train(
     """Train an agent. With no argument, the demo."""
     with guarded():
         summary = api.train(config, out=out, resume=resume, overrides=parsed(overrides))
-    show(summary, as_json, results.describe_run)
+    show(summary, as_json, scores.describe_run)
 
 
 def check(
@@ -64,7 +64,7 @@ def evaluate(
             out=out,
             overrides=parsed(overrides) | ({"model": model} if model else {}),
         )
-    show(score, as_json, results.describe_benchmark if benchmark else results.describe_score)
+    show(score, as_json, scores.describe_benchmark if benchmark else scores.describe_score)
 
 
 def compare(
@@ -82,7 +82,7 @@ def compare(
         table = api.compare(
             file, out=out, steps=steps, variants=variants or (), overrides=parsed(overrides)
         )
-    show(table, as_json, results.describe_comparison)
+    show(table, as_json, scores.describe_comparison)
 
 
 def synth(

@@ -6,6 +6,7 @@ from functools import partial
 from statistics import fmean, stdev
 from typing import Any
 
+from sparring.envs.replay import ReadyTask
 from sparring.evaluation.scores import summarize
 from sparring.methods.curriculum.env_tuning import Stage, hint, reward_format, stage_at
 from sparring.objectives.advantages import is_informative
@@ -89,38 +90,22 @@ def roll_out(
     coach: Coach | None = None,
 ) -> Batch:
     """Sample a group for each of the next tasks, replacing uninformative groups if asked to."""
-    settings, tool_order = config.train, tool_order_at(config, "train", step)
-    stage = stage_at(config.env_tuning, step, settings.steps)
-    source, spare_calls = (
-        replace(source, tasks=stage.tasks(source.tasks)),
-        _spare_calls(config, stage),
-    )
+    stage, size = stage_at(config.env_tuning, step, config.train.steps), config.train.group_size
+    source = replace(source, tasks=stage.tasks(source.tasks))
     phase = phase.unaided() if stage.rewards_format else phase
     batch = Batch([], [], [], [])
     taught: list[list[Group]] = []  # by task
-    for _ in range(1 + settings.redraws):
+    for _ in range(1 + config.train.redraws):
         informative = [own for own in taught if any(is_informative(g.rewards) for g in own)]
         if (count := phase.tasks_per_step - len(informative)) <= 0:
             break
         start = source.drawn + len(batch.sampled)
-        in_units = coach if phase.tests_skills else None
-        tasks = (
-            in_units.take(source, start, count)
-            if in_units
-            else take(source.tasks, start, count, source.seed)
-        )
+        if coach and phase.tests_skills:
+            tasks = coach.take(source, start, count)
+        else:
+            tasks = take(source.tasks, start, count, source.seed)
         attempts = [
-            [
-                Attempt(
-                    ready,
-                    derive_seed(config.seed, step, draw, index),
-                    settings.temperature,
-                    tool_order,
-                    spare_calls,
-                    partial(hint, ready.tools) if stage.hints else None,
-                )
-                for index in range(settings.group_size - phase.keeps_a_place(ready))
-            ]
+            _attempts(ready, config, stage, step, draw)[: size - phase.keeps_a_place(ready)]
             for draw, ready in enumerate(tasks, start)
         ]
         played = (
@@ -141,6 +126,23 @@ def roll_out(
             batch.trials + played.trials,
         )
     return batch
+
+
+def _attempts(
+    ready: ReadyTask, config: Config, stage: Stage, step: int, draw: int
+) -> list[Attempt]:
+    """A whole group's, for the run's `draw`th task."""
+    return [
+        Attempt(
+            ready,
+            derive_seed(config.seed, step, draw, index),
+            config.train.temperature,
+            tool_order_at(config, "train", step),
+            _spare_calls(config, stage),
+            partial(hint, ready.tools) if stage.hints else None,
+        )
+        for index in range(config.train.group_size)
+    ]
 
 
 def _baselines(config: Config, base: Group, augmented: list[Episode]) -> list[Group]:
