@@ -217,3 +217,9 @@ def test_wrong_input_is_refused(project, model_folder, bank, options, words):
     result = run("eval", model_folder, *options.split())
     assert result.exit_code == 2
     assert words in result.stderr
+
+
+def test_an_empty_file_is_refused(model_folder, bank):
+    (bank / "level-2-api_processed.json").write_text("")
+    with pytest.raises(sparring.InputError, match=r"level-2-api_processed\.json is empty"):
+        evaluate(model_folder, bank)

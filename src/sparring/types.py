@@ -11,6 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from sparring.validation import Checked
 
 State = dict[str, Any]
+Role = Literal["system", "user", "assistant", "tool"]
 
 
 class Tool(Checked):
@@ -193,7 +194,7 @@ class Action:
 class Message:
     """One entry of a conversation. An assistant's `content` is exactly what the model wrote."""
 
-    role: Literal["system", "user", "assistant", "tool"]
+    role: Role
     content: str
 
 

@@ -1,14 +1,14 @@
 """Messages and tools as OpenAI's chat API writes them, in requests and in logs."""
 
 import json
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from jsonschema import Draft202012Validator, SchemaError
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from sparring.chat.calls import CallFormat, with_calls
 from sparring.jsontext import parse_json
-from sparring.types import Call, Message, Tool
+from sparring.types import Call, Message, Role, Tool
 
 
 class CallBody(BaseModel):
@@ -43,7 +43,7 @@ class ToolCall(BaseModel):
 class ChatMessage(BaseModel):
     """A message. Keys that change nothing here, such as `name`, are ignored."""
 
-    role: Literal["system", "user", "assistant", "tool"]
+    role: Role
     content: str = ""
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None

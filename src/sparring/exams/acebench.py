@@ -9,9 +9,8 @@ from typing import Any
 import networkx as nx
 
 from sparring.chat.openai_format import ChatMessage
-from sparring.envs.records import read_records
 from sparring.errors import InputError
-from sparring.exams.files import files_in, reading
+from sparring.exams.files import files_in, reading, records_in
 from sparring.exams.question import Answer, Question, as_tool, tool_name
 from sparring.types import Call
 
@@ -41,8 +40,8 @@ def questions(data: Path) -> list[Question]:
         for path in (path for path in english if path.parent.name != _ANSWERS):
             if not (key := path.parent / _ANSWERS / path.name).exists():
                 raise InputError(f"{data} lacks {_ANSWERS}/{path.name}. {_ADVICE}")
-            answers = {record.get("id"): record for _, record in read_records(key)}
-            for place, record in read_records(path):
+            answers = {record.get("id"): record for _, record in records_in(key)}
+            for place, record in records_in(path):
                 with reading(f"{path.name}, {place}"):
                     expected = answers[record["id"]]["ground_truth"]
                     found.append(_question(path.stem.removeprefix("data_"), record, expected))

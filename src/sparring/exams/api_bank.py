@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from sparring.chat.openai_format import CallBody, ChatMessage, ToolCall
-from sparring.envs.records import read_records
-from sparring.exams.files import files_in, reading
+from sparring.exams.files import files_in, reading, records_in
 from sparring.exams.question import Answer, Question, as_tool, tool_name
 from sparring.jsontext import parse_json
-from sparring.types import Tool
+from sparring.types import Role, Tool
 
 _ADVICE = "Give --data the folder benchmarks/API-Bank of ToolRL's repository."
 _TOOL = re.compile(r"^\d+\. (?:Name: )?(\w+)(?:\nDescription)?: (.*)\nParameters: (.*)$", re.M)
@@ -25,7 +24,7 @@ def questions(data: Path) -> list[Question]:
     found = []
     with files_in(data, "level-?-api_processed.json*", _ADVICE) as paths:
         for level, path in {path.name[: len("level-1")]: path for path in paths}.items():
-            for number, (place, record) in enumerate(read_records(path)):
+            for number, (place, record) in enumerate(records_in(path)):
                 with reading(f"{path.name}, {place}"):
                     found.append(_question(f"{level}-{number}", level, record))
     return found
@@ -60,7 +59,7 @@ def _dialogue(history: str) -> list[ChatMessage]:
             answered = f"call_{len(messages) - 1}"
             messages.append(ChatMessage(role="tool", content=text.strip(), tool_call_id=answered))
         else:
-            role = "user" if tag == "user" else "assistant"
+            role: Role = "user" if tag == "user" else "assistant"
             messages.append(ChatMessage(role=role, content=text.strip()))
     return messages
 

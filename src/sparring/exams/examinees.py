@@ -90,10 +90,14 @@ def _local(deployment: Deployment, loop: BackgroundLoop, note: Callable[[str], N
         return [future.result() for future in futures]
 
     limits = deployment.limits.model_dump(include={"max_reply_tokens", "max_context_tokens"})
-    facts = {"model": _identity(deployment.weights), "call_format": template.call_format.name}
-    facts |= {"system": template.system, "history": template.history, **limits}
-    skills = {"skills": [skill.digest for skill in deployment.skills]}
-    return Examinee(deployment.name, facts | skills, ask)
+    facts = {
+        "model": _identity(deployment.weights),
+        "call_format": template.call_format.name,
+        "system": template.system,
+        "history": template.history,
+        "skills": [skill.digest for skill in deployment.skills],
+    }
+    return Examinee(deployment.name, facts | limits, ask)
 
 
 async def _answer(deployment: Deployment, sampler: Sampler, prompt: tuple[int, ...]) -> Answer:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sparring.envs.records import Record, read_records
 from sparring.errors import InputError, describe
 
 _MOST_MB = 256
@@ -35,6 +36,13 @@ def _unpacked(archive: Path, pattern: str, folder: Path, advice: str) -> Path:
     except (tarfile.TarError, OSError, EOFError) as error:
         raise InputError(f"cannot read {archive} ({describe(error):.80}). {advice}") from None
     return folder
+
+
+def records_in(path: Path) -> list[Record]:
+    """Those of one file, which must have some."""
+    if not (records := read_records(path)):
+        raise InputError(f"{path.name} is empty. Get it again.")
+    return records
 
 
 @contextmanager

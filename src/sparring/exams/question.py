@@ -43,7 +43,7 @@ def tool_name(published: str) -> str:
 
 def as_tool(name: str, description: str, parameters: object) -> Tool:
     """A tool from a benchmark's loose description of it."""
-    schema = {"properties": {}} | _as_schema(parameters) | {"type": "object"}
+    schema: dict[str, Any] = {"properties": {}} | _as_schema(parameters) | {"type": "object"}
     return Tool(name=tool_name(name), description=description, parameters=schema)
 
 
