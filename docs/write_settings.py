@@ -22,8 +22,8 @@ OPENING = """\
 A configuration is a TOML file. Unknown keys are errors. Paths are relative to the file, and those \
 in `--set` to the working directory. Most projects need only `model`, `[env]` and `train.steps`.
 
-A table that is marked *optional* is on when it is present, even empty. `--set sft=true` turns `[sft]` \
-on, `--set sft=false` turns it off, and so with the others at the top level."""
+A table that is marked *optional* is on when it is present, even empty. `--set sft=true` turns \
+`[sft]` on, `--set sft=false` turns it off, and so with the others at the top level."""
 LONGEST_DEFAULT = 50
 
 

@@ -21,10 +21,10 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from support.commands import assert_refused, run
+from support.methods import with_methods
 from support.models import tiny_tokenizer
 from support.playing import REFUND_TASK
 from support.runs import metrics, sampled, tensors
-from support.variants import call, task
 
 import sparring
 from sparring.cluster import shipping
@@ -33,7 +33,6 @@ from sparring.cluster.faults import Patience
 from sparring.cluster.learners import Learners
 from sparring.cluster.workers import Workers
 from sparring.engine.terms import Term, tree_size
-from sparring.envs.tasks import format_tasks
 from sparring.errors import InputError, SparringError
 from sparring.recipes import config_file
 from sparring.rollout.referee import Attempt
@@ -54,29 +53,14 @@ def mortal(episode):
 """
 
 
-def refund(customer, order):
-    calls = call("find_order", customer=customer), call("refund_order", order_id=order)
-    return task({"orders": {customer: order}}, (f"Refund {customer}.", *calls), name=customer)
-
-
 @pytest.fixture
 def all_methods(project, model_folder):
-    """Settings with all four methods on, under which every task is at the boundary."""
-    folder = project.parent
-    names = ("Mia", "Tom", "Eva", "Ben")
-    (folder / "train.jsonl").write_text(format_tasks(map(refund, names, range(51, 55))))
-    (folder / "bank.csv").write_text("title,when,principle\nOne,first,be brief\nTwo,next,be kind\n")
-    (folder / "shop.py").write_text((folder / "shop.py").read_text() + MORTAL)
-    project.write_text(project.read_text().replace("validation_", "# "))
-    skills = {"bank": str(folder / "bank.csv"), "embedder": str(model_folder), "unit": 2}
-    return {
-        "curriculum": {"hard_below": 0, "retire_below": 0, "injection": 1.0, "cooldown": 0},
-        "skills": skills | {"max_tokens": 4, "shown": 1},
-        "experts": {},
-        "continuation": {},
-        "compliance.rules.tokens.pattern": "zz",
-        "reward.kind": f"{folder}/shop.py:mortal",
-        "rollout.max_reply_tokens": 40,
+    """With a reward that tells a random model's rollouts apart, and can kill."""
+    code = project.parent / "shop.py"
+    code.write_text(code.read_text() + MORTAL)
+    return with_methods(project.parent, model_folder) | {
+        "reward.kind": f"{code}:mortal",
+        "dpo": False,  # after which a run cannot be trained on
         "grpo.beta": 0.1,
         "sft": {"steps": 1, "lessons_per_step": 0},
         "train": {"steps": 3, "tasks_per_step": 4, "group_size": 4, "checkpoint_every": 1},
@@ -244,7 +228,8 @@ def test_runs_environments_and_large_data_are_not_shipped(tmp_path, monkeypatch)
         path.write_bytes(b"x" * (2**21 if path.name == "big" else 1))
     cargo, big, small = tmp_path / "cargo", tmp_path / "big", tmp_path / "small"
     assert shipping.pack([tmp_path / "code"], [big, small], cargo) == [big]
-    assert {path.name for path in cargo.rglob("*") if path.is_file()} == {"a.py", "c.txt", "small"}
+    shipped = {path.name for path in cargo.rglob("*") if path.is_file()}
+    assert shipped == {"contents.json", "a.py", "c.txt", "small"}
     assert shipping.unpacked(str(big), cargo) == str(big)
     assert Path(shipping.unpacked(str(small), cargo)).is_relative_to(cargo)
     assert shipping.unpacked(str(tmp_path), cargo) == str(tmp_path)  # of which it has only a part

@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 from fastapi import Response
 from support.commands import assert_refused, run
+from support.methods import refund
 from support.playing import REFUND_TASK, play
 from support.runs import metrics, outcome, sampled
 from support.servers import scripted_model
-from support.variants import call, shop_author, task
+from support.variants import shop_author, task
 
 import sparring
 from sparring.envs.tasks import format_tasks, read_tasks
@@ -29,11 +30,6 @@ from sparring.types import Episode, Group
 # A random model makes no progress, so zero must count as the boundary.
 GROWING = {"hard_below": 0, "retire_below": 0, "injection": 1.0, "cooldown": 0, "capacity": 3}
 EXAMPLES = Path(__file__).parents[1] / "examples"
-
-
-def refund(customer, order):
-    calls = call("find_order", customer=customer), call("refund_order", order_id=order)
-    return task({"orders": {customer: order}}, (f"Refund {customer}.", *calls), name=customer)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Run as a script: trains, dies by SIGKILL before its Nth file operation, resumes; for many N."""
 
+import gc
 import itertools
 import os
 import signal
@@ -44,6 +45,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     assert transformers.LlamaForCausalLM
     assert transformers.AutoTokenizer
+    gc.freeze()  # or a fork's first collection would copy every page
     for operation in itertools.count(0, STRIDE):
         out = f"{folder}/killed-{operation:04d}"
         if train_in_a_fork(config, out, operation):

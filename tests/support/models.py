@@ -53,6 +53,14 @@ def tiny_model(family="llama", **changes):
     return model
 
 
+def save_terse(model, tokenizer, folder, one_in):
+    """With so many stop tokens that a random model's replies are short, and its tests quick."""
+    model.generation_config.eos_token_id = list(range(0, len(tokenizer), one_in))
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
 def tiny_tokenizer(template=CHATML):
     """A token for each byte, plus `ca` and `cat`. Padding and end of turn share an id."""
     pieces = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "ca", "cat"]

@@ -1,0 +1,196 @@
+"""The four methods in one run. Example C3 is with the decomposed reward's tests."""
+
+from dataclasses import replace
+from itertools import combinations
+from statistics import fmean
+
+import psutil
+import pytest
+import torch
+from support.methods import METHODS, with_methods
+from support.models import save_terse, tiny_model, tiny_tokenizer
+from support.runs import metrics, outcome
+
+import sparring
+from sparring.engine.loading import load_model
+from sparring.methods.curriculum.pool import Pool
+from sparring.methods.skills import writer
+from sparring.methods.skills.skill import Words
+from sparring.objectives.advantages import advantages
+from sparring.rewards.scoring import Grader
+from sparring.rollout.player import LocalPlayer
+from sparring.runs.folder import RunFolder
+from sparring.training import reinforcement
+from sparring.training.interrupts import Interrupted
+
+BRIEF = {"sft": False, "train.steps": 2, "train.tasks_per_step": 2, "train.checkpoint_every": 1}
+EVERY_SUBSET = [subset for size in range(5) for subset in combinations(METHODS, size)]
+
+
+@pytest.fixture(scope="module")
+def model_folder(tmp_path_factory):
+    return save_terse(tiny_model(), tiny_tokenizer(), tmp_path_factory.mktemp("terse"), 5)
+
+
+@pytest.fixture(autouse=True)
+def literate(monkeypatch):
+    """Makes whatever the policy writes a skill."""
+
+    async def writes(*arguments):
+        draft = await writer.policy_writes(*arguments)
+        title = str(draft.segment.completion).encode().hex()
+        return replace(draft, words=Words(title=title, when="asked", principle="try"))
+
+    monkeypatch.setattr("sparring.training.coach.policy_writes", writes)
+
+
+@pytest.fixture
+def lucky(monkeypatch):
+    """A random model earns nothing, and would not be changed by a step."""
+    grade = Grader.grade
+
+    async def varied(grader, episode):
+        await grade(grader, episode)
+        episode.reward += episode.segments[0].completion[0] % 5 / 100
+        episode.progress = max(episode.progress, len(episode.tips) / 4)
+
+    monkeypatch.setattr(Grader, "grade", varied)
+
+
+@pytest.fixture
+def scripted_step(project, model_folder, monkeypatch):
+    """Plays one group, which scores as told, batch by batch. Returns what each part saw."""
+
+    def step(methods, scores, changes):
+        play, record, terms = LocalPlayer.play, Pool.record, reinforcement.grpo_terms
+        recorded, trained = [], []
+
+        def scored(player, attempts, **options):
+            episodes = play(player, attempts, **options)
+            told = scores.pop(0) if attempts[0].temperature else [0] * len(episodes)
+            for episode, score in zip(episodes, told, strict=True):
+                episode.reward = episode.progress = score
+            return episodes
+
+        monkeypatch.setattr(LocalPlayer, "play", scored)
+        monkeypatch.setattr(Pool, "record", lambda *a: recorded.append(record(*a) or a[2]))
+        monkeypatch.setattr(
+            reinforcement, "grpo_terms", lambda *a: trained.extend(a[0]) or terms(*a)
+        )
+        overrides = with_methods(project.parent, model_folder, methods) | BRIEF
+        overrides |= {"train.steps": 1, "train.tasks_per_step": 1, "reward.kind": "progress"}
+        out = project.parent / "run"
+        sparring.train(project, out=out, overrides=overrides | changes, progress=False)
+        assert not scores
+        found = [[round(one, 4) for one in advantages(group.rewards)] for group in trained]
+        return sum(recorded[0]) / len(recorded[0]), metrics(out)[0].get("skills"), found
+
+    return step
+
+
+def test_c1_the_pool_and_the_utility_see_the_base_half_before_its_continuation(scripted_step):
+    scores = [[0, 0, 0, 0.5], [1, 0.5, 0.5, 0], [1]]
+    changes = {"train.group_size": 8, "experts": False}
+    measured, skills, found = scripted_step(("rods", "sapo", "david"), scores, changes)
+    assert (measured, skills["utility"]) == (0.125, 0.375)
+    assert found == [[1.3056, -0.7833, -0.7833, 0.2611], [1.2247, 0, 0, -1.2247]]
+
+
+@pytest.mark.parametrize(
+    ("shared", "expected"), [(False, [[0] * 4] * 2), (True, [[-0.9354] * 4 + [0.9354] * 4])]
+)
+def test_c2_a_tips_effect_is_no_actions_credit(scripted_step, shared, expected):
+    changes = {"train.group_size": 8, "skills.shared_baseline": shared}
+    _, skills, found = scripted_step(("rods", "sapo"), [[0] * 4, [1] * 4], changes)
+    assert (skills["utility"], found) == (1, expected)
+
+
+def test_c4_the_pool_does_not_count_an_expert(scripted_step):
+    changes = {"train.group_size": 5, "experts.always": True, "continuation": False}
+    measured, _, found = scripted_step(("rods", "david"), [[0] * 4], changes)
+    assert (measured, found) == (0, [[-0.4472] * 4 + [1.7889]])
+
+
+@pytest.mark.usefixtures("lucky")
+@pytest.mark.parametrize("methods", EVERY_SUBSET, ids=lambda subset: "+".join(subset) or "none")
+def test_every_combination_trains_and_resumes_exactly(project, model_folder, monkeypatch, methods):
+    step = reinforcement.Reinforcement.step
+
+    def stopping(it, number):
+        if number == 2:
+            monkeypatch.setattr(reinforcement.Reinforcement, "step", step)
+            raise Interrupted
+        step(it, number)
+
+    def train(name, **options):
+        sparring.train(project, out=project.parent / name, overrides=overrides, **options)
+        return project.parent / name
+
+    overrides = with_methods(project.parent, model_folder, methods, ("Mia", "Tom")) | BRIEF
+    overrides["train.group_size"] = 8 if "sapo" in methods else 4  # four base rollouts measure
+    unbroken = train("unbroken")
+    monkeypatch.setattr(reinforcement.Reinforcement, "step", stopping)
+    with pytest.raises(Interrupted):
+        train("resumed")
+    assert outcome(train("resumed", resume=True)) == outcome(unbroken)
+
+    first, last = metrics(unbroken)
+    assert first["gradient_norm"] > 0 < last["gradient_norm"]
+    at_work = {
+        "rods": last.get("curriculum", {}).get("synthetic"),
+        "toolrla": RunFolder(unbroken).checkpoints.last().name.startswith("dpo"),
+        "sapo": last.get("skills", {}).get("tested"),
+        "david": last["expert_groups"] or last["continuations"],
+    }
+    assert {name for name in METHODS if at_work[name]} == set(methods)
+
+
+def test_with_every_method_off_the_loss_is_plain_grpos(project, model_folder):
+    """Written out without the engine. The loss begins at zero, so a second update is compared."""
+    overrides = BRIEF | {"train.steps": 1, "train.updates_per_step": 2, "train.max_grad_norm": 1e9}
+    sparring.train(project, out=(out := project.parent / "run"), overrides=overrides)
+    episodes = sparring.read_episodes(out / "episodes/step-000001.jsonl.gz")
+    rewards = torch.tensor([episode.reward for episode in episodes]).view(2, 4)
+    gains = ((rewards - rewards.mean(1, True)) / (rewards.std(1, keepdim=True) + 1e-6)).flatten()
+    model = load_model(str(model_folder))
+    model.get_input_embeddings().requires_grad_(False)
+    optimizer = torch.optim.Adam(model.parameters(), 1e-3, betas=(0.6, 0.99))
+
+    def logprobs(episode):
+        [one] = episode.segments
+        logits = model(torch.tensor([one.context + one.completion])).logits[0]
+        table = (logits[len(one.context) - 1 : -1] / 0.9).log_softmax(1)
+        return table[range(len(table)), one.completion]
+
+    old = [logprobs(episode).detach() for episode in episodes]
+    for _ in range(2):
+        ratios = [(logprobs(one) - before).exp() for one, before in zip(episodes, old, strict=True)]
+        pairs = zip(ratios, gains, strict=True)
+        loss = -sum(torch.min(r * a, r.clamp(0.8, 1.2) * a).mean() for r, a in pairs) / 8
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    assert loss.item() < -0.01
+    assert metrics(out)[0]["loss"] == pytest.approx(loss.item(), abs=1e-4)
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("lucky")
+def test_memory_is_flat_over_300_steps_of_all_four(project, model_folder, monkeypatch):
+    step, resident = reinforcement.Reinforcement.step, []
+
+    def watched(it, number):
+        step(it, number)
+        resident.append(psutil.Process().memory_info().rss / 2**20)
+
+    monkeypatch.setattr(reinforcement.Reinforcement, "step", watched)
+    overrides = with_methods(project.parent, model_folder) | BRIEF
+    overrides |= {"train.steps": 300, "train.group_size": 8, "train.checkpoint_every": 20}
+    overrides |= {"curriculum.capacity": 16, "skills.capacity": 8, "train.learning_rate": 1e-5}
+    sparring.train(project, out=(out := project.parent / "run"), overrides=overrides)
+    lines = metrics(out)
+    assert sum(line["curriculum"].get("injected", 0) for line in lines[200:])
+    assert sum(line["skills"]["promoted"] for line in lines[200:])
+    hundreds = [fmean(resident[start : start + 100]) for start in (0, 100, 200)]
+    print("Resident MB in each hundred steps:", *(f"{one:.1f}" for one in hundreds))
+    assert hundreds[2] < 1.01 * hundreds[1]
