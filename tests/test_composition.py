@@ -69,7 +69,7 @@ def scripted_step(project, model_folder, monkeypatch):
             episodes = play(player, attempts, **options)
             told = scores.pop(0) if attempts[0].temperature else [0] * len(episodes)
             for episode, score in zip(episodes, told, strict=True):
-                episode.reward = episode.progress = score
+                episode.progress, episode.reward = score, 3 * score - 2  # on another scale
             return episodes
 
         monkeypatch.setattr(LocalPlayer, "play", scored)
@@ -83,7 +83,8 @@ def scripted_step(project, model_folder, monkeypatch):
         sparring.train(project, out=out, overrides=overrides | changes, progress=False)
         assert not scores
         found = [[round(one, 4) for one in advantages(group.rewards)] for group in trained]
-        return sum(recorded[0]) / len(recorded[0]), metrics(out)[0].get("skills"), found
+        [measured] = recorded
+        return fmean(measured), metrics(out)[0].get("skills"), found
 
     return step
 
@@ -138,7 +139,7 @@ def test_every_combination_trains_and_resumes_exactly(project, model_folder, mon
     assert first["gradient_norm"] > 0 < last["gradient_norm"]
     at_work = {
         "rods": last.get("curriculum", {}).get("synthetic"),
-        "toolrla": RunFolder(unbroken).checkpoints.last().name.startswith("dpo"),
+        "toolrla": "correctness" in last["reward_parts"] and "dpo" in RunFolder(unbroken).summary(),
         "sapo": last.get("skills", {}).get("tested"),
         "david": last["expert_groups"] or last["continuations"],
     }

@@ -8,11 +8,16 @@ from fastapi import Response
 from support import references
 from support.commands import assert_refused, run
 from support.data import published
-from support.servers import scripted_model
+from support.servers import scripted_model, serving
 
 import sparring
+from sparring.engine.batcher import Batcher
 from sparring.exams import acebench, api_bank, bfcl
+from sparring.exams.exam import choose_questions
 from sparring.exams.question import Answer
+from sparring.serving.deployment import find_deployment
+from sparring.serving.gate import Gate
+from sparring.serving.routes import make_app
 from sparring.types import Call
 
 # The published checker can accept no answer to these.
@@ -67,7 +72,9 @@ def test_bfcl_scores_its_references_and_no_mutation():
     assert len(questions) == 3641
     assert_scores_its_references(questions, references.bfcl, BROKEN_IN_BFCL)
     irrelevant = next(one for one in questions if one.category == "irrelevance")
-    assert not irrelevant.is_right(Answer(fault="context_length"))
+    assert not any(irrelevant.is_right(Answer(fault=f)) for f in ("context_length", "reply_length"))
+    chosen = choose_questions("bfcl", None, ["parallel", "simple_java", "live_par"], 1)
+    assert len({question.category for question in chosen}) == 4
 
 
 @pytest.fixture
@@ -108,6 +115,7 @@ def test_a_url_is_scored_by_category_and_never_asked_twice(bank):
             sheet.write('{"format_version": 1, "id": "cut off')
         result = run("eval", url, "--benchmark", "api-bank", "--data", bank)
         assert len(requests) == 22
+        assert "3 answers are from before" in result.stdout
         assert "level-1     0.500  0.30 to 0.70     20" in result.stdout
         with pytest.raises(sparring.InputError, match=r"max_tokens.*another --out"):
             evaluate(url, bank, overrides={"remote.max_tokens": 5})
@@ -129,6 +137,21 @@ def test_a_failing_server_costs_only_its_questions_which_are_asked_again(bank):
             evaluate(url, bank, out="other.jsonl")
         down = set()
         assert evaluate(url, bank)["success"] == 0.5
+
+
+def test_a_served_model_is_told_from_another_of_its_name(model_folder, bank):
+    def score(longest):
+        deployment = find_deployment(str(model_folder), {"rollout.max_context_tokens": longest})
+        gate = Gate(None, 10_000, True)
+        with (
+            Batcher(deployment.load(print)[0]) as batcher,
+            serving(make_app(deployment, batcher, gate, print)) as url,
+        ):
+            return evaluate(f"{url}/v1", bank)
+
+    first, second = score(9), score(10)
+    assert first["file"] != second["file"]
+    assert (first["faults"], first["warnings"]) == ({"context_length": 22}, [])
 
 
 def test_acebench_dialogues_pass_only_whole_and_calls_may_come_in_any_order(tmp_path):
@@ -164,6 +187,7 @@ def test_compare_shows_a_runs_own_results_and_those_of_other_harnesses(project, 
     brief = {"rollout.max_reply_tokens": 3}
     result = evaluate(folder, bank, limit=2, overrides=brief)
     assert (result["success"], result["faults"]) == (0, {"reply_length": 4})
+    evaluate(folder, bank, limit=1, categories=["level-1"], overrides=brief)  # changes nothing
     cramped = evaluate(folder, bank, limit=1, out="b", overrides={"rollout.max_context_tokens": 9})
     assert cramped["faults"] == {"context_length": 2}
 

@@ -24,6 +24,7 @@ from support.servers import refunder, scripted_model, serving
 import sparring
 from sparring.cli.app import app
 from sparring.engine.loading import load_tokenizer
+from sparring.envs.bfcl import wheel
 from sparring.envs.pairs import read_pairs
 from sparring.envs.tasks import read_tasks
 from sparring.experiments.comparison import read_comparison
@@ -132,6 +133,11 @@ def test_commands(page, block, first_steps, stand_in, tmp_path, monkeypatch, req
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MY_KEY", "none")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    if re.search("bfcl|rods", block):
+        try:
+            wheel.read_lines("BFCL_v4_irrelevance")
+        except sparring.SparringError:
+            pytest.skip("pip cannot download the bfcl-eval wheel here")
     if "hotel" in block:
         request.getfixturevalue("hotel")
     with scripted_model(helper_model, ["NAME"]) as (url, _):

@@ -178,6 +178,7 @@ def test_an_outside_writer_is_tested_over_several_units_and_sees_no_secret(train
         out = train("run", changes | {"env.redact": ["pin"], "env.validation_tasks": None})
     [request], [kept] = requests, kept_in(out)
     assert "Outcome: failed" in request["messages"][-1]["content"]
+    assert request["messages"][-2]["content"].startswith("Title: ")  # an example
     assert "4711" not in json.dumps(request)
     assert (kept.writer, kept.units, kept.step) == ("outside", 2, 1)
 

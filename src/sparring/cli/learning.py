@@ -46,7 +46,8 @@ def evaluate(
     ] = None,
     data: Annotated[Path | None, Option(help="The benchmark's folder or tar file.")] = None,
     categories: Annotated[
-        list[str] | None, Option("--category", metavar="NAME", help="Only those that begin so.")
+        list[str] | None,
+        Option("--category", metavar="NAME", help="Only this, or those that begin so."),
     ] = None,
     limit: Annotated[int | None, Option(min=1, help="Tasks in each category.")] = None,
     out: Annotated[Path | None, Option(help="The file of answers, which is continued.")] = None,

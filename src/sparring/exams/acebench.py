@@ -45,6 +45,8 @@ def questions(data: Path) -> list[Question]:
                 with reading(f"{path.name}, {place}"):
                     expected = answers[record["id"]]["ground_truth"]
                     found.append(_question(path.stem.removeprefix("data_"), record, expected))
+    if not found:
+        raise InputError(f"{data} holds no English questions. {_ADVICE}")
     return found
 
 

@@ -61,8 +61,8 @@ def _type(field: dict[str, Any]) -> str:
 
 
 def _is_right(category: str, functions: list[Any], expected: Any, answer: Answer) -> bool:
-    if isinstance(expected, bool):  # a prompt that was too long is no wise refusal
-        return bool(answer.calls) == expected and answer.fault != "context_length"
+    if isinstance(expected, bool):
+        return bool(answer.calls) == expected
     checker = _module("eval_checker/ast_eval/ast_checker")
     calls = [{call.name: call.arguments} for call in answer.calls]
     language = checker.Language(_LANGUAGES.get(category, "python"))

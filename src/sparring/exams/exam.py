@@ -15,7 +15,7 @@ from sparring.exams.examinees import Examinee, open_examinee
 from sparring.exams.question import Question
 from sparring.exams.sheet import Sheet
 from sparring.remote.client import NoReply
-from sparring.runs.files import write_json
+from sparring.runs.files import read_json, write_json
 from sparring.runs.folder import RunFolder
 from sparring.seeds import derive_seed
 from sparring.training.observer import Observer
@@ -27,7 +27,7 @@ _AT_ONCE = 16
 def choose_questions(
     benchmark: str, data: Path | None, categories: Sequence[str], limit: int | None
 ) -> list[Question]:
-    """The categories that begin so, with `limit` tasks each. A larger limit adds to a smaller."""
+    """Those categories, or the ones that begin so. A larger `limit` on each adds to a smaller."""
     if benchmark not in (*_FROM_FILES, "bfcl"):
         raise InputError(
             f"no benchmark '{benchmark}'. {suggest(benchmark, [*_FROM_FILES, 'bfcl'])}"
@@ -41,15 +41,13 @@ def choose_questions(
     tasks: dict[str, set[str]] = defaultdict(set)
     for question in questions:
         tasks[question.category].add(question.task)
-    for wanted in categories:
-        if not any(category.startswith(wanted) for category in tasks):
+    chosen: set[str] = set()
+    for wanted in categories or [""]:
+        if not (
+            meant := [wanted] if wanted in tasks else [c for c in tasks if c.startswith(wanted)]
+        ):
             raise InputError(f"{benchmark} has no category '{wanted}'. {suggest(wanted, tasks)}")
-    chosen = {
-        task
-        for category, own in tasks.items()
-        if category.startswith(tuple(categories) or "")
-        for task in sorted(own, key=derive_seed)[:limit]
-    }
+        chosen.update(task for one in meant for task in sorted(tasks[one], key=derive_seed)[:limit])
     return [question for question in questions if question.task in chosen]
 
 
@@ -70,15 +68,30 @@ def sit(
             name = re.sub(r"[^\w.-]+", "-", examinee.name).strip(".-")
             usual = Path("runs", "benchmarks", f"{benchmark}-{name}.jsonl")
         sheet = Sheet(out or usual, {"benchmark": benchmark} | examinee.facts)
+        reused = sum(sheet.answer_to(question) is not None for question in questions)
         failures = _ask(examinee, questions, sheet, observer)
-    result = {"benchmark": benchmark, "file": str(sheet.path)} | _scores(questions, sheet)
+    result: dict[str, Any] = {"benchmark": benchmark, "file": str(sheet.path)}
+    result |= _scores(questions, sheet)
     result["warnings"] = [
         f"{len(failures)} questions count as wrong, and will be asked again next time: {failure}"
         for failure in failures[:1]
     ]
+    if reused and examinee.may_have_changed:
+        result["warnings"].append(
+            f"{reused} answers are from before. If the server's model has changed, use a new --out."
+        )
     if final and not out:
-        write_json(run.benchmark_folder / f"{benchmark}.json", result | {"checkpoint": final})
+        about = {"benchmark": benchmark, "checkpoint": final, "facts": examinee.facts}
+        _keep(run.benchmark_folder / f"{benchmark}.scores.json", about, result["by_category"])
     return result
+
+
+def _keep(path: Path, about: dict[str, Any], by_category: dict[str, Any]) -> None:
+    """Each category's largest sample, so that a spot check does not replace a whole result."""
+    before = read_json(path) if path.exists() else {}
+    kept = before["by_category"] if all(before.get(k) == v for k, v in about.items()) else {}
+    larger = {c: s for c, s in by_category.items() if s["tasks"] >= kept.get(c, s)["tasks"]}
+    write_json(path, about | {"by_category": kept | larger})
 
 
 def _ask(

@@ -1,13 +1,10 @@
 """Puts questions to a model, here or behind a URL, in its own way of calling tools."""
 
 import asyncio
-import hashlib
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -18,8 +15,9 @@ from sparring.chat.openai_format import ToolCall, as_entry, as_message
 from sparring.chat.tips import with_tips
 from sparring.engine.allocator import reused_memory
 from sparring.engine.requests import Request, Sampler
+from sparring.errors import InputError
 from sparring.exams.question import Answer, Question
-from sparring.remote.client import NoReply, RemoteModel
+from sparring.remote.client import NoReply, PromptTooLong, RemoteModel
 from sparring.remote.settings import Endpoint
 from sparring.rollout.loop import BackgroundLoop
 from sparring.serving.deployment import Deployment, find_deployment
@@ -38,6 +36,7 @@ class Examinee:
     name: str
     facts: dict[str, Any]
     ask: Ask
+    may_have_changed: bool = False  # while its facts stayed the same
 
 
 @contextmanager
@@ -60,13 +59,20 @@ def _remote(url: str, overrides: Mapping[str, Any], loop: BackgroundLoop) -> Exa
         return await asyncio.gather(*(_ask_server(model, question) for question in questions))
 
     facts = {"model": url, "served": model.name, "max_tokens": config.remote.max_tokens}
-    return Examinee(model.name, facts, lambda questions: loop.submit(ask(questions)).result())
+    return Examinee(
+        "-".join(filter(None, [model.name, model.fingerprint])),
+        facts | {"fingerprint": model.fingerprint},
+        lambda questions: loop.submit(ask(questions)).result(),
+        may_have_changed=not model.fingerprint,
+    )
 
 
 async def _ask_server(model: RemoteModel, question: Question) -> Answer | NoReply:
     try:
         reply = await model.complete(list(map(as_entry, question.messages)), question.tools)
         calls = [ToolCall.model_validate(e).call for e in reply.message.get("tool_calls") or []]
+    except PromptTooLong:
+        return Answer(fault="context_length")
     except NoReply as failure:
         return failure
     except ValidationError:
@@ -77,6 +83,8 @@ async def _ask_server(model: RemoteModel, question: Question) -> Answer | NoRepl
 
 def _local(deployment: Deployment, loop: BackgroundLoop, note: Callable[[str], None]) -> Examinee:
     template, load = deployment.template, cache(lambda: deployment.load(note))
+    if template.call_format.name == "plain":
+        raise InputError("this model plays a text game, and calls no tools. Name another.")
 
     def ask(questions: Sequence[Question]) -> list[Answer | NoReply]:
         sampler, tips = load()
@@ -89,15 +97,7 @@ def _local(deployment: Deployment, loop: BackgroundLoop, note: Callable[[str], N
         sampler.serve(lambda: sum(not future.done() for future in futures))
         return [future.result() for future in futures]
 
-    limits = deployment.limits.model_dump(include={"max_reply_tokens", "max_context_tokens"})
-    facts = {
-        "model": _identity(deployment.weights),
-        "call_format": template.call_format.name,
-        "system": template.system,
-        "history": template.history,
-        "skills": [skill.digest for skill in deployment.skills],
-    }
-    return Examinee(deployment.name, facts | limits, ask)
+    return Examinee(deployment.name, deployment.facts, ask)
 
 
 async def _answer(deployment: Deployment, sampler: Sampler, prompt: tuple[int, ...]) -> Answer:
@@ -114,16 +114,3 @@ async def _answer(deployment: Deployment, sampler: Sampler, prompt: tuple[int, .
         return Answer(text=text, calls=read_calls(template.call_format, text))
     except MalformedCall:
         return Answer(text=text, fault="malformed")
-
-
-def _identity(weights: str) -> str:
-    """A hub id, or a sample of a folder's weights, which holds wherever the folder is moved."""
-    if not Path(weights).is_dir():
-        return weights
-    digest = hashlib.sha256()
-    for path in sorted(Path(weights).glob("*model*.safetensors")):
-        with path.open("rb") as file:
-            for _ in range(64):
-                digest.update(file.read(4096))
-                file.seek(path.stat().st_size // 64, os.SEEK_CUR)
-    return f"weights {digest.hexdigest()[:16]}"

@@ -1,5 +1,6 @@
 """A benchmark's files, found by name in a folder or a tar file."""
 
+import re
 import tarfile
 import tempfile
 from collections.abc import Iterator
@@ -29,10 +30,14 @@ def _unpacked(archive: Path, pattern: str, folder: Path, advice: str) -> Path:
     try:
         with tarfile.open(archive) as members:
             for member in members:
-                if member.isfile() and Path(member.name).match(pattern):
+                is_wanted = member.isfile() and Path(member.name).match(pattern)
+                if is_wanted and (file := members.extractfile(member)):
                     if (room := room - member.size) < 0:
                         raise InputError(f"{archive} holds over {_MOST_MB} MB. {advice}")
-                    members.extract(member, folder, filter="data")
+                    # Only plain names, so that nothing lands outside the folder.
+                    path = folder.joinpath(*re.findall(r"\w[\w.-]*", member.name))
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(file.read())
     except (tarfile.TarError, OSError, EOFError) as error:
         raise InputError(f"cannot read {archive} ({describe(error):.80}). {advice}") from None
     return folder

@@ -33,7 +33,11 @@ class Question:
     messages: Sequence[ChatMessage]
     tools: Sequence[Tool]
     expected: Any  # in the benchmark's own form
-    is_right: Callable[[Answer], bool]
+    check: Callable[[Answer], bool]
+
+    def is_right(self, answer: Answer) -> bool:
+        """A fault is never right, or it would pass for a wise refusal to call."""
+        return answer.fault is None and self.check(answer)
 
 
 def tool_name(published: str) -> str:

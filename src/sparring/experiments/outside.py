@@ -33,7 +33,7 @@ def outside_scores(seeds: Sequence[RunFolder]) -> dict[str, dict[str, Any]]:
 
 
 def _own(run: RunFolder) -> Iterator[_Score]:
-    for result in map(read_json, sorted(run.benchmark_folder.glob("*.json"))):
+    for result in map(read_json, sorted(run.benchmark_folder.glob("*.scores.json"))):
         if result.get("checkpoint") == run.checkpoints.state().final:  # not trained on since
             for category, one in result["by_category"].items():
                 yield f"{result['benchmark']}/{category}", one["success"], one["tasks"]

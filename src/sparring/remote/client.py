@@ -1,6 +1,7 @@
 """One chat completion at a time from an OpenAI-compatible server."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,10 @@ from sparring.types import Tool
 
 class NoReply(SparringError):
     """A server failed, after any retries."""
+
+
+class PromptTooLong(NoReply):
+    """It would be refused again."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class RemoteModel:
 
         self._endpoint = endpoint
         self.name = endpoint.model or ""
+        self.fingerprint: str | None = None  # from `sparring serve`
         self._slots = asyncio.Semaphore(endpoint.concurrency)
         self._key = secret(endpoint.api_key_env) if endpoint.api_key_env else None
         self._client = openai.AsyncOpenAI(
@@ -81,7 +87,10 @@ class RemoteModel:
             counted = getattr(answer.usage, "total_tokens", 0)
         except Exception as error:  # a server that is not what it claims breaks in many ways
             cause = without(self._key, describe(error))
-            raise NoReply(f"{endpoint.url} gave no reply ({cause:.300})") from None
+            # OpenAI says so in the error's code, and vLLM in its message.
+            too_long = re.search(r"context.length", f"{getattr(error, 'code', '')} {error}")
+            kind = PromptTooLong if too_long else NoReply
+            raise kind(f"{endpoint.url} gave no reply ({cause:.300})") from None
         tokens = counted if isinstance(counted, int) else 0
         return Completion(message, choice.finish_reason == "length", tokens)
 
@@ -95,7 +104,8 @@ class RemoteModel:
 
         url = self._endpoint.url
         try:
-            names = [model.id for model in (await self._client.models.list()).data]
+            cards = (await self._client.models.list()).data
+            names = [card.id for card in cards]
         except Exception as error:
             hopeless = isinstance(error, openai.APIConnectionError | openai.AuthenticationError)
             if self.name and not hopeless:
@@ -110,3 +120,5 @@ class RemoteModel:
                 "'user.model', an author's 'model' or --teacher-model."
             )
         self.name = self.name or names[0]
+        if len(cards) == 1 and (fingerprint := getattr(cards[0], "fingerprint", None)):
+            self.fingerprint = str(fingerprint)

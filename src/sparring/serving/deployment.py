@@ -1,5 +1,8 @@
 """A model to be served: a run, an exported folder or a hub id, with the settings it needs."""
 
+import hashlib
+import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +13,7 @@ from sparring.engine.requests import Sampler
 from sparring.engine.settings import EngineSettings
 from sparring.methods.skills.files import bank_of
 from sparring.methods.skills.prompts import Query
-from sparring.methods.skills.settings import SkillSettings
+from sparring.methods.skills.settings import RETRIEVAL, SkillSettings
 from sparring.methods.skills.skill import Skill
 from sparring.rollout.settings import RolloutSettings
 from sparring.runs.files import read_json
@@ -35,6 +38,25 @@ class Deployment:
     redacted: Sequence[str]
     retrieval: SkillSettings | None = None
     skills: Sequence[Skill] = ()
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What its greedy replies depend on."""
+        template, retrieval = self.template, self.skills and self.retrieval
+        return {
+            "model": _identity(self.weights),
+            "precision": self.engine.precision,
+            "call_format": template.call_format.name,
+            "system": template.system,
+            "history": template.history,
+            "skills": [skill.digest for skill in self.skills],
+            "retrieval": retrieval.model_dump(include=RETRIEVAL) if retrieval else None,
+        } | self.limits.model_dump(include={"max_reply_tokens", "max_context_tokens"})
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells a client that another model is now served under the same name."""
+        return hashlib.sha256(json.dumps(self.facts).encode()).hexdigest()[:12]
 
     def load(self, note: Callable[[str], None]) -> tuple[Sampler, Tips]:
         """The model and its skills, as evaluation runs them."""
@@ -67,3 +89,16 @@ def find_deployment(source: str, overrides: Mapping[str, Any]) -> Deployment:
         config.skills,
         bank_of(weights, config.skills.bank) if config.skills else (),
     )
+
+
+def _identity(weights: str) -> str:
+    """A hub id, or a sample of a folder's weights, which holds wherever the folder is moved."""
+    if not Path(weights).is_dir():
+        return weights
+    digest = hashlib.sha256()
+    for path in sorted(Path(weights).glob("*model*.safetensors")):
+        with path.open("rb") as file:
+            for _ in range(64):
+                digest.update(file.read(4096))
+                file.seek(path.stat().st_size // 64, os.SEEK_CUR)
+    return f"weights {digest.hexdigest()[:16]}"

@@ -41,6 +41,7 @@ def make_app(
         "object": "model",
         "created": int(time.time()),
         "owned_by": "sparring",
+        "fingerprint": deployment.fingerprint,
     }
 
     @app.get("/v1/models")

@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from sparring.chat.compact import list_tools
 from sparring.engine.requests import Request
-from sparring.methods.skills.prompts import Query
+from sparring.methods.skills.files import BUILT_IN_LESSONS, read_lessons
+from sparring.methods.skills.prompts import Query, attempt_text
 from sparring.methods.skills.skill import Words, read_words
 from sparring.remote.client import NoReply, RemoteModel
 from sparring.rollout.player import LocalPlayer
-from sparring.types import Segment
+from sparring.types import Message, Segment
+
+_EXAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -46,11 +50,22 @@ async def policy_writes(
 
 
 async def outsider_writes(model: RemoteModel, brief: Brief) -> Draft:
-    """It is told of the tools, but offered none."""
+    """It is told of the tools, but offered none. Small models need examples to keep the form."""
     tools = [f"The agent was told: {list_tools(brief.query.tools)}"] * bool(brief.query.tools)
-    messages = brief.query.asking([*tools, *brief.attempts], brief.tips)
+    *system, request = brief.query.asking([*tools, *brief.attempts], brief.tips)
+    messages = [*system, *_examples(), request]
     try:
         reply = await model.complete([vars(message) for message in messages], seed=brief.seed)
     except NoReply as error:
         return Draft(None, error=str(error))
     return Draft(None if reply.cut else read_words(reply.text))
+
+
+@cache
+def _examples() -> list[Message]:
+    messages = []
+    for lesson in read_lessons(BUILT_IN_LESSONS)[:_EXAMPLES]:
+        attempt = attempt_text(lesson.prompt, lesson.attempt, success=False)
+        messages += Query(lesson.prompt).asking([attempt], [])
+        messages.append(Message("assistant", lesson.written))
+    return messages
