@@ -17,7 +17,7 @@ import sparring
 from sparring.recipes import config_file
 from sparring.recipes.helpdesk import HelpDesk
 
-DELAY, STEPS, TARGET = 0.2, 4, 1.3
+DELAY, STEPS, TARGET = 0.2, 7, 1.3
 
 
 def slowed(tool):

@@ -156,6 +156,17 @@ def test_batches_that_a_slow_tool_shaped_never_reach_a_gradient(loop, seconds, t
     assert bool(engine.tokens_replayed) == taped
 
 
+@pytest.mark.parametrize(
+    ("waits", "patience"),
+    [([0.1, 0.1, 0.1], 0.25), ([0.2, 0.1, 0.1], 0.125), ([0.2, 0.2, 0], 0), ([0.3, 0, 0], 0)],
+)
+def test_one_long_wait_is_borne_and_a_second_is_not(monkeypatch, waits, patience):
+    sampler, given = Engine(tiny_model(), EngineSettings(device="cpu")).sampler, []
+    monkeypatch.setattr(sampler, "_collect", lambda *a: given.append(a[2]) or waits[len(given) - 1])
+    sampler.serve(lambda: len(waits) - len(given))
+    assert (given[-1], sampler.repeatable) == (patience, patience > 0)
+
+
 def test_pitfall_14_persistent_failure_stops_the_run(loop):
     with pytest.raises(SparringError, match=r"3 of 3 episodes .*ZeroDivisionError"):
         play_together(loop, make_arena(concurrency=2), ["yes"] * 3, lambda _: 1 / 0)

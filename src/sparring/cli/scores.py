@@ -64,7 +64,9 @@ def describe_run(summary: dict[str, Any]) -> str:
         ]
     if not summary["held_out"]:
         lines.append(_NOT_HELD_OUT)
-    cost = f"{duration(summary['seconds'])} and {summary['peak_memory_mb'] / 1024:.1f} GB"
+    others = summary.get("cluster", {}).get("peak_memory_mb", {}).values()
+    memory = summary["peak_memory_mb"] + sum(others)
+    cost = f"{duration(summary['seconds'])} and {memory / 1024:.1f} GB"
     model = run.checkpoints.folder / summary["final_checkpoint"]
     lines += ["", f"That took {cost}. The model is in {model}"]
     if "skills" in summary:

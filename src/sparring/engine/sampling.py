@@ -19,6 +19,7 @@ from sparring.engine.terms import NOTHING_KNOWN, Known
 from sparring.types import Segment
 
 _PATIENCE_SECONDS = 0.25
+_LONG_WAIT_SECONDS = 0.125
 _IDLE_SECONDS = 0.005
 _BLOCK = 128
 _JUST_UNDER_ONE = 1 - 2**-50
@@ -121,6 +122,7 @@ class LocalSampler(ABC):
         self.tokens_computed = 0
         self.repeatable = True  # false once a slow tool has decided who shared a batch
         self.model_in_use = threading.Lock()  # for other threads that would run the same model
+        self._tools_were_slow = False
         self._arrivals: list[Draft] = []
         self._arrived = threading.Condition()
 
@@ -146,10 +148,12 @@ class LocalSampler(ABC):
 
     def serve(self, players: Callable[[], int]) -> None:
         drafts: list[Draft] = []
-        patient = True
+        patience = _LONG_WAIT_SECONDS if self._tools_were_slow else _PATIENCE_SECONDS
         while players():
-            patient = self._collect(drafts, players, patient)
-            self.repeatable &= patient
+            if (waited := self._collect(drafts, players, patience)) >= patience:
+                patience, self.repeatable = 0.0, False
+            elif waited >= _LONG_WAIT_SECONDS:  # once is a hiccup; twice, it would be every pass
+                patience = _LONG_WAIT_SECONDS
             if not drafts:
                 continue
             drafts.sort(key=lambda draft: draft.request.rank)
@@ -161,12 +165,13 @@ class LocalSampler(ABC):
                 elif draft.request.watch:
                     draft.request.watch(draft.segment().completion)
             drafts = [draft for draft in drafts if not draft.future.done()]
+        self._tools_were_slow = not patience
 
-    def _collect(self, drafts: list[Draft], players: Callable[[], int], patient: bool) -> bool:
-        """Take in new requests, and return whether it is still worth waiting for stragglers.
+    def _collect(self, drafts: list[Draft], players: Callable[[], int], patience: float) -> float:
+        """Take in new requests, and return for how long those kept waiting for stragglers.
 
-        Waiting for quick tools makes batches, and so their rounding, the same in every run. After
-        one slow call nobody waits, so a slow tool delays only its own episode.
+        Waiting for quick tools makes batches, and so their rounding, the same in every run. Once
+        patience has run out nobody waits, so a slow tool delays only its own episode.
         """
         waited = 0.0
         with self._arrived:
@@ -174,8 +179,7 @@ class LocalSampler(ABC):
                 drafts += self._arrivals
                 self._arrivals.clear()
                 drafts[:] = [draft for draft in drafts if not draft.future.cancelled()]
-                if len(drafts) >= players() or (drafts and not patient):
-                    return patient
+                if len(drafts) >= players() or (drafts and waited >= patience):
+                    return waited
                 if not self._arrived.wait(_IDLE_SECONDS) and drafts:
                     waited += _IDLE_SECONDS
-                patient &= waited < _PATIENCE_SECONDS
