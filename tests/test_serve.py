@@ -26,6 +26,7 @@ from sparring.chat.template import ChatTemplate
 from sparring.engine.batcher import Batcher
 from sparring.engine.requests import Request
 from sparring.engine.sampling import Distributions, Draft, LocalSampler
+from sparring.engine.settings import EngineSettings
 from sparring.engine.tree_sampler import TreeSampler
 from sparring.envs.tasks import read_tasks
 from sparring.envs.toolbox import Toolbox
@@ -63,7 +64,7 @@ class ScriptedSampler(LocalSampler):
 def client_of(script, call_format="auto", key=None):
     template = ChatTemplate(tiny_tokenizer(), ChatSettings(format=call_format))
     deployment = Deployment(
-        "shop", "", template, RolloutSettings(max_context_tokens=2000), None, []
+        "shop", "", template, RolloutSettings(max_context_tokens=2000), EngineSettings(), []
     )
     with (
         Batcher(ScriptedSampler(template, script)) as batcher,
