@@ -43,9 +43,8 @@ def choose_questions(
         tasks[question.category].add(question.task)
     chosen: set[str] = set()
     for wanted in categories or [""]:
-        if not (
-            meant := [wanted] if wanted in tasks else [c for c in tasks if c.startswith(wanted)]
-        ):
+        meant = [wanted] if wanted in tasks else [c for c in tasks if c.startswith(wanted)]
+        if not meant:
             raise InputError(f"{benchmark} has no category '{wanted}'. {suggest(wanted, tasks)}")
         chosen.update(task for one in meant for task in sorted(tasks[one], key=derive_seed)[:limit])
     return [question for question in questions if question.task in chosen]

@@ -83,7 +83,7 @@ async def _ask_server(model: RemoteModel, question: Question) -> Answer | NoRepl
 
 def _local(deployment: Deployment, loop: BackgroundLoop, note: Callable[[str], None]) -> Examinee:
     template, load = deployment.template, cache(lambda: deployment.load(note))
-    if template.call_format.name == "plain":
+    if deployment.is_game:
         raise InputError("this model plays a text game, and calls no tools. Name another.")
 
     def ask(questions: Sequence[Question]) -> list[Answer | NoReply]:

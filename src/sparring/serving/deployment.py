@@ -40,6 +40,11 @@ class Deployment:
     skills: Sequence[Skill] = ()
 
     @property
+    def is_game(self) -> bool:
+        """Whether its replies are a game's actions."""
+        return self.template.call_format.name == "plain"
+
+    @property
     def facts(self) -> dict[str, Any]:
         """What its greedy replies depend on."""
         template, retrieval = self.template, self.skills and self.retrieval
@@ -65,8 +70,7 @@ class Deployment:
             return engine.sampler, no_tips
         adviser = Adviser(self.retrieval, self.skills, (self.template, engine.learner.score))
         adviser.tips([Query("")])  # loads the embedder, or fails, before any request
-        is_game = self.template.call_format.name == "plain"
-        return engine.sampler, tips_from(adviser, engine.sampler.model_in_use, is_game=is_game)
+        return engine.sampler, tips_from(adviser, engine.sampler.model_in_use, is_game=self.is_game)
 
 
 def find_deployment(source: str, overrides: Mapping[str, Any]) -> Deployment:

@@ -132,13 +132,14 @@ def _attempts(
     ready: ReadyTask, config: Config, stage: Stage, step: int, draw: int
 ) -> list[Attempt]:
     """A whole group's, for the run's `draw`th task."""
+    tool_order, spare_calls = tool_order_at(config, "train", step), _spare_calls(config, stage)
     return [
         Attempt(
             ready,
             derive_seed(config.seed, step, draw, index),
             config.train.temperature,
-            tool_order_at(config, "train", step),
-            _spare_calls(config, stage),
+            tool_order,
+            spare_calls,
             partial(hint, ready.tools) if stage.hints else None,
         )
         for index in range(config.train.group_size)
