@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import openai
 import pytest
+import torch
 from fastapi import Response
 from support.commands import assert_refused, run
 from support.models import tiny_tokenizer
@@ -18,10 +19,11 @@ from support.servers import scripted_model, serving
 
 import sparring
 from sparring.engine.batcher import Batcher
+from sparring.engine.engine import Engine
 from sparring.engine.sampling import LocalSampler
 from sparring.envs.replay import ReadyTask
 from sparring.methods.skills import writer
-from sparring.methods.skills.files import bank_of
+from sparring.methods.skills.files import BUILT_IN_LESSONS, bank_of
 from sparring.methods.skills.settings import SkillSettings
 from sparring.methods.skills.similarity import Likeness
 from sparring.methods.skills.skill import Words
@@ -250,3 +252,21 @@ def test_react_asks_for_thoughts_and_reflexion_tries_again(project, mode, succes
 )
 def test_what_cannot_work_is_refused(project, setting, words):
     assert_refused(run("check", project, "--set", "skills=true", "--set", setting), words)
+
+
+@pytest.mark.parametrize(
+    ("ending", "weight", "expected"), [("", None, 0.1), ("", 2, 2), ("a,b,c,d,e\n", None, 1)]
+)
+def test_lessons_in_form_alone_weigh_less_than_the_calls(
+    train, project, monkeypatch, ending, weight, expected
+):
+    def noting(_, terms):
+        losses.extend(term.loss(-torch.ones(len(term.segments[0].completion))) for term in terms)
+        return 0.0
+
+    losses, copy = [], project.parent / "lessons.csv"
+    copy.write_text(BUILT_IN_LESSONS.read_text() + ending)
+    monkeypatch.setattr(Engine, "backward", noting)
+    sft = {"steps": 1, "lessons": str(copy), "lesson_weight": weight}
+    train("run", {"sft": sft, "train.steps": 0})
+    assert sum(losses) == pytest.approx(1 + expected)

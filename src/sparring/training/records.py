@@ -30,6 +30,7 @@ _SETTING_OF = {
 _MAY_CHANGE = (
     "train.steps",
     "train.checkpoint_every",
+    "sft.lesson_weight",  # recipes state it, and their older runs do not
     "rollout.concurrency",
     "engine.device",
     "engine.precision",

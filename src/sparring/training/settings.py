@@ -32,6 +32,8 @@ class SftSettings(Checked):
     the built-in ones, if the policy is to write any."""
     lessons_per_step: int = Field(default=2, ge=0)
     """Beside the batch. 0 turns them off."""
+    lesson_weight: float | None = Field(default=None, gt=0)
+    """Of their loss. By default 1, and 0.1 for the built-in ones, which teach only the form."""
     steps: int = Field(default=10, ge=1)
     batch_size: int = Field(default=4, ge=1)
     learning_rate: float = Field(default=7e-5, gt=0)

@@ -13,7 +13,7 @@ from sparring.envs.records import read_records
 from sparring.envs.replay import ReadyTask, Reply
 from sparring.envs.trajectories import replay_trajectory
 from sparring.errors import InputError, SparringError
-from sparring.methods.skills.files import read_lessons
+from sparring.methods.skills.files import BUILT_IN_LESSONS, read_lessons
 from sparring.methods.skills.prompts import taught
 from sparring.objectives.sft import sft_terms
 from sparring.rollout.reference import demonstrate, has_solution, written_out
@@ -34,6 +34,8 @@ from sparring.types import Episode
 
 Advise = Callable[[Sequence[ReadyTask]], Sequence[ReadyTask]]
 _AT_ONCE = 32
+# Prose keeps a high loss, and at full weight its gradient drowns that of the calls.
+_FORM_ONLY = 0.1
 _NOTHING = "[sft] has nothing to learn from."
 
 
@@ -58,6 +60,8 @@ class WarmStart:
                 raise InputError(f"no trajectory in {path} is usable. {self.rejected[-1]}")
         lessons = stage_files(setup.config).get("lessons")
         self._lessons = read_lessons(lessons[0]) if lessons else []
+        built_in = self._lessons == read_lessons(BUILT_IN_LESSONS)  # a run reads its own copy
+        self._lesson_weight = settings.lesson_weight or (_FORM_ONLY if built_in else 1.0)
         self._teacher = settings.teacher and connect(settings.teacher, setup.loop)
         if not (self._references or self.trajectories or self._teacher):
             raise InputError(f"{_NOTHING} Raise 'sft.examples', or set 'sft.trajectories'.")
@@ -102,7 +106,7 @@ class WarmStart:
             lesson, *others = (order[(n + 7 * k) % len(order)] for k in range(1 + n % 3))
             tips = [other.tip for other in others if other is not lesson]
             segments += taught(self._setup.template, lesson, usual, tips)
-        return sft_terms(segments)
+        return sft_terms(segments, self._lesson_weight)
 
     def _admit(self, records: Mapping[str, dict[str, Any]]) -> int:
         """Verify records, and return how many passed."""
