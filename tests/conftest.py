@@ -1,3 +1,4 @@
+import gc
 import inspect
 import json
 
@@ -41,6 +42,10 @@ checkpoint_every = 2
 device = "cpu"
 precision = "fp32"
 """
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all that torch and transformers define
 
 
 @pytest.fixture(scope="session")
