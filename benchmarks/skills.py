@@ -24,9 +24,9 @@ from sparring.rollout.loop import BackgroundLoop
 from sparring.rollout.referee import Attempt
 from sparring.training.adviser import query_of
 from sparring.training.agent import LoadedAgent
-from sparring.training.guide import play_groups
+from sparring.training.models import weights_of
 from sparring.training.observer import Observer
-from sparring.training.setup import set_up, weights_of
+from sparring.training.setup import set_up
 from sparring.training.world import build_world, connect
 
 GOODS = "glass"  # which must go by sea
@@ -56,7 +56,7 @@ class Bench:
             [Attempt(replace(one, tips=tips), next(self.seeds), 1.0, None, 0) for _ in range(size)]
             for one in unit
         ]
-        return play_groups(self.agent.player, attempts)
+        return self.agent.player.play_groups(attempts)
 
     def outcomes(self, unit, skill, size):
         """Progress by task and rollout."""

@@ -66,7 +66,7 @@ def test_a_profile_has_the_edges_of_data_and_of_hidden_state():
     assert profile(Shop, said).edges == set()
     noting = ("Note: hello.", call("note", text="hello"))
     found = profile(Bank, task(ACCOUNTS, LOG_IN, noting, DEPOSIT, ("And now?", call("balance"))))
-    assert (found.edges, found.depth) == ({(0, 2), (2, 3)}, 3)
+    assert found.edges == {(0, 2), (2, 3)}
 
 
 def test_profiles_match_by_shape():

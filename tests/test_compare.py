@@ -92,6 +92,9 @@ def test_variants_share_a_warm_start_resume_and_equal_lone_runs(comparison, proj
         ("train.stepz = 1", ["variant 'other'", "Did you mean 'steps'?"]),
         ("seed = 3", ["'seeds'"]),
         ("env.tasks = 'absent.jsonl'", ["absent.jsonl"]),
+        ("dpo.pairs = 'absent.jsonl'", ["absent.jsonl"]),
+        ("sft.trajectories = 'absent.jsonl'", ["absent.jsonl"]),
+        ("experts.file = 'absent.jsonl'", ["absent.jsonl"]),
         ("[variants.'../up']", ["../up"]),
     ],
 )

@@ -52,6 +52,7 @@ def lucky(monkeypatch):
     async def varied(grader, episode):
         await grade(grader, episode)
         episode.reward += episode.segments[0].completion[0] % 5 / 100
+        episode.reward += episode.success  # or no expert would beat a group
         episode.progress = max(episode.progress, len(episode.tips) / 4)
 
     monkeypatch.setattr(Grader, "grade", varied)
@@ -141,7 +142,7 @@ def test_every_combination_trains_and_resumes_exactly(project, model_folder, mon
         "rods": last.get("curriculum", {}).get("synthetic"),
         "toolrla": "correctness" in last["reward_parts"] and "dpo" in RunFolder(unbroken).summary(),
         "sapo": last.get("skills", {}).get("tested"),
-        "david": last["expert_groups"] or last["continuations"],
+        "david": last["expert_groups"] and last["continuations"],
     }
     assert {name for name in METHODS if at_work[name]} == set(methods)
 

@@ -20,7 +20,7 @@ from sparring.rollout.player import LocalPlayer
 from sparring.rollout.referee import Attempt
 from sparring.training.config_files import read_config
 from sparring.training.guide import Phase
-from sparring.training.setup import load_template
+from sparring.training.models import load_template
 from sparring.training.world import build_world
 from sparring.types import Conduct, Episode, Group, Origin, Segment, Task
 

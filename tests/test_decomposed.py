@@ -15,11 +15,12 @@ from sparring.evaluation.scores import assess
 from sparring.objectives.advantages import advantages
 from sparring.objectives.dpo import dpo_loss
 from sparring.rewards.compliance import Rulebook
+from sparring.rewards.decomposed import decomposed
 from sparring.rewards.scoring import Grader
 from sparring.rewards.settings import ComplianceSettings, RewardSettings
 from sparring.training.config_files import read_config
 from sparring.training.world import build_world
-from sparring.types import Call, Task
+from sparring.types import Call, Stop, Task
 
 
 class Tools:
@@ -136,6 +137,29 @@ def test_a_composite_is_its_atomic_calls_but_counts_once():
     assert (apart.success, apart.reward) == (True, 2)
     assert scored("[both(x=1, y=4)]").conduct.factors["accuracy"] == pytest.approx(2 / 3)
     assert scored("[both(x=1, y=3, z=0)]").conduct.factors["accuracy"] == 0.75
+
+
+@pytest.mark.parametrize(
+    ("reference", "replies", "stop", "reward"),
+    [
+        (REFERENCE, ["[both(x=1, y=3)]"], Stop.DONE, 1),
+        ([call("both", x=1, y=3)], [F, G], Stop.DONE, 1),
+        ([call("both", x=1, y=3)], [F, F], Stop.OFF_COURSE, 0.25),
+        (REFERENCE, ["[both(x=1, y=4)]"], Stop.OFF_COURSE, 0.375),
+    ],
+)
+def test_training_cuts_neither_route_short(reference, replies, stop, reward):
+    task = Task(turns=[{"user": "Go.", "calls": reference}])
+    episode = play([*replies, "Done."], task, ARENA, spare_calls=0)
+    assert (episode.stop, episode.reward) == (stop, reward)
+
+
+def test_a_turn_that_the_environment_closes_needs_no_reply():
+    episode = scored(F, G, closing="")
+    assert episode.reward_parts["format"] == 0
+    *actions, last = episode.turns[0].actions
+    episode.turns[0].actions = [*actions, replace(last, result=replace(last.result, final=True))]
+    assert decomposed(episode, RewardSettings())["format"] == 1
 
 
 @pytest.mark.parametrize(

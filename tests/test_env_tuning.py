@@ -63,6 +63,17 @@ def test_a_run_moves_from_the_format_reward_to_its_own(project):
         sparring.check(project, overrides=overrides | {"curriculum": True})
 
 
+def test_the_stages_begin_after_the_experts_steps(project):
+    (project.parent / "train.jsonl").write_text(format_tasks([REFUND_TASK]))
+    overrides = {"env_tuning": True, "reward.kind": "binary", "rollout.max_reply_tokens": 40}
+    overrides |= {"sft": False, "experts.steps": 1, "train.steps": 2}
+    sparring.train(project, out=(out := project.parent / "run"), overrides=overrides)
+    found = [(line["expert_groups"], *line["reward_parts"]) for line in metrics(out)]
+    assert found == [(1, "success"), (0, "format")]
+    warnings = sparring.check(project, overrides=overrides | {"train.steps": 1})["warnings"]
+    assert any("[env_tuning] begins after the experts' steps" in one for one in warnings)
+
+
 def test_a_withheld_tool_is_neither_listed_nor_run_until_its_turn():
     arena = make_arena()
     early = play([SOLUTION[1], "I cannot.", *SOLUTION], LATE_TOOL, arena)

@@ -27,6 +27,7 @@ from sparring.methods.skills.files import BUILT_IN_LESSONS, bank_of
 from sparring.methods.skills.settings import SkillSettings
 from sparring.methods.skills.similarity import Likeness
 from sparring.methods.skills.skill import Words
+from sparring.methods.skills.utility import Evidence
 from sparring.rewards.scoring import Grader
 from sparring.runs.folder import RunFolder
 from sparring.serving.deployment import find_deployment
@@ -270,3 +271,13 @@ def test_lessons_in_form_alone_weigh_less_than_the_calls(
     sft = {"steps": 1, "lessons": str(copy), "lesson_weight": weight}
     train("run", {"sft": sft, "train.steps": 0})
     assert sum(losses) == pytest.approx(1 + expected)
+
+
+@pytest.mark.usefixtures("literate")
+@pytest.mark.parametrize(("helps", "tested"), [(True, [1] * 6), (False, [1, 1, 0, 1, 0, 1])])
+def test_a_writer_that_finds_nothing_gets_fewer_rollouts(train, monkeypatch, helps, tested):
+    monkeypatch.setattr(Evidence, "passes", lambda *_: helps)
+    changes = {"skills.patience": 2, "skills.promote_every": 1, "train.steps": 6}
+    lines = metrics(train("run", changes))
+    assert [line["skills"]["tested"] for line in lines] == tested
+    assert {line["rollouts"] for line in lines} == {8}

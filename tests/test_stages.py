@@ -23,6 +23,7 @@ from sparring.envs.pairs import read_pairs
 from sparring.objectives.dpo import dpo_terms
 from sparring.runs.folder import RunFolder
 from sparring.training.config_files import read_config
+from sparring.training.observer import Observer
 from sparring.training.preferences import Preferences
 from sparring.training.setup import set_up
 from sparring.training.trainer import Trainer
@@ -137,6 +138,19 @@ def test_only_a_teachers_verified_trajectories_are_kept_and_it_is_asked_once(pro
     assert (kept["id"], len(kept["messages"])) == ("Ada", 6)
     rejected = sorted(json.loads((out / "rejected.json").read_text())["rejected"])
     assert ("fails the task's checks" in rejected[0], "rule 'r'" in rejected[1]) == (True, True)
+
+
+def test_a_teachers_trajectory_withholds_the_tools_that_its_task_did(project, loop):
+    turns = [
+        {"user": "Refund Ada.", "calls": []},
+        {"user": "Now you can.", "calls": [], "new_tools": ["refund_order"]},
+    ]
+    written(project.parent / "train.jsonl", [{"state": REFUND_TASK.state, "turns": turns}])
+    with scripted_model(lambda _: "I cannot.") as (url, _):
+        setup = setup_of(project, loop, {"sft.teacher.url": url})
+        (start := WarmStart(setup, setup.config.sft)).complete(Observer())
+    [taught] = start.trajectories
+    assert [turn.new_tools for turn in taught.task.turns] == [None, ["refund_order"]]
 
 
 def test_dpo_on_the_tree_has_the_plain_paths_gradient():

@@ -14,8 +14,9 @@ def derive_seed(*purpose: int | str) -> int:
     return int.from_bytes(digest, "big") >> 1
 
 
-def shuffled(items: Iterable[Item], seed: int) -> list[Item]:
-    """A copy of `items` in the order that `seed` picks."""
+def shuffled(items: Iterable[Item], seed: int | None) -> list[Item]:
+    """A copy of `items` in the order that `seed` picks. Without one, they keep theirs."""
     order = list(items)
-    random.Random(seed).shuffle(order)
+    if seed is not None:
+        random.Random(seed).shuffle(order)
     return order

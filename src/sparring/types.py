@@ -285,3 +285,8 @@ class Group:
     def rewards(self) -> list[float | None]:
         """Each episode's reward, None where scoring failed."""
         return [episode.reward for episode in self.episodes]
+
+    @property
+    def progress(self) -> list[float]:
+        """That of each episode that could be scored."""
+        return [episode.progress for episode in self.episodes if not episode.error]

@@ -34,8 +34,9 @@ from sparring.training.audit import audit
 from sparring.training.display import choose_observer
 from sparring.training.guide import Guide
 from sparring.training.launch import launch
+from sparring.training.models import weights_of
 from sparring.training.scaling import ClusterPlan, cluster_settings, estimate_cluster
-from sparring.training.setup import set_up, weights_of
+from sparring.training.setup import set_up
 from sparring.training.trackers import require_trackers
 from sparring.training.world import build_world
 

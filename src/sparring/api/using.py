@@ -18,7 +18,8 @@ from sparring.scaffold.initialise import Origins, initialise
 from sparring.serving import terminal_chat
 from sparring.serving.deployment import find_deployment
 from sparring.training.display import PlainLines
-from sparring.training.world import World, make_referee, prepare_tasks, read_split, task_files
+from sparring.training.inputs import read_split, task_files
+from sparring.training.world import World, make_referee, prepare_tasks
 from sparring.types import Turn
 from sparring.validation import validate
 

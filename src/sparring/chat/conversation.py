@@ -48,9 +48,8 @@ class Conversation:
     def add_reply(self, segment: Segment) -> str:
         """Append a reply written after `context()`, and return its text."""
         template = self._template
-        ended = segment.completion[-1] in template.stop_ids
-        words = segment.completion[:-1] if ended else segment.completion
-        message = Message("assistant", template.decode(words))
+        text, ended = template.read(segment.completion)
+        message = Message("assistant", text)
         self.messages.append(message)
         self.segments.append(segment)
         self._ids += segment.completion

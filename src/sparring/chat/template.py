@@ -107,6 +107,11 @@ class ChatTemplate:
         """The text of token ids, control tokens included."""
         return str(self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
 
+    def read(self, completion: Sequence[int]) -> tuple[str, bool]:
+        """A reply's text, and whether it came to its end rather than being cut off."""
+        ended = completion[-1] in self.stop_ids
+        return self.decode(completion[:-1] if ended else completion), ended
+
     def _apply(
         self, entries: list[dict[str, Any]], tools: Sequence[Tool] = (), *, prompt: bool = True
     ) -> str:

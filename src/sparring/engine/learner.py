@@ -22,11 +22,9 @@ class Learner:
         self.weights = {n: w for n, w in policy.model.named_parameters() if w.requires_grad}
         self.reset_optimizer()
 
-    def score(
-        self, segments: Sequence[Segment], temperature: float = 1.0, *, distributions: bool = False
-    ) -> list[Tensor]:
+    def score(self, segments: Sequence[Segment], temperature: float = 1.0) -> list[Tensor]:
         """Each completion's log-probabilities, without gradients."""
-        terms = [Term((segment,), torch.sum, temperature, distributions) for segment in segments]
+        terms = [Term((segment,), torch.sum, temperature) for segment in segments]
         with torch.no_grad():
             scores = {id(t): tensors[0] for p in self._pieces(terms) for t, tensors in p}
         return [scores[id(term)] for term in terms]

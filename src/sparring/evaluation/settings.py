@@ -22,4 +22,5 @@ class EvalSettings(Checked):
     tries: int = Field(default=3, ge=1)
     """For Reflexion."""
     latency_tasks: int = Field(default=20, ge=0)
-    """Tasks that `sparring eval` times, one at a time. 0 turns that off."""
+    """Tasks that `sparring eval` times, one at a time, under rules or the decomposed reward.
+    0 turns that off."""

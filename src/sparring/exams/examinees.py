@@ -104,11 +104,10 @@ async def _answer(deployment: Deployment, sampler: Sampler, prompt: tuple[int, .
     template, limits = deployment.template, deployment.limits
     if (room := min(limits.max_reply_tokens, limits.max_context_tokens - len(prompt))) <= 0:
         return Answer(fault="context_length")
-    *words, last = (
-        await sampler.sample(Request(prompt, room, 0.0, 0, template.stop_ids))
-    ).completion
-    text = without_reasoning(template.decode(words))
-    if last not in template.stop_ids:
+    segment = await sampler.sample(Request(prompt, room, 0.0, 0, template.stop_ids))
+    written, ended = template.read(segment.completion)
+    text = without_reasoning(written)
+    if not ended:
         return Answer(text=text, fault="reply_length")
     try:
         return Answer(text=text, calls=read_calls(template.call_format, text))

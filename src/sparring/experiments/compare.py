@@ -23,12 +23,16 @@ from sparring.runs.episodes import read_episodes, write_episodes
 from sparring.runs.files import PARTIAL, write_json, writing
 from sparring.runs.folder import RunFolder
 from sparring.training.config import Config
+from sparring.training.guide import Guide
+from sparring.training.inputs import stage_files
 from sparring.training.interrupts import Interrupted
 from sparring.training.launch import launch
+from sparring.training.models import weights_of
 from sparring.training.observer import Observer
 from sparring.training.records import require_same_settings
-from sparring.training.setup import set_up, weights_of
-from sparring.training.world import build_world, make_grader, stage_files
+from sparring.training.setup import set_up
+from sparring.training.trackers import require_trackers
+from sparring.training.world import build_world, make_grader
 
 RESULT_FILE = "comparison.json"
 _WARM_STARTS = "warm.starts"  # no variant can have this name
@@ -97,9 +101,19 @@ class Comparison:
             run.require_usable(resume=True)
             if run.exists:
                 require_same_settings(run, config)
+        from sparring.training.preferences import Preferences
+        from sparring.training.warm_start import WarmStart
+
+        replayed = []  # trajectories take long, and most variants share them
         for config, *_ in self.variants.values():
+            require_trackers(config.log)
             with BackgroundLoop() as loop:
-                set_up(build_world(config, loop, self.tools, self.reward), weights_of(config.model))
+                world = build_world(config, loop, self.tools, self.reward)
+                Guide(setup := set_up(world, weights_of(config.model)))
+                if config.dpo:
+                    Preferences(setup, config.dpo)
+                if config.sft and config.sft not in replayed:
+                    replayed.append(WarmStart(setup, config.sft).settings)
 
     def _begin_from(self, start: Config, config: Config, run: RunFolder) -> None:
         """Give a new run the checkpoint and the evaluations that it would have made itself."""

@@ -12,8 +12,9 @@ from sparring.methods.skills.files import bank_of
 from sparring.remote.settings import Endpoint
 from sparring.rollout.player import Player, RemotePlayer
 from sparring.training.adviser import Adviser
+from sparring.training.models import weights_of
 from sparring.training.observer import Observer
-from sparring.training.setup import set_up, weights_of
+from sparring.training.setup import set_up
 from sparring.training.world import World, connect
 from sparring.types import Episode
 

@@ -15,8 +15,9 @@ from sparring.training.coach import Coach
 from sparring.training.guide import Guide
 from sparring.training.observer import Observer
 from sparring.training.order import Draw
+from sparring.training.schedule import learning_rate
 from sparring.training.setup import Setup
-from sparring.training.step import learning_rate, roll_out
+from sparring.training.step import roll_out
 from sparring.training.warm_start import WarmStart
 from sparring.training.world import World
 from sparring.types import Group
@@ -110,7 +111,7 @@ def _imitate(warm_start: WarmStart, setup: Setup, agent: LoadedAgent, observer: 
 
 
 def _progress(group: Group) -> float:
-    return fmean([episode.progress for episode in group.episodes if not episode.error] or [0.0])
+    return fmean(group.progress or [0.0])
 
 
 def _evaluation_episodes(setup: Setup) -> int:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from sparring.envs.replay import is_foreseen
-from sparring.rewards.composites import atomic_calls
+from sparring.rewards.composites import atomic_calls, atomic_keys
 from sparring.types import Episode, PlayedTurn, State, Turn
 
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
@@ -53,8 +53,18 @@ def stray_calls(episode: Episode) -> int:
     index = len(episode.turns) - 1
     if episode.reference is None or episode.task.turns[index].calls is None:
         return 0
-    made = Counter(action.result for action in episode.turns[index].actions)
-    return (made - Counter(action.result for action in episode.reference[index].actions)).total()
+    results = Counter(action.result for action in episode.reference[index].actions)
+    composites, strays = episode.composites, 0
+    # A composite and its atomic calls give unlike results, and either route is right.
+    parts = atomic_keys(episode.task.turns[index].calls or [], composites)
+    for action in episode.turns[index].actions:
+        own = atomic_keys([action.call], composites)
+        if results[action.result]:
+            results[action.result] -= 1
+        elif action.result.fault or not (composites and own <= parts):
+            strays += 1
+        parts -= own
+    return strays
 
 
 def first_wrong_call(episode: Episode) -> int | None:

@@ -1,5 +1,6 @@
 """Composite tools, expanded to the atomic calls that they bundle."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from sparring.types import Call, Composites
@@ -8,6 +9,11 @@ from sparring.types import Call, Composites
 def atomic_calls(calls: Iterable[Call | None], composites: Composites) -> list[Call]:
     """The calls in order, with each composite's parts in its place. Unreadable ones drop out."""
     return [part for call in calls if call for part in _expanded(call, composites)]
+
+
+def atomic_keys(calls: Iterable[Call | None], composites: Composites) -> Counter[str]:
+    """The same as a multiset."""
+    return Counter(call.key for call in atomic_calls(calls, composites))
 
 
 def variable(value: object) -> str | None:

@@ -57,7 +57,8 @@ def _over_turns(episode: Episode, score: Callable[[Episode, int], float]) -> flo
 
 def _format(episode: Episode, index: int) -> float:
     played = episode.turns[index]
-    return float(bool(played.answer) and all(action.call for action in played.actions))
+    is_closed = bool(played.answer) or played.is_over
+    return float(is_closed and all(action.call for action in played.actions))
 
 
 def _efficiency(episode: Episode, index: int) -> float:

@@ -3,6 +3,7 @@
 from statistics import fmean
 
 from sparring.rewards.checks import turn_passed
+from sparring.rewards.composites import atomic_calls
 from sparring.types import Call, Episode
 
 _FAILED_TURN_CEILING = 0.5  # so that no near miss rivals a pass
@@ -19,11 +20,12 @@ def call_credit(episode: Episode) -> float:
     credit = 0.0
     for index, (turn, played) in enumerate(zip(episode.task.turns, episode.turns, strict=False)):
         if turn.calls and not turn_passed(episode, index):
-            made = [action.call for action in played.actions if action.call]
+            wanted = atomic_calls(turn.calls, episode.composites)
+            made = atomic_calls((action.call for action in played.actions), episode.composites)
             # A flood of calls dilutes the credit, but a second try must not: that would rank a
             # tidy wrong answer above a fumbled right one, and the agent would stop trying.
-            spread = max(len(turn.calls), len(played.actions) / _FREE_TRIES)
-            credit += _matched(turn.calls, made) / spread
+            spread = max(len(wanted), len(played.actions) / _FREE_TRIES)
+            credit += _matched(wanted, made) / spread
     return _FAILED_TURN_CEILING * credit / len(episode.task.turns)
 
 

@@ -72,17 +72,8 @@ class Grader:
             if self._judge:
                 await self._judge.decide(episode)
             episode.findings = findings_of(episode) if self._qa else None
-            episode.progress = episode.findings.em if episode.findings else progress(episode)
-            if self._scored and episode.turns:
-                episode.progress = episode.turns[-1].state.get("score", 0.0)
-            episode.success = passes_bfcl(episode) if self._official else episode.progress == 1
             episode.conduct = await conduct_of(episode, self.rules) if self.rules else None
-            if self._decomposed:
-                episode.progress = correctness(episode)
-            if self._evidence:
-                episode.progress = math.fsum(evidence_reward(episode, self._settings).values())
-            if episode.conduct and episode.conduct.violations:
-                episode.success, episode.progress = False, 0.0
+            episode.success, episode.progress = self._verdict(episode)
             episode.reward_parts = await self._parts(episode)
         except Exception as error:
             episode.error = f"the reward failed ({describe(error)})"
@@ -94,6 +85,19 @@ class Grader:
     async def grade_all(self, episodes: Sequence[Episode]) -> None:
         """Grade episodes side by side."""
         await asyncio.gather(*map(self.grade, episodes))
+
+    def _verdict(self, episode: Episode) -> tuple[bool, float]:
+        """Success and progress."""
+        if episode.conduct and episode.conduct.violations:
+            return False, 0.0
+        if self._scored and episode.turns:
+            done = episode.turns[-1].state.get("score", 0.0)
+        else:
+            done = episode.findings.em if episode.findings else progress(episode)
+        success = passes_bfcl(episode) if self._official else done == 1
+        if self._evidence:
+            return success, math.fsum(evidence_reward(episode, self._settings).values())
+        return success, correctness(episode) if self._decomposed else done
 
     async def _parts(self, episode: Episode) -> dict[str, float]:
         if self._decomposed:

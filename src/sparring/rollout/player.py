@@ -85,6 +85,14 @@ class Player(ABC):
             playing.cancel()
         return unless_mostly_broken([episodes[rank] for rank in range(len(attempts))], forgiven)
 
+    def play_groups(
+        self, attempts: Sequence[Sequence[Attempt]], *, forgiven: int = 0
+    ) -> list[list[Episode]]:
+        """Play them all together, and return the episodes in the same groups."""
+        flat = [attempt for group in attempts for attempt in group]
+        episodes = iter(self.play(flat, forgiven=forgiven) if flat else [])
+        return [list(itertools.islice(episodes, len(group))) for group in attempts]
+
     def gather(self, jobs: Sequence[Coroutine[Any, Any, Value]]) -> list[Value]:
         """The results of coroutines that ask the model for text."""
         futures = [self.loop.submit(job) for job in jobs]
@@ -154,10 +162,8 @@ class LocalPlayer(Player):
             template.stop_ids,
             constraint=None if schema is None else template.grammars.constraint(schema),
         )
-        *words, last = (await self.sampler.sample(request)).completion
-        return (
-            Stop.REPLY_LENGTH if whole and last not in template.stop_ids else template.decode(words)
-        )
+        text, ended = template.read((await self.sampler.sample(request)).completion)
+        return Stop.REPLY_LENGTH if whole and not ended else text
 
     def serve(self, players: Callable[[], int]) -> None:
         self.sampler.serve(players)

@@ -74,7 +74,7 @@ class Referee:
         episode.tips = list(attempt.ready.tips)
         try:
             async with open_session(self.env_factory, task, self.timeout) as session:
-                tools = session.tools if tool_order is None else shuffled(session.tools, tool_order)
+                tools = shuffled(session.tools, tool_order)
                 speaker = agent(tools)
                 episode.messages, episode.segments = speaker.messages, speaker.segments
                 speaker.advise(episode.tips)

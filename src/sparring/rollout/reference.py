@@ -71,7 +71,7 @@ def written_out(call_format: CallFormat, ready: ReadyTask) -> Episode:
 def demonstrate(template: ChatTemplate, ready: ReadyTask, tool_order: int | None = None) -> Episode:
     """The same with tokens. A reply with a slip has no segment: the recovery is what is taught."""
     episode = written_out(template.call_format, ready)
-    tools = ready.tools if tool_order is None else shuffled(ready.tools, tool_order)
+    tools = shuffled(ready.tools, tool_order)
     conversation = Conversation(template, tools)
     conversation.advise(ready.tips)
     faults = (action.result.fault for turn in episode.turns for action in turn.actions)

@@ -21,7 +21,7 @@ from sparring.runs.folder import RunFolder
 from sparring.serving.advice import Tips, no_tips, tips_from
 from sparring.training.adviser import Adviser
 from sparring.training.config_files import read_config, read_result
-from sparring.training.setup import fitted_limits, load_frozen, load_template, weights_of
+from sparring.training.models import fitted_limits, load_frozen, load_template, weights_of
 
 SETTINGS_FILE = "sparring.json"  # in an exported folder
 

@@ -23,7 +23,7 @@ from sparring.runs.folder import RunFolder
 from sparring.serving.deployment import SETTINGS_FILE
 from sparring.training.config import Config
 from sparring.training.config_files import read_config
-from sparring.training.setup import load_template, weights_of
+from sparring.training.models import load_template, weights_of
 from sparring.types import Call
 
 _TEMPLATES = Path(__file__).with_name("templates")

@@ -125,8 +125,8 @@ class Reply:
         async with aclosing(batcher.generate(wanted, request.stream or bool(request.stop))) as news:
             async for tokens in news:
                 self.completion_tokens = len(begun) + len(tokens)
-                self.cut = tokens[-1] not in template.stop_ids
-                text = template.decode(begun + (tokens if self.cut else tokens[:-1]))
+                text, ended = template.read(begun + tokens)
+                self.cut = not ended
                 if stops := [text.index(stop) for stop in request.stop if stop in text]:
                     self.cut = False
                     yield text[: min(stops)]

@@ -63,7 +63,7 @@ class Adviser:
 
 def query_of(ready: ReadyTask, tool_order: int | None = None) -> Query:
     """A task's first words, under the system prompt and tools of its first turn."""
-    tools = ready.tools if tool_order is None else shuffled(ready.tools, tool_order)
+    tools = shuffled(ready.tools, tool_order)
     return Query(ready.task.turns[0].user, ready.task.system, listed_tools(tools, ready.task, 0))
 
 

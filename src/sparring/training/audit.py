@@ -1,4 +1,4 @@
-"""Finds tasks that would waste a run or flatter its score."""
+"""Finds tasks and settings that would waste a run or flatter its score."""
 
 import json
 import re
@@ -16,7 +16,7 @@ _IDLE = [Turn(user="-", calls=[])]
 
 def audit(world: World) -> list[str]:
     """Warnings. Raises InputError where a task's own reference would not pass it."""
-    checks = (_changing_results, _idle_passes, _overlap, _weak_rules, _lost_evidence)
+    checks = (_changing_results, _idle_passes, _overlap, _weak_rules, _lost_evidence, _idle_methods)
     return [warning for check in checks for warning in check(world)]
 
 
@@ -102,6 +102,18 @@ def _lost_evidence(world: World) -> Iterator[str]:
     bare = [ready for ready in world.splits["tasks"] if not ready.task.evidence]
     if bare and world.config.reward.kind == "evidence" and world.config.reward.evidence_weight:
         yield f"Only the answer is rewarded in {_count(bare)}, for lack of 'evidence'."
+
+
+def _idle_methods(world: World) -> Iterator[str]:
+    config = world.config
+    waiting = [
+        name for name in ("curriculum", "env_tuning", "continuation") if getattr(config, name)
+    ]
+    if waiting and 0 < config.train.steps <= config.expert_steps:
+        yield (
+            f"[{waiting[0]}] begins after the experts' steps, which take up the whole run. "
+            "Raise 'train.steps' above 'experts.steps'."
+        )
 
 
 def _question(task: Task) -> str:

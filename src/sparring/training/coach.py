@@ -19,11 +19,10 @@ from sparring.rollout.referee import Attempt
 from sparring.runs.episodes import redacted
 from sparring.seeds import derive_seed
 from sparring.training.adviser import Adviser, query_of
-from sparring.training.guide import play_groups
 from sparring.training.order import Draw, take
 from sparring.training.setup import Setup
 from sparring.training.world import connect
-from sparring.types import Episode, Origin
+from sparring.types import Episode, Group, Origin
 
 _UNITS_SORTED_AT_ONCE = 64
 _Attempts = Sequence[Sequence[Attempt]]  # for each task
@@ -55,7 +54,7 @@ class Played:
 def play_unsplit(player: LocalPlayer, attempts: _Attempts) -> Played:
     """Whole groups, which test no candidate."""
     firsts = [first for first, *_ in attempts]
-    return Played(firsts, play_groups(player, attempts), [[] for _ in firsts], [])
+    return Played(firsts, player.play_groups(attempts), [[] for _ in firsts], [])
 
 
 class Coach:
@@ -64,9 +63,19 @@ class Coach:
     def __init__(self, setup: Setup, player: LocalPlayer, adviser: Adviser) -> None:
         self._config, self._player, self._adviser = setup.config, player, adviser
         self._settings = settings = adviser.settings
+        self._setup = setup
         self.unit = 1 if settings.frozen else min(settings.unit, setup.config.train.tasks_per_step)
         writer = None if settings.frozen else settings.writer
         self._outsider = writer and connect(writer, setup.loop)
+
+    def rests(self, step: int) -> bool:
+        """Whether the step is spared a test, because those before it have found nothing."""
+        if (patience := self._settings.patience) is None:
+            return False
+        written = [skill.step for skill in self._adviser.bank.having("kept")]
+        # A bank from another run counts that run's steps.
+        drought = step - max([self._config.expert_steps, *(one for one in written if one < step)])
+        return drought > patience and drought % patience != 0
 
     def take(self, source: Draw, start: int, count: int) -> list[ReadyTask]:
         """The usual tasks, sorted into units a stretch at a time. `count` is rounded up."""
@@ -115,8 +124,9 @@ class Coach:
     ) -> Played:
         firsts, units = [first for first, *_ in attempts], self._units(attempts)
         half = self._config.train.group_size // 2
-        base = play_groups(self._player, [group[:-half] for group in attempts])
-        texts = {ready.task.id: ready.task.turns[0].user for ready in source.tasks}
+        base = self._player.play_groups([group[:-half] for group in attempts])
+        known = (*self._setup.splits["tasks"], *source.tasks)
+        texts = {ready.task.id: ready.task.turns[0].user for ready in known}
         trials = self._player.gather(
             [
                 self._with_candidate(trial, base[unit], firsts[unit][0].seed, step, texts)
@@ -128,14 +138,15 @@ class Coach:
             _with(group[-half:], [candidate] if candidate else [])
             for group, candidate in zip(attempts, candidates, strict=True)
         ]
-        augmented = play_groups(self._player, seconds)
+        augmented = self._player.play_groups(seconds)
         for first, second, candidate in zip(base, augmented, candidates, strict=True):
             for episode in second:
                 episode.origin = Origin.AUGMENTED if candidate else Origin.BASE
             if not candidate:
                 first += second
                 second.clear()
-        halves = list(zip(map(_progress, base), map(_progress, augmented), strict=True))
+        pairs = zip(base, augmented, strict=True)
+        halves = [(Group(first).progress, Group(second).progress) for first, second in pairs]
         trials = [
             replace(t, evidence=measure(halves[u])) for t, u in zip(trials, units, strict=True)
         ]
@@ -217,7 +228,9 @@ class Coach:
     def _on_trial_for(self, queries: Sequence[Query], texts: Mapping[str, str]) -> Skill | None:
         """The oldest skill that awaits more units, and was written for tasks like these."""
         for skill in self._adviser.bank.having("on_trial"):
-            if own := [texts[name] for name in skill.written_for if name in texts]:
+            # A variant that has left the pool is stood in for by the task that it came from.
+            names = (n if n in texts else n.partition("~")[0] for n in skill.written_for)
+            if own := [texts[name] for name in names if name in texts]:
                 cosine = self._adviser.likeness.of_sets(own, [query.text for query in queries])
                 if cosine >= self._settings.similarity:
                     return skill
@@ -232,7 +245,3 @@ class Coach:
 
 def _with(attempts: Sequence[Attempt], skills: Sequence[Skill]) -> list[Attempt]:
     return [attempt.advised(*(skill.tip for skill in skills)) for attempt in attempts]
-
-
-def _progress(episodes: Sequence[Episode]) -> list[float]:
-    return [episode.progress for episode in episodes if not episode.error]

@@ -85,9 +85,7 @@ class Curriculum:
         state, pool = self._state, self._state.pool
         for group in groups:
             task = group.episodes[0].task
-            pool.record(
-                task.id, [e.progress for e in group.episodes if not e.error], self._settings
-            )
+            pool.record(task.id, group.progress, self._settings)
             member = pool.members[task.id]
             if is_scripted(task) and needs_solution(task) and member.solution is None:
                 member.solution = solution_among(group.episodes)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Self
 
 from sparring.envs.replay import ReadyTask
@@ -46,7 +45,7 @@ class Phase:
     ) -> tuple[list[Group], list[list[Episode]]]:
         """The groups to train on and the extras of each, given how its first rollout was made."""
         planned = [self._continuing(player, *pair) for pair in zip(groups, firsts, strict=True)]
-        extras = play_groups(player, planned, forgiven=1)
+        extras = player.play_groups(planned, forgiven=1)
         experts = [self._demonstration(player, attempt) for attempt in firsts]
         player.score([expert for expert in experts if expert])
         guided = []
@@ -124,12 +123,3 @@ class Guide:
         if self._experts:
             return self._experts.get(ready.task.id)
         return ready if has_solution(ready) else None  # the curriculum's variants too
-
-
-def play_groups(
-    player: LocalPlayer, attempts: Sequence[Sequence[Attempt]], *, forgiven: int = 0
-) -> list[list[Episode]]:
-    """Play them all together, and return the episodes in the same groups."""
-    flat = [attempt for group in attempts for attempt in group]
-    episodes = iter(player.play(flat, forgiven=forgiven) if flat else [])
-    return [list(islice(episodes, len(group))) for group in attempts]

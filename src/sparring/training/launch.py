@@ -14,10 +14,11 @@ from sparring.runs.folder import RunFolder
 from sparring.training.audit import audit
 from sparring.training.config import Config
 from sparring.training.curriculum import Curriculum
+from sparring.training.models import weights_of
 from sparring.training.observer import Observer
 from sparring.training.records import record_inputs
 from sparring.training.scaling import ClusterPlan, cluster_settings
-from sparring.training.setup import Setup, set_up, weights_of
+from sparring.training.setup import Setup, set_up
 from sparring.training.supply import open_supply
 from sparring.training.trackers import open_trackers, require_trackers
 from sparring.training.world import build_world

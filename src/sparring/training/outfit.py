@@ -21,7 +21,8 @@ from sparring.rollout.loop import BackgroundLoop
 from sparring.rollout.player import LocalPlayer
 from sparring.rollout.settings import RolloutSettings
 from sparring.training.config import Config
-from sparring.training.setup import Setup, load_template
+from sparring.training.models import load_template
+from sparring.training.setup import Setup
 from sparring.training.world import make_grader, make_referee
 from sparring.usercode import split_reference
 

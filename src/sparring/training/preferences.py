@@ -12,11 +12,11 @@ from sparring.envs.pairs import Pair, read_pairs
 from sparring.errors import InputError
 from sparring.objectives.dpo import dpo_terms
 from sparring.seeds import derive_seed, shuffled
+from sparring.training.inputs import stage_files
 from sparring.training.preflight import surely_fits
+from sparring.training.schedule import tool_order_at
 from sparring.training.settings import DpoSettings
 from sparring.training.setup import Setup
-from sparring.training.step import tool_order_at
-from sparring.training.world import stage_files
 from sparring.types import Message, Segment
 
 
@@ -58,7 +58,7 @@ class Preferences:
         """The segments of one response. Replies within the prompt carry no loss."""
         template, tools = self._setup.template, self._setup.tools
         tools = tools if pair.tools is None else [entry.tool for entry in pair.tools]
-        conversation = Conversation(template, tools if order is None else shuffled(tools, order))
+        conversation = Conversation(template, shuffled(tools, order))
         if pair.system:
             conversation.add(Message("system", pair.system))
         for number, message in enumerate([*pair.prompt, *side]):

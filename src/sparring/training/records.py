@@ -15,8 +15,8 @@ from sparring.runs.files import write_json, write_whole
 from sparring.runs.folder import RunFolder
 from sparring.training.config import Config
 from sparring.training.config_files import flatten, format_config, read_config
+from sparring.training.inputs import read_split, stage_files, task_files
 from sparring.training.setup import Setup
-from sparring.training.world import read_split, stage_files, task_files
 from sparring.validation import Checked
 
 _SETTING_OF = {

@@ -20,8 +20,9 @@ from sparring.training.interrupts import Interrupts
 from sparring.training.observer import Observer
 from sparring.training.order import Draw
 from sparring.training.scaling import Cluster
+from sparring.training.schedule import learning_rate
 from sparring.training.setup import Setup
-from sparring.training.step import Batch, learning_rate, roll_out
+from sparring.training.step import Batch, roll_out
 from sparring.training.trackers import Track
 
 Figures = dict[str, Any]

@@ -1,30 +1,25 @@
 """Checks everything that can be checked before a model's weights are loaded."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from itertools import chain
+from typing import Any
 
-from sparring.addresses import is_url, secret
+from sparring.addresses import secret
 from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
-from sparring.engine.settings import EngineSettings
 from sparring.envs.replay import ReadyTask
 from sparring.errors import InputError
 from sparring.methods.curriculum.settings import POLICY, CurriculumSettings
 from sparring.methods.skills.files import bank_of
 from sparring.methods.skills.settings import SkillSettings
 from sparring.rollout.reference import has_solution
-from sparring.rollout.settings import RolloutSettings
-from sparring.runs.folder import RunFolder
+from sparring.training.inputs import stage_files
+from sparring.training.models import fitted_limits, load_template, weights_of
 from sparring.training.preflight import fits, require_callable, require_fit
 from sparring.training.settings import TrainSettings
-from sparring.training.world import World, stage_files
+from sparring.training.world import World
 from sparring.types import Message, Tool
-
-if TYPE_CHECKING:
-    from sparring.engine.engine import Engine
 
 
 @dataclass(frozen=True)
@@ -47,20 +42,6 @@ class Setup(World):
     def measured(self, ready: ReadyTask) -> ReadyTask:
         """The task, marked if its reference is beyond an episode's limits."""
         return replace(ready, fits=fits(ready, self.template, self.referee.limits))
-
-
-def weights_of(model: str) -> str:
-    """What to load for a `model` setting: an earlier run stands for its final checkpoint."""
-    if is_url(model):
-        raise InputError("only `sparring eval` takes a URL as 'model'. Name a hub id or a folder.")
-    run = RunFolder(Path(model))
-    if not run.exists:
-        if Path(model).is_absolute() and not Path(model).is_dir():
-            raise InputError(f"there is no folder {model}. Check the path in 'model'.")
-        return model
-    if (final := run.checkpoints.final()) is None:
-        raise InputError(f"the run in {model} has no checkpoint yet. Continue it with --resume.")
-    return str(final)
 
 
 def set_up(world: World, weights: str) -> Setup:
@@ -86,20 +67,23 @@ def set_up(world: World, weights: str) -> Setup:
         require_callable(tool, template)
     referee = replace(world.referee, limits=limits)
     setup = Setup(config, world.splits, referee, world.grader, world.loop, template, tokenizer)
-    if config.env.is_benchmark:  # a task that is too long is still played, and fails
-        training = list(map(setup.measured, world.splits["tasks"]))
-        return replace(setup, splits=world.splits | {"tasks": training})
-    if config.env.is_search or config.env.is_game:  # the route is no part of the task
-        for ready in every_task:
-            require_fit(replace(ready, fits=False), template, limits)
-        training = list(map(setup.measured, world.splits["tasks"]))
-        setup = replace(setup, splits=world.splits | {"tasks": training})
-        if table:
-            _require_solutions(setup, table)
-        return setup
-    for ready in every_task:
-        require_fit(ready, template, limits)
+    setup = _with_fitting_tasks(setup)
+    if table and not config.env.is_benchmark:
+        _require_solutions(setup, table)  # again, since a route may be too long
     return setup
+
+
+def _with_fitting_tasks(setup: Setup) -> Setup:
+    """A benchmark's task is played however long it is, and a route is no part of its task."""
+    env = setup.config.env
+    has_routes = env.is_search or env.is_game
+    for ready in [] if env.is_benchmark else chain(*setup.splits.values()):
+        checked = replace(ready, fits=False) if has_routes else ready
+        require_fit(checked, setup.template, setup.referee.limits)
+    if not (env.is_benchmark or has_routes):
+        return setup
+    training = list(map(setup.measured, setup.splits["tasks"]))
+    return replace(setup, splits=setup.splits | {"tasks": training})
 
 
 def _require_solutions(world: World, table: str) -> None:
@@ -147,32 +131,3 @@ def _require_skills(weights: str, settings: SkillSettings, train: TrainSettings)
         loading.load_tokenizer(settings.embedder)
     except InputError as error:
         raise InputError(str(error).replace("Set 'model'", "Set 'skills.embedder'")) from None
-
-
-def load_frozen(weights: str, settings: EngineSettings, note: Callable[[str], None]) -> "Engine":
-    """A model that will not be trained, as evaluation runs it."""
-    from sparring.engine.engine import Engine
-    from sparring.engine.tuning import open_for_training
-
-    engine = Engine(open_for_training(weights, settings), settings, note)
-    engine.freeze()
-    return engine
-
-
-def load_template(weights: str, settings: ChatSettings) -> tuple[Any, ChatTemplate]:
-    """A model's tokenizer, and its chat template as the settings use it."""
-    # Importing transformers takes seconds, so faults in the tasks are reported first.
-    from sparring.engine import loading
-
-    tokenizer = loading.load_tokenizer(weights)
-    return tokenizer, ChatTemplate(tokenizer, settings, loading.load_stop_ids(weights))
-
-
-def fitted_limits(weights: str, limits: RolloutSettings) -> RolloutSettings:
-    """The limits, with a context no longer than the model's."""
-    from sparring.engine import loading
-
-    supported = loading.load_context_limit(weights) or limits.max_context_tokens
-    return limits.model_copy(
-        update={"max_context_tokens": min(supported, limits.max_context_tokens)}
-    )

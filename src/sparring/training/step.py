@@ -17,7 +17,7 @@ from sparring.training.coach import Coach, Trial, play_unsplit
 from sparring.training.config import Config
 from sparring.training.guide import Phase
 from sparring.training.order import Draw, take
-from sparring.training.settings import DpoSettings, SftSettings, TrainSettings
+from sparring.training.schedule import tool_order_at
 from sparring.types import Episode, Group, Origin, Stop
 
 
@@ -90,9 +90,12 @@ def roll_out(
     coach: Coach | None = None,
 ) -> Batch:
     """Sample a group for each of the next tasks, replacing uninformative groups if asked to."""
-    stage, size = stage_at(config.env_tuning, step, config.train.steps), config.train.group_size
+    before, size = config.expert_steps, config.train.group_size
+    stage = stage_at(config.env_tuning, step - before, config.train.steps - before)
     source = replace(source, tasks=stage.tasks(source.tasks))
     phase = phase.unaided() if stage.rewards_format else phase
+    if coach and coach.rests(step):
+        phase = replace(phase, tests_skills=False)
     batch = Batch([], [], [], [])
     taught: list[list[Group]] = []  # by task
     for _ in range(1 + config.train.redraws):
@@ -153,12 +156,6 @@ def _baselines(config: Config, base: Group, augmented: list[Episode]) -> list[Gr
     return [base, Group(augmented)]
 
 
-def learning_rate(settings: SftSettings | TrainSettings | DpoSettings, step: int) -> float:
-    """The rate at a step, counted from 1. With `decay` it falls linearly over the second half."""
-    remaining = (settings.steps - step + 1) / settings.steps
-    return settings.learning_rate * (min(1.0, 2 * remaining) if settings.decay else 1.0)
-
-
 def _spare_calls(config: Config, stage: Stage) -> int | None:
     """None unless the reward can tell, before an episode ends, that it is lost."""
     settings = config.train
@@ -169,11 +166,6 @@ def _spare_calls(config: Config, stage: Stage) -> int | None:
     ):
         return None
     return max(settings.spare_calls, int(stage.hints))  # a hint needs another try to be of use
-
-
-def tool_order_at(config: Config, stage: str, step: int) -> int | None:
-    """One order for the whole step, so that its episodes still share a prefix."""
-    return derive_seed(config.seed, stage, "tools", step) if config.train.shuffle_tools else None
 
 
 def _standard_error(groups: Sequence[Group]) -> float | None:

@@ -32,8 +32,9 @@ from sparring.rollout.loop import BackgroundLoop
 from sparring.rollout.settings import RolloutSettings
 from sparring.runs.journal import ReplyCache
 from sparring.training.config import Config
+from sparring.training.models import fitted_limits, load_frozen, load_template, weights_of
 from sparring.training.preflight import require_fit, require_solvable
-from sparring.training.setup import Setup, fitted_limits, load_frozen, load_template, weights_of
+from sparring.training.setup import Setup
 
 _ORDERS_AT_ONCE = 16
 _AUTHOR_LIMITS = RolloutSettings(max_context_tokens=32_768)

@@ -14,7 +14,7 @@ from sparring.seeds import derive_seed
 from sparring.training.order import take
 from sparring.training.settings import TeacherSettings
 from sparring.training.setup import Setup
-from sparring.types import Episode
+from sparring.types import Episode, Task
 
 Record = dict[str, Any]
 
@@ -39,6 +39,13 @@ def teach(
             break
     flaws = {episode.task.id: _flaw(episode) for _, episode in played}
     return records, [f"the teacher, task '{task}': {flaw}." for task, flaw in flaws.items() if flaw]
+
+
+def with_tools_of(played: Task, logged: Task) -> Task:
+    """A trajectory's task, offering the tools that the teacher saw in each turn."""
+    arriving = {turn.user: turn.new_tools for turn in played.turns if turn.new_tools}
+    turns = [t.model_copy(update={"new_tools": arriving.pop(t.user, None)}) for t in logged.turns]
+    return logged.model_copy(update={"tools": played.tools, "turns": turns})
 
 
 def _flaw(episode: Episode) -> str | None:

@@ -26,9 +26,9 @@ from sparring.training.observer import Observer
 from sparring.training.preferences import Preferences
 from sparring.training.reinforcement import Books, Reinforcement
 from sparring.training.scaling import Cluster
+from sparring.training.schedule import learning_rate
 from sparring.training.settings import DpoSettings, SftSettings
 from sparring.training.setup import Setup
-from sparring.training.step import learning_rate
 from sparring.training.trackers import Track
 from sparring.training.warm_start import WarmStart
 

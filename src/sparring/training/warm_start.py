@@ -22,15 +22,16 @@ from sparring.runs.folder import RunFolder
 from sparring.seeds import derive_seed, shuffled
 from sparring.training.adviser import query_of
 from sparring.training.config import Config
+from sparring.training.inputs import stage_files
 from sparring.training.observer import Observer
 from sparring.training.order import take, varied_examples
 from sparring.training.preflight import require_fit, surely_fits
+from sparring.training.schedule import tool_order_at
 from sparring.training.settings import SftSettings
 from sparring.training.setup import Setup
-from sparring.training.step import tool_order_at
-from sparring.training.teacher import teach
-from sparring.training.world import connect, stage_files
-from sparring.types import Episode
+from sparring.training.teacher import teach, with_tools_of
+from sparring.training.world import connect
+from sparring.types import Episode, Task
 
 Advise = Callable[[Sequence[ReadyTask]], Sequence[ReadyTask]]
 _AT_ONCE = 32
@@ -56,7 +57,7 @@ class WarmStart:
         for path in paths:
             if not (records := read_records(path)):
                 raise InputError(f"{path} has no trajectories. Write one on each line.")
-            if self._admit({f"{path}, {at}": record for at, record in records}) == 0:
+            if self._admit({f"{path}, {at}": record for at, record in records}, {}) == 0:
                 raise InputError(f"no trajectory in {path} is usable. {self.rejected[-1]}")
         lessons = stage_files(setup.config).get("lessons")
         self._lessons = read_lessons(lessons[0]) if lessons else []
@@ -78,7 +79,8 @@ class WarmStart:
                 self.rejected += failures
                 if path and records:
                     write_whole(path, "".join(json.dumps(r) + "\n" for r in records).encode())
-            self._admit({f"the teacher, task '{record['id']}'": record for record in records})
+            placed = {f"the teacher, task '{record['id']}'": record for record in records}
+            self._admit(placed, {r.task.id: r.task for r in self._setup.splits["tasks"]})
         if not (self._references or self.trajectories):
             raise SparringError(f"{_NOTHING} {self.rejected[0]}")
         if run and self.rejected and not run.rejected_file.exists():
@@ -108,14 +110,14 @@ class WarmStart:
             segments += taught(self._setup.template, lesson, usual, tips)
         return sft_terms(segments, self._lesson_weight)
 
-    def _admit(self, records: Mapping[str, dict[str, Any]]) -> int:
-        """Verify records, and return how many passed."""
+    def _admit(self, records: Mapping[str, dict[str, Any]], played: Mapping[str, Task]) -> int:
+        """Verify records, and return how many passed. `played` has their tasks, where known."""
         places = asyncio.Semaphore(min(_AT_ONCE, self._setup.referee.limits.concurrency))
 
         async def verify(place: str) -> ReadyTask | str:
             async with places:
                 try:
-                    return await self._verified(records[place], place)
+                    return await self._verified(records[place], place, played)
                 except InputError as error:
                     return str(error)
 
@@ -127,9 +129,13 @@ class WarmStart:
         self.trajectories += (passed := [one for one in outcomes if isinstance(one, ReadyTask)])
         return len(passed)
 
-    async def _verified(self, record: dict[str, Any], place: str) -> ReadyTask:
+    async def _verified(
+        self, record: dict[str, Any], place: str, played: Mapping[str, Task]
+    ) -> ReadyTask:
         setup, referee = self._setup, self._setup.referee
         logged = read_conversation(record, place)
+        if played and (task := played.get(record["id"])):
+            logged = replace(logged, task=with_tools_of(task, logged.task))
         if not self.settings.thoughts:
             bare = [[Reply("", reply.calls) for reply in turn] for turn in logged.replies]
             logged = replace(logged, replies=bare)

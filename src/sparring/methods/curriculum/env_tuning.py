@@ -40,8 +40,8 @@ class Stage:
 
 
 def stage_at(settings: EnvTuningSettings | None, step: int, steps: int) -> Stage:
-    """The stage of a step, counted from 1."""
-    if settings is None:
+    """The stage of a step, counted from 1. A step before those has none."""
+    if settings is None or step < 1:
         return Stage()
     return Stage(1 + sum(step - 1 >= round(end * steps, 9) for end in settings.stage_ends))
 

@@ -72,7 +72,8 @@ class ModelAuthor(Author):
             for turn in seed.task.turns
             if turn.calls
         ]
-        return seed.task.model_copy(update={"turns": turns, "evidence": None})
+        unsupported = {"evidence": None, "answer_evidence": None}
+        return seed.task.model_copy(update={"turns": turns, **unsupported})
 
     async def fill(self, draft: Task, done: Sequence[Result]) -> Call:
         calls = calls_of(draft)

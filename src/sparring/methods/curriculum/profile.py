@@ -15,14 +15,6 @@ class Profile:
     calls: int
     edges: frozenset[Edge]
 
-    @property
-    def depth(self) -> int:
-        """The calls on the longest path."""
-        depths = [1] * self.calls
-        for source, target in sorted(self.edges):
-            depths[target] = max(depths[target], depths[source] + 1)
-        return max(depths, default=0)
-
     def matches(self, other: "Profile") -> bool:
         """Whether the two have one shape, and so one depth."""
         import networkx

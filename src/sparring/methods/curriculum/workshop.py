@@ -22,7 +22,7 @@ from sparring.methods.curriculum.pool import Solution
 from sparring.methods.curriculum.profile import profile_of
 from sparring.methods.curriculum.scribe import Backbone, Budget, Cache, Scribe
 from sparring.methods.curriculum.settings import CurriculumSettings
-from sparring.methods.curriculum.traces import Rejected, Trace
+from sparring.methods.curriculum.traces import Rejected, Trace, failed
 from sparring.seeds import derive_seed
 from sparring.types import Episode, Task
 
@@ -136,7 +136,10 @@ def needs_solution(task: Task) -> bool:
 def solution_among(episodes: Iterable[Episode]) -> Solution | None:
     """The working calls of the success that made the fewest."""
     solutions = [
-        [[a.call for a in turn.actions if a.call and not a.result.fault] for turn in episode.turns]
+        [
+            [a.call for a in turn.actions if a.call and not failed(a.result)]
+            for turn in episode.turns
+        ]
         for episode in episodes
         if episode.success
     ]

@@ -1,10 +1,10 @@
 """Where to cut a rollout, so that a new ending keeps what it had gained."""
 
 import random
-from collections import Counter
 from collections.abc import Iterator
 
 from sparring.rewards.checks import turn_passed
+from sparring.rewards.composites import atomic_keys
 from sparring.rewards.evidence import coverage
 from sparring.types import Action, Episode, Group, Segment
 
@@ -39,8 +39,8 @@ def gains(episode: Episode) -> list[float]:
         elif not all(turn_passed(episode, index) for index in range(turn + is_closed)):
             break  # no ending can mend a turn that has failed
         else:
-            wanted = Counter(call.key for call in task.turns[turn].calls or [])
-            made = Counter(action.call.key for action in actions if action.call)
+            wanted = atomic_keys(task.turns[turn].calls or [], episode.composites)
+            made = atomic_keys((action.call for action in actions), episode.composites)
             found.append(turn + (is_closed or (wanted & made).total() / (wanted.total() + 1)))
     return found[: max(0, len(episode.segments) - 1)]
 

@@ -45,6 +45,11 @@ def attempt_text(query: str, played: str, success: bool) -> str:
     return f"Task: {clipped(query, _QUERY_CHARACTERS)}\n{played}\nOutcome: {outcome}"
 
 
+def failure_in(lesson: Lesson) -> str:
+    """A lesson's attempt, in the same form."""
+    return attempt_text(lesson.prompt, lesson.attempt, success=False)
+
+
 def telling_attempts(groups: Sequence[Sequence[Episode]], count: int) -> list[str]:
     """Each task's worst rollout, the worst first. If any passed, one of several is a success."""
     scored = [[one for one in group if not one.error] for group in groups]
@@ -67,6 +72,5 @@ def taught(
 ) -> list[Segment]:
     """A lesson's skill under the writer's prompt and the scorer's, with a usual task's tools."""
     query = replace(usual, text=lesson.prompt)
-    attempt = attempt_text(lesson.prompt, lesson.attempt, success=False)
-    contexts = (query.context(template, tips, [attempt]), query.context(template, []))
+    contexts = (query.context(template, tips, [failure_in(lesson)]), query.context(template, []))
     return [as_reply(template, context, lesson.written) for context in contexts]

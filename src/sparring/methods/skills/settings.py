@@ -45,6 +45,8 @@ class SkillSettings(Checked):
     """Without it, every candidate is kept."""
     trials: int = Field(default=1, ge=1)
     """Units that a candidate is tested on."""
+    patience: int | None = Field(default=None, ge=1)
+    """After this many steps that wrote no kept skill, test candidates only once in so many."""
     promote_every: int = Field(default=5, ge=1)
     """Steps."""
     promoted_share: float = Field(default=0.2, gt=0, le=1)

@@ -7,7 +7,7 @@ from functools import cache
 from sparring.chat.compact import list_tools
 from sparring.engine.requests import Request
 from sparring.methods.skills.files import BUILT_IN_LESSONS, read_lessons
-from sparring.methods.skills.prompts import Query, attempt_text
+from sparring.methods.skills.prompts import Query, failure_in
 from sparring.methods.skills.skill import Words, read_words
 from sparring.remote.client import NoReply, RemoteModel
 from sparring.rollout.player import LocalPlayer
@@ -43,9 +43,10 @@ async def policy_writes(
     for count in range(len(brief.attempts), 0, -1):
         if len(context := brief.query.context(template, brief.tips, brief.attempts[:count])) < room:
             request = Request(context, max_tokens, temperature, brief.seed, template.stop_ids)
-            *words, last = (segment := await player.sampler.sample(request)).completion
-            text = template.decode(words) if last in template.stop_ids else ""
-            return Draft(read_words(text), segment)
+            text, ended = template.read(
+                (segment := await player.sampler.sample(request)).completion
+            )
+            return Draft(read_words(text) if ended else None, segment)
     return Draft(None, error="the writer's prompt is longer than 'rollout.max_context_tokens'")
 
 
@@ -65,7 +66,6 @@ async def outsider_writes(model: RemoteModel, brief: Brief) -> Draft:
 def _examples() -> list[Message]:
     messages = []
     for lesson in read_lessons(BUILT_IN_LESSONS)[:_EXAMPLES]:
-        attempt = attempt_text(lesson.prompt, lesson.attempt, success=False)
-        messages += Query(lesson.prompt).asking([attempt], [])
+        messages += Query(lesson.prompt).asking([failure_in(lesson)], [])
         messages.append(Message("assistant", lesson.written))
     return messages
