@@ -3,6 +3,7 @@
 import inspect
 import json
 import tomllib
+from pathlib import Path
 
 import pytest
 from support.commands import assert_refused, run
@@ -11,6 +12,7 @@ from support.servers import refunder, scripted_model
 
 import sparring
 from sparring.envs.tasks import read_tasks
+from sparring.training.config_files import read_config
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +47,9 @@ def test_the_starter_is_sound_and_is_never_overwritten(tmp_path, model_folder):
 def test_from_python(tmp_path, code, tools):
     (tmp_path / "mine.py").write_text(code)
     assert run("init", "project", "--python", "mine.py").exit_code == 0
-    assert tomllib.loads((tmp_path / "project/agent.toml").read_text())["env"]["tools"] == tools
+    config = tomllib.loads((tmp_path / "project/agent.toml").read_text())
+    assert config["env"]["tools"] == tools
+    assert config.keys() >= {"sft", "experts", "continuation", "curriculum"}
 
 
 def test_wrong_requests(tmp_path):
@@ -78,6 +82,7 @@ def test_logs_alone_make_a_project_that_trains(tmp_path, model_folder):
     (tmp_path / "logs.jsonl").write_text("\n".join(lines))
     assert run("init", "project", "--logs", "logs.jsonl").exit_code == 0
     config = tomllib.loads((tmp_path / "project/agent.toml").read_text())
+    assert "curriculum" not in config
     assert (config["env"]["writes"], config["chat"]["system"]) == (
         ["refund"],
         'Say """hi""".\n[train]',
@@ -110,3 +115,9 @@ def test_a_teachers_drafts_are_replayed_and_wait_for_approval(tmp_path, model_fo
     assert "3 in train.jsonl, 1 in test.jsonl" in run("init", "--approve").stdout
     assert check("agent.toml", model_folder)["warnings"] == []
     assert not (tmp_path / "drafts.jsonl").exists()
+
+
+def test_turning_on_what_is_on_keeps_its_settings():
+    sparring.init()
+    assert read_config(Path("agent.toml"), {"curriculum": True}).curriculum.injection == 1
+    assert read_config(Path("agent.toml"), {"curriculum": False}).curriculum is None

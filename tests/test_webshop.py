@@ -143,6 +143,7 @@ def test_a_shopper_who_knows_the_target_scores_at_least_95_percent(loop):
         ("items_ins_v2_1000.json", None, "has no items_ins_v2.json"),
         ("items_shuffle_1000.json", "[{", "not valid JSON"),
         ("items_shuffle_1000.json", '[{"asin": "B1"}]', "product 1 is not as"),
+        ("items_shuffle_1000.json", json.dumps([product("B1", None, "")]), "name is no text"),
         ("items_ins_v2_1000.json", '{"B1": {}}', "no synthetic goals"),
     ],
 )

@@ -23,7 +23,12 @@ _COMMENTS = {
     "results": "Calls are answered from the logs, and no tool runs.",
     "sft": "A short warm start on a few of the reference calls.",
     "experts": "The reference joins a group in which every rollout does worse.",
+    "continuation": "Where no rollout is perfect, the best gets a new ending.",
+    "curriculum": "New tasks like those that the agent has not mastered.",
+    "hard_below": "With experts, even a task that every rollout fails is worth varying.",
 }
+# The paper's pace is for hundreds of tasks and steps.
+_CURRICULUM = {"injection": 1.0, "variants_per_seed": 3, "hard_below": 0.0, "retire_below": 0.0}
 
 
 @dataclass
@@ -59,7 +64,10 @@ class Project:
     def _config_text(self) -> str:
         too_few = self.files[TRAIN_FILE] and not self.files[TEST_FILE]
         env = self.env | {"tasks": TRAIN_FILE} | ({} if too_few else {"eval_tasks": TEST_FILE})
-        tables = {"env": env, **self.tables, "sft": {}, "experts": {}, "train": {"steps": 16}}
+        tables = {"env": env, **self.tables, "sft": {}, "experts": {}}
+        if not env.keys() & {"kind", "results"}:  # only a toolbox is known to replay cheaply
+            tables |= {"continuation": {}, "curriculum": _CURRICULUM}
+        tables["train"] = {"steps": 16}
         lines = _entry("model", Config.model_fields["model"].default)
         for name, table in tables.items():
             lines += ["", *_comment(name), f"[{name}]"]

@@ -111,7 +111,8 @@ def _assign(table: dict[str, Any], key: str, value: Any) -> None:
             table[parent] = {}
         if not isinstance(table := table[parent], dict):
             raise InputError(f"--set {key}: '{parent}' is not a table. Set '{parent}' itself.")
-    table[last] = value
+    if not (value is True and isinstance(table.get(last), dict)):  # on already, with its keys
+        table[last] = value
 
 
 def anchor_paths(table: dict[str, Any], folder: Path) -> None:

@@ -111,6 +111,8 @@ def _cached(folder: Path, _changed: tuple[int, ...]) -> Catalogue:
 def _product(record: dict[str, Any], attributes: list[str]) -> Product:
     listed = _PRICE.findall(record.get("pricing") or "")
     prices = [float(price.replace(",", "")) for price in listed[:2]] or [_UNKNOWN_PRICE]
+    if not isinstance(record["name"], str):
+        raise TypeError("its name is no text")
     features = record["small_description"]
     options = {
         name.lower(): [one["value"].strip().replace("/", " | ").lower() for one in values]
