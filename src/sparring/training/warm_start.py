@@ -61,7 +61,8 @@ class WarmStart:
                 raise InputError(f"no trajectory in {path} is usable. {self.rejected[-1]}")
         lessons = stage_files(setup.config).get("lessons")
         self._lessons = read_lessons(lessons[0]) if lessons else []
-        built_in = self._lessons == read_lessons(BUILT_IN_LESSONS)  # a run reads its own copy
+        # By content, since a run reads its own copy.
+        built_in = self._lessons and self._lessons == read_lessons(BUILT_IN_LESSONS)
         self._lesson_weight = settings.lesson_weight or (_FORM_ONLY if built_in else 1.0)
         self._teacher = settings.teacher and connect(settings.teacher, setup.loop)
         if not (self._references or self.trajectories or self._teacher):

@@ -43,9 +43,8 @@ async def policy_writes(
     for count in range(len(brief.attempts), 0, -1):
         if len(context := brief.query.context(template, brief.tips, brief.attempts[:count])) < room:
             request = Request(context, max_tokens, temperature, brief.seed, template.stop_ids)
-            text, ended = template.read(
-                (segment := await player.sampler.sample(request)).completion
-            )
+            segment = await player.sampler.sample(request)
+            text, ended = template.read(segment.completion)
             return Draft(read_words(text) if ended else None, segment)
     return Draft(None, error="the writer's prompt is longer than 'rollout.max_context_tokens'")
 
