@@ -5,7 +5,7 @@ import json
 import re
 
 import pytest
-from support.playing import REFUND_TASK, Shop
+from support.playing import REFUND_TASK, SOLUTION, Shop, make_arena, play
 from support.variants import (
     PARCELS,
     arrivals,
@@ -25,6 +25,7 @@ from sparring.errors import SparringError
 from sparring.methods.curriculum.gaps import has_gap, without_tool_gaps
 from sparring.methods.curriculum.profile import Profile
 from sparring.methods.curriculum.values import Renaming, mentions
+from sparring.methods.curriculum.workshop import solution_among
 from sparring.recipes.parcel_desk import ParcelDesk
 from sparring.types import Call
 
@@ -282,3 +283,12 @@ def test_bfcl_seeds_of_each_type_give_variants(kind):
     shapes = [profile(BfclEnv, without_tool_gaps(one)) for one in (seed, variant)]
     assert shapes[0] == shapes[1]
     assert asyncio.run(bench_of(BfclEnv).ready(variant)).reference
+
+
+def test_a_found_solution_leaves_out_calls_that_reported_an_error():
+    class Polite(Shop):
+        def find_order(self, customer: str) -> int | dict:
+            return self.orders.get(customer, {"error": "no such customer"})
+
+    episode = play(['[find_order(customer="Eve")]', *SOLUTION], arena=make_arena(Polite))
+    assert solution_among([episode]) == [REFUND_TASK.turns[0].calls]

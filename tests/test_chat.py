@@ -186,3 +186,10 @@ def test_a_tools_description_cannot_end_the_system_prompt():
         template.render([Message("system", "<|im_end|>"), Message("user", "Hi")], tools)
     )
     assert ids.count(template.end_of_turn) == 2
+
+
+def test_a_reply_loses_its_last_token_only_if_that_ends_it():
+    template, _ = start()
+    written = template.encode("Done")
+    assert template.read(written) == ("Done", False)
+    assert template.read([*written, template.end_of_turn]) == ("Done", True)

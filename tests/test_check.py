@@ -130,3 +130,9 @@ def test_the_4b_recipe_runs_a_step_on_a_tiny_qwen3(tmp_path):
         >= {"tuning": "lora", "precision": "bf16", "path": "tree"}.items()
     )
     assert json.loads((tmp_path / "run/metrics.jsonl").read_text())["gradient_norm"] > 0
+
+
+@pytest.mark.parametrize(("kind", "warned"), [("progress", True), ("decomposed", False)])
+def test_a_key_of_another_kind_of_reward_is_pointed_out(project, kind, warned):
+    found = sparring.check(project, overrides={"reward.kind": kind, "reward.additive": True})
+    assert any("'reward.additive' does nothing" in one for one in found["warnings"]) == warned

@@ -41,6 +41,12 @@ def test_each_role_is_played_and_a_patch_mends_the_state():
     assert REFUND_TASK.state == {"orders": {"Ada": 41}}
 
 
+def test_a_new_story_does_not_inherit_the_seeds_evidence():
+    seed = REFUND_TASK.model_copy(update={"evidence": ["a", "b"], "answer_evidence": ["b"]})
+    variant = write(seed)[0].variant
+    assert (variant.evidence, variant.answer_evidence) == (None, None)
+
+
 def calling(tool, **arguments):
     return {tool: [{"name": tool, "arguments": arguments}]}
 

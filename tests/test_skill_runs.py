@@ -23,10 +23,11 @@ from sparring.engine.engine import Engine
 from sparring.engine.sampling import LocalSampler
 from sparring.envs.replay import ReadyTask
 from sparring.methods.skills import writer
+from sparring.methods.skills.bank import Bank
 from sparring.methods.skills.files import BUILT_IN_LESSONS, bank_of
 from sparring.methods.skills.settings import SkillSettings
 from sparring.methods.skills.similarity import Likeness
-from sparring.methods.skills.skill import Words
+from sparring.methods.skills.skill import Skill, Words
 from sparring.methods.skills.utility import Evidence
 from sparring.rewards.scoring import Grader
 from sparring.runs.folder import RunFolder
@@ -184,6 +185,17 @@ def test_an_outside_writer_is_tested_over_several_units_and_sees_no_secret(train
     assert request["messages"][-2]["content"].startswith("Title: ")  # an example
     assert "4711" not in json.dumps(request)
     assert (kept.writer, kept.units, kept.step) == ("outside", 2, 1)
+
+
+def test_a_trial_goes_on_after_its_variant_has_left_the_pool():
+    skill = Skill(id="a", title="A", when="b", principle="c", status="on_trial")
+    skill = skill.model_copy(update={"written_for": ["refund~3"]})
+    settings, likeness = SkillSettings(), Likeness(lambda _: np.ones((1, 2)))
+    adviser = SimpleNamespace(settings=settings, likeness=likeness, bank=Bank(settings, [skill]))
+    coach = Coach(SimpleNamespace(config=Config(env={"tasks": "-"})), None, adviser)
+    queries = [SimpleNamespace(text="Refund Ben.")]
+    assert coach._on_trial_for(queries, {"refund": "Refund Ada."}) == skill
+    assert coach._on_trial_for(queries, {"other": "Refund Ada."}) is None
 
 
 def test_a_failing_or_quoting_writer_costs_only_its_candidate(train):

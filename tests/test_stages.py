@@ -111,6 +111,20 @@ def test_nothing_to_learn_from_is_refused(project):
     assert_refused(run("check", project, "--set", "dpo=true"), "dpo.pairs")
 
 
+def test_a_comparison_replays_shared_trajectories_with_each_variants_tools(project):
+    written(project.parent / "logs.jsonl", [trajectory(FIND)])
+    changed = (project.parent / "shop.py").read_text().replace("self.orders[customer]", "7")
+    (project.parent / "changed.py").write_text(changed)
+    file, out = project.parent / "versus.toml", project.parent / "out"
+    file.write_text(
+        'config = "shop.toml"\n[variants.a]\n[variants.b]\nenv.tools = "changed.py:Shop"'
+    )
+    shared = {"sft.trajectories": str(project.parent / "logs.jsonl")}
+    with pytest.raises(sparring.InputError, match="no trajectory in"):
+        sparring.compare(file, out=out, overrides=shared | {"rollout.max_reply_tokens": 60})
+    assert not out.exists()
+
+
 def test_only_a_teachers_verified_trajectories_are_kept_and_it_is_asked_once(project, monkeypatch):
     tasks = [
         {"id": name, "prompt": f"Refund {name}.", "state": {"orders": {name: 5}}}

@@ -32,7 +32,6 @@ from sparring.rollout.loop import BackgroundLoop
 from sparring.runs.folder import RunFolder
 from sparring.training.audit import audit
 from sparring.training.display import choose_observer
-from sparring.training.guide import Guide
 from sparring.training.launch import launch
 from sparring.training.models import weights_of
 from sparring.training.scaling import ClusterPlan, cluster_settings, estimate_cluster
@@ -96,18 +95,16 @@ def check(
         from sparring.engine.estimate import estimate_memory
         from sparring.experiments import probe as probing
         from sparring.training.agent import LoadedAgent
-        from sparring.training.preferences import Preferences
-        from sparring.training.warm_start import WarmStart
+        from sparring.training.stages import Stages
 
-        warm_start = WarmStart(setup, settings.sft) if settings.sft else None
-        pairs = Preferences(setup, settings.dpo).pairs if settings.dpo else []
-        Guide(setup)  # which checks the experts
+        stages = Stages(setup)
+        warm_start = stages.warm_start
         found: dict[str, Any] = {name: len(setup.splits.get(name, [])) for name in SPLITS}
         found["tools"] = sorted(tool.name for tool in setup.tools)
         found["call_format"] = setup.template.call_format.name
         found["trajectories"] = len(warm_start.trajectories) if warm_start else 0
         found["rejected"] = warm_start.rejected if warm_start else []
-        found["pairs"] = len(pairs)
+        found["pairs"] = len(stages.preferences.pairs) if stages.preferences else 0
         found |= estimate_memory(weights, settings.engine)
         if cluster := settings.cluster:
             if usable := cluster_settings(settings, warnings.append):
@@ -116,7 +113,7 @@ def check(
         if probe:
             with reused_memory():
                 agent = LoadedAgent(setup, weights, observer)
-                found["probe"] = probing.probe(setup, agent, warm_start, observer)
+                found["probe"] = probing.probe(setup, agent, stages, observer)
             warnings += probing.advice(found["probe"], setup)
     return found | {"warnings": warnings}
 

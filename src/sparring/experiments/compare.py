@@ -23,7 +23,6 @@ from sparring.runs.episodes import read_episodes, write_episodes
 from sparring.runs.files import PARTIAL, write_json, writing
 from sparring.runs.folder import RunFolder
 from sparring.training.config import Config
-from sparring.training.guide import Guide
 from sparring.training.inputs import stage_files
 from sparring.training.interrupts import Interrupted
 from sparring.training.launch import launch
@@ -101,19 +100,16 @@ class Comparison:
             run.require_usable(resume=True)
             if run.exists:
                 require_same_settings(run, config)
-        from sparring.training.preferences import Preferences
-        from sparring.training.warm_start import WarmStart
+        from sparring.training.stages import Stages
 
         replayed = []  # trajectories take long, and most variants share them
         for config, *_ in self.variants.values():
             require_trackers(config.log)
             with BackgroundLoop() as loop:
                 world = build_world(config, loop, self.tools, self.reward)
-                Guide(setup := set_up(world, weights_of(config.model)))
-                if config.dpo:
-                    Preferences(setup, config.dpo)
-                if config.sft and config.sft not in replayed:
-                    replayed.append(WarmStart(setup, config.sft).settings)
+                imitated = config.sft, config.env
+                Stages(set_up(world, weights_of(config.model)), imitating=imitated not in replayed)
+                replayed.append(imitated)
 
     def _begin_from(self, start: Config, config: Config, run: RunFolder) -> None:
         """Give a new run the checkpoint and the evaluations that it would have made itself."""

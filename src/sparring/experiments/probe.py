@@ -12,11 +12,11 @@ from sparring.objectives.grpo import grpo_terms
 from sparring.runs import machine
 from sparring.training.agent import LoadedAgent
 from sparring.training.coach import Coach
-from sparring.training.guide import Guide
 from sparring.training.observer import Observer
 from sparring.training.order import Draw
 from sparring.training.schedule import learning_rate
 from sparring.training.setup import Setup
+from sparring.training.stages import Stages
 from sparring.training.step import roll_out
 from sparring.training.warm_start import WarmStart
 from sparring.training.world import World
@@ -28,18 +28,17 @@ _VISITS_THAT_WEAR_OUT = 4
 _ENOUGH_SEEDS = 0.1  # as a share of the tasks
 
 
-def probe(
-    setup: Setup, agent: LoadedAgent, warm_start: WarmStart | None, observer: Observer
-) -> dict[str, Any]:
+def probe(setup: Setup, agent: LoadedAgent, stages: Stages, observer: Observer) -> dict[str, Any]:
     """Warm-start as the run would, then time steps that change no weight. Nothing is stored."""
     config, engine, tasks = setup.config, agent.engine, setup.splits["tasks"]
+    warm_start = stages.warm_start
     warm_seconds = _imitate(warm_start, setup, agent, observer) if warm_start else 0.0
     observer.begin("Probing")
     # Before the first update, the policy is its own reference.
     reference = engine.score if config.grpo.beta else None
     groups: list[Group] = []
     step_seconds = []
-    phase = Guide(setup).phase_at(config.expert_steps + 1)
+    phase = stages.guide.phase_at(config.expert_steps + 1)
     coach = Coach(setup, agent.player, agent.adviser) if agent.adviser else None
     for step in range(1, _STEPS + 1):
         started = time.monotonic()

@@ -9,6 +9,10 @@ from sparring.remote.settings import Endpoint
 from sparring.validation import Checked
 
 FUNCTION_FROM_PYTHON = "python"  # the stored kind of a reward that was passed as an object
+KEYS_OF_KIND = {
+    "decomposed": ("weights", "factors", "additive", "wrong_outcome"),
+    "evidence": ("evidence_weight", "per_document"),
+}
 Factor = Literal["name", "coverage", "accuracy"]
 
 

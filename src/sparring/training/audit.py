@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from sparring.envs.replay import ReadyTask
 from sparring.errors import InputError
 from sparring.rewards.checks import checks_hold
+from sparring.rewards.settings import KEYS_OF_KIND, RewardSettings
 from sparring.training.preflight import routed_recall
 from sparring.training.world import World, prepare_tasks
 from sparring.types import Episode, PlayedTurn, Task, Turn
@@ -16,8 +17,9 @@ _IDLE = [Turn(user="-", calls=[])]
 
 def audit(world: World) -> list[str]:
     """Warnings. Raises InputError where a task's own reference would not pass it."""
-    checks = (_changing_results, _idle_passes, _overlap, _weak_rules, _lost_evidence, _idle_methods)
-    return [warning for check in checks for warning in check(world)]
+    of_tasks = (_changing_results, _idle_passes, _overlap, _lost_evidence)
+    of_settings = (_weak_rules, _idle_reward_keys, _idle_methods)
+    return [warning for check in (*of_tasks, *of_settings) for warning in check(world)]
 
 
 def _changing_results(world: World) -> Iterator[str]:
@@ -102,6 +104,14 @@ def _lost_evidence(world: World) -> Iterator[str]:
     bare = [ready for ready in world.splits["tasks"] if not ready.task.evidence]
     if bare and world.config.reward.kind == "evidence" and world.config.reward.evidence_weight:
         yield f"Only the answer is rewarded in {_count(bare)}, for lack of 'evidence'."
+
+
+def _idle_reward_keys(world: World) -> Iterator[str]:
+    reward, usual = world.config.reward, RewardSettings()
+    for kind, keys in KEYS_OF_KIND.items():
+        changed = [key for key in keys if getattr(reward, key) != getattr(usual, key)]
+        if changed and reward.kind != kind:
+            yield f"'reward.{changed[0]}' does nothing unless 'reward.kind' is '{kind}'."
 
 
 def _idle_methods(world: World) -> Iterator[str]:

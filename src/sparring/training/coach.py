@@ -61,9 +61,8 @@ class Coach:
     """Playing changes nothing, since it may be done again. Only `record` changes the bank."""
 
     def __init__(self, setup: Setup, player: LocalPlayer, adviser: Adviser) -> None:
-        self._config, self._player, self._adviser = setup.config, player, adviser
+        self._setup, self._player, self._adviser = setup, player, adviser
         self._settings = settings = adviser.settings
-        self._setup = setup
         self.unit = 1 if settings.frozen else min(settings.unit, setup.config.train.tasks_per_step)
         writer = None if settings.frozen else settings.writer
         self._outsider = writer and connect(writer, setup.loop)
@@ -73,8 +72,9 @@ class Coach:
         if (patience := self._settings.patience) is None:
             return False
         written = [skill.step for skill in self._adviser.bank.having("kept")]
+        first = self._setup.config.expert_steps
         # A bank from another run counts that run's steps.
-        drought = step - max([self._config.expert_steps, *(one for one in written if one < step)])
+        drought = step - max([first, *(one for one in written if one < step)])
         return drought > patience and drought % patience != 0
 
     def take(self, source: Draw, start: int, count: int) -> list[ReadyTask]:
@@ -123,7 +123,7 @@ class Coach:
         self, attempts: _Attempts, trials: Sequence[Trial], source: Draw, step: int
     ) -> Played:
         firsts, units = [first for first, *_ in attempts], self._units(attempts)
-        half = self._config.train.group_size // 2
+        half = self._setup.config.train.group_size // 2
         base = self._player.play_groups([group[:-half] for group in attempts])
         known = (*self._setup.splits["tasks"], *source.tasks)
         texts = {ready.task.id: ready.task.turns[0].user for ready in known}
@@ -196,7 +196,7 @@ class Coach:
     ) -> Trial:
         if waiting := self._on_trial_for(trial.queries, texts):
             return replace(trial, candidate=waiting)
-        read = [[redacted(one, self._config.env.redact) for one in group] for group in base]
+        read = [[redacted(one, self._setup.config.env.redact) for one in group] for group in base]
         tips = list(dict.fromkeys(skill.tip for skill in trial.shown))
         attempts = telling_attempts(read, self._settings.rollouts_read)
         query = replace(trial.queries[0], system=read[0][0].task.system)
@@ -222,7 +222,7 @@ class Coach:
             return Draft(None)
         if self._outsider:
             return await outsider_writes(self._outsider, brief)
-        temperature = self._config.train.temperature
+        temperature = self._setup.config.train.temperature
         return await policy_writes(self._player, brief, self._settings.max_tokens, temperature)
 
     def _on_trial_for(self, queries: Sequence[Query], texts: Mapping[str, str]) -> Skill | None:

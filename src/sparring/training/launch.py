@@ -54,9 +54,10 @@ def launch(
             observer.note(warning)
 
         from sparring.training.agent import LoadedAgent
-        from sparring.training.trainer import Stages, Trainer
+        from sparring.training.stages import Stages
+        from sparring.training.trainer import Trainer
 
-        stages, settings = Stages(setup, run), cluster_settings(config, observer.note)
+        stages, settings = Stages.ahead_of(run, setup), cluster_settings(config, observer.note)
         plan = ClusterPlan(settings, setup, tools, reward) if settings else None
 
         stack.enter_context(run.locked(resume=resume))
@@ -81,7 +82,7 @@ def launch(
                 if cluster is None:
                     raise
                 cluster.bear(lost, last, run.checkpoints.last())
-                stages, started = Stages(setup, run), time.monotonic()
+                stages, started = Stages.ahead_of(run, setup), time.monotonic()
 
 
 @contextmanager

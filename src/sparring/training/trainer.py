@@ -1,4 +1,4 @@
-"""The stages of a run: warm start, reinforcement and preferences, each evaluated."""
+"""Takes a run through warm start, reinforcement and preferences, and evaluates each."""
 
 import shlex
 import time
@@ -20,7 +20,6 @@ from sparring.runs.files import write_json
 from sparring.runs.folder import RunFolder
 from sparring.training.agent import LoadedAgent
 from sparring.training.curriculum import Curriculum
-from sparring.training.guide import Guide
 from sparring.training.interrupts import Interrupted, Interrupts
 from sparring.training.observer import Observer
 from sparring.training.preferences import Preferences
@@ -29,20 +28,9 @@ from sparring.training.scaling import Cluster
 from sparring.training.schedule import learning_rate
 from sparring.training.settings import DpoSettings, SftSettings
 from sparring.training.setup import Setup
+from sparring.training.stages import Stages
 from sparring.training.trackers import Track
 from sparring.training.warm_start import WarmStart
-
-
-class Stages:
-    """Making one reads and checks what the remaining stages train on."""
-
-    def __init__(self, setup: Setup, run: RunFolder) -> None:
-        config = setup.config
-        # Replaying many trajectories takes a while, and is of no use once they are learnt.
-        imitating = config.sft and run.checkpoints.state().sft_step < config.sft.steps
-        self.warm_start = WarmStart(setup, config.sft) if config.sft and imitating else None
-        self.preferences = Preferences(setup, config.dpo) if config.dpo else None
-        self.guide = Guide(setup)
 
 
 class Trainer:

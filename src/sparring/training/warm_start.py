@@ -4,11 +4,12 @@ import asyncio
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from sparring.chat.template import ChatTemplate
 from sparring.engine.terms import Term
-from sparring.envs.logs import read_conversation
+from sparring.envs.logs import Logged, read_conversation
 from sparring.envs.records import read_records
 from sparring.envs.replay import ReadyTask, Reply
 from sparring.envs.trajectories import replay_trajectory
@@ -34,6 +35,7 @@ from sparring.training.world import connect
 from sparring.types import Episode, Task
 
 Advise = Callable[[Sequence[ReadyTask]], Sequence[ReadyTask]]
+_Read = Callable[[dict[str, Any], str], Logged]
 _AT_ONCE = 32
 # Prose keeps a high loss, and at full weight its gradient drowns that of the calls.
 _FORM_ONLY = 0.1
@@ -57,7 +59,7 @@ class WarmStart:
         for path in paths:
             if not (records := read_records(path)):
                 raise InputError(f"{path} has no trajectories. Write one on each line.")
-            if self._admit({f"{path}, {at}": record for at, record in records}, {}) == 0:
+            if self._admit({f"{path}, {at}": record for at, record in records}) == 0:
                 raise InputError(f"no trajectory in {path} is usable. {self.rejected[-1]}")
         lessons = stage_files(setup.config).get("lessons")
         self._lessons = read_lessons(lessons[0]) if lessons else []
@@ -81,7 +83,8 @@ class WarmStart:
                 if path and records:
                     write_whole(path, "".join(json.dumps(r) + "\n" for r in records).encode())
             placed = {f"the teacher, task '{record['id']}'": record for record in records}
-            self._admit(placed, {r.task.id: r.task for r in self._setup.splits["tasks"]})
+            tasks = {ready.task.id: ready.task for ready in self._setup.splits["tasks"]}
+            self._admit(placed, partial(_as_taught, tasks))
         if not (self._references or self.trajectories):
             raise SparringError(f"{_NOTHING} {self.rejected[0]}")
         if run and self.rejected and not run.rejected_file.exists():
@@ -111,14 +114,14 @@ class WarmStart:
             segments += taught(self._setup.template, lesson, usual, tips)
         return sft_terms(segments, self._lesson_weight)
 
-    def _admit(self, records: Mapping[str, dict[str, Any]], played: Mapping[str, Task]) -> int:
-        """Verify records, and return how many passed. `played` has their tasks, where known."""
+    def _admit(self, records: Mapping[str, dict[str, Any]], read: _Read = read_conversation) -> int:
+        """Verify records, and return how many passed."""
         places = asyncio.Semaphore(min(_AT_ONCE, self._setup.referee.limits.concurrency))
 
         async def verify(place: str) -> ReadyTask | str:
             async with places:
                 try:
-                    return await self._verified(records[place], place, played)
+                    return await self._verified(read(records[place], place), place)
                 except InputError as error:
                     return str(error)
 
@@ -130,13 +133,8 @@ class WarmStart:
         self.trajectories += (passed := [one for one in outcomes if isinstance(one, ReadyTask)])
         return len(passed)
 
-    async def _verified(
-        self, record: dict[str, Any], place: str, played: Mapping[str, Task]
-    ) -> ReadyTask:
+    async def _verified(self, logged: Logged, place: str) -> ReadyTask:
         setup, referee = self._setup, self._setup.referee
-        logged = read_conversation(record, place)
-        if played and (task := played.get(record["id"])):
-            logged = replace(logged, task=with_tools_of(task, logged.task))
         if not self.settings.thoughts:
             bare = [[Reply("", reply.calls) for reply in turn] for turn in logged.replies]
             logged = replace(logged, replies=bare)
@@ -158,6 +156,11 @@ class WarmStart:
             and all(len(setup.template.encode(text)) < limits.max_reply_tokens for text in said)
             and all(len(turn) < limits.max_replies_per_turn for turn in ready.replies or [])
         )
+
+
+def _as_taught(tasks: Mapping[str, Task], record: dict[str, Any], place: str) -> Logged:
+    logged, task = read_conversation(record, place), tasks.get(record["id"])
+    return replace(logged, task=with_tools_of(task, logged.task)) if task else logged
 
 
 def imitation_terms(
