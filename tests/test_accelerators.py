@@ -1,5 +1,7 @@
 """What accelerators run, as far as a CPU can check it."""
 
+from unittest.mock import patch
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -8,7 +10,7 @@ from support.models import TREE_FAMILIES, tiny_model
 from support.playing import sample
 from torch.nn.attention.flex_attention import create_mask
 
-from sparring.engine import attention, hardware, kernels, selftest
+from sparring.engine import attention, flex, hardware, kernels, selftest
 from sparring.engine.engine import Engine
 from sparring.engine.flex import FlexMask
 from sparring.engine.learner import Learner
@@ -23,7 +25,16 @@ SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=7), max_si
 uncompiled = pytest.mark.filterwarnings("ignore:flex_attention called without torch.compile")
 
 
-@settings(max_examples=15)
+def listed_blocks(mask):
+    """For each row of blocks, those that the kernel masks, and those that it takes whole."""
+    kinds = (mask.kv_num_blocks, mask.kv_indices), (mask.full_kv_num_blocks, mask.full_kv_indices)
+    return [
+        [row[:count].tolist() for count, row in zip(counts[0, 0], order[0, 0], strict=True)]
+        for counts, order in kinds
+    ]
+
+
+@settings(max_examples=40)
 @given(SEQUENCES, SEQUENCES, st.none() | st.integers(1, 4))
 def test_the_flex_mask_shows_each_node_its_ancestors(stored, new, window):
     tree = TokenTree()
@@ -35,15 +46,21 @@ def test_the_flex_mask_shows_each_node_its_ancestors(stored, new, window):
         for branch in branches
         for depth in range(branch.start, len(branch.path))
     ]
-    rule = FlexMask(branches, len(tree) + 3, torch.device("cpu")).blocks(window).mask_mod
-    visible = create_mask(rule, 1, 1, len(expected), len(tree) + 3, "cpu")[0, 0]
+    with patch.object(flex, "BLOCK", 2):
+        mask = FlexMask(branches, len(tree) + 3, torch.device("cpu")).blocks(window)
+    by_rule = create_mask(mask.mask_mod, 1, 1, *mask.seq_lengths, "cpu")[0, 0]
+    visible = torch.zeros_like(by_rule)
+    for row, (partial, full) in enumerate(zip(*listed_blocks(mask), strict=True)):
+        for column in partial + full:
+            block = slice(2 * row, 2 * row + 2), slice(2 * column, 2 * column + 2)
+            visible[block] = by_rule[block] | (column in full)
     assert [row.nonzero().flatten().tolist() for row in visible] == expected
 
 
 @uncompiled
 @pytest.mark.parametrize("family", ["qwen3", "mixed_windows"])
 def test_flex_attention_gives_the_models_probabilities(family, monkeypatch):
-    monkeypatch.setattr(attention, "_FLEX_BLOCK", 8)
+    monkeypatch.setattr(flex, "BLOCK", 8)
     monkeypatch.setattr(attention.flex, "attend", spy := Spy(attention.flex.attend))
     policy = Policy(tiny_model(family))
     policy.flex = True

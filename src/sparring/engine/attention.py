@@ -16,7 +16,6 @@ from sparring.engine.tiles import Layout, lay_out
 from sparring.engine.tree import Branch
 
 TREE_ATTENTION = "sparring_tree"
-_FLEX_BLOCK = 128
 
 
 class UnsupportedAttention(Exception):
@@ -59,7 +58,7 @@ class TreePass:
         scale: float | None,
     ) -> Tensor:
         """Each query's attention to its ancestors, [N, H, D]."""
-        if self.flex and len(queries_NHD) >= _FLEX_BLOCK:
+        if self.flex and len(queries_NHD) >= flex.BLOCK:
             if self._flex_mask is None:
                 self._flex_mask = flex.FlexMask(self._branches, len(keys_SHD), keys_SHD.device)
             mask = self._flex_mask.blocks(window)

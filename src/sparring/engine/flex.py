@@ -1,6 +1,6 @@
 """Tree attention as one block-sparse FlexAttention kernel, for CUDA.
 
-Axes: N new nodes, S stored nodes, H heads, D head size.
+Axes: N new nodes, S stored nodes, Q and K blocks of those, H heads, D head size.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,10 +9,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
+from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
 from sparring.engine.tree import Branch
+
+BLOCK = 128
 
 
 class FlexMask:
@@ -34,6 +37,7 @@ class FlexMask:
         depth_N = np.concatenate([np.arange(b.start, len(b.path)) for b in branches])
         tables = (first_S, last_S, depth_S, rank_N, depth_N)
         self._tables = [torch.tensor(table, dtype=torch.int32, device=device) for table in tables]
+        self._extremes = [_extremes(table) for table in tables]
         self._masks: dict[int | None, BlockMask] = {}
 
     def blocks(self, window: int | None) -> BlockMask:
@@ -47,10 +51,48 @@ class FlexMask:
                 distance = depth_N[query] - depth_S[key]
                 return on_path & (distance >= 0) & (distance < reach)
 
-            self._masks[window] = create_block_mask(
-                sees, None, None, len(depth_N), len(depth_S), device=depth_N.device
+            some_QK, all_QK = self._visible_blocks(reach)
+            all_QK[-1] = all_QK[:, -1] = False  # as in PyTorch's masks: they may be ragged
+            self._masks[window] = BlockMask.from_kv_blocks(
+                *_listed(some_QK & ~all_QK, depth_N.device),
+                *_listed(all_QK, depth_N.device),
+                BLOCK_SIZE=BLOCK,
+                mask_mod=sees,
+                seq_lengths=(len(depth_N), len(depth_S)),
             )
         return self._masks[window]
+
+    def _visible_blocks(self, reach: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Where some pair may see each other, and where every pair does.
+
+        PyTorch would find out from the whole mask, whose size is the square of the tree's.
+        """
+        first_2K, last_2K, depth_2K, rank_2Q, depth_2Q = self._extremes
+
+        def holds(small: int, large: int) -> NDArray[np.bool_]:
+            """The rule's four comparisons, each with these extremes on its two sides."""
+            visible_QK: NDArray[np.bool_] = (
+                (first_2K[small] <= rank_2Q[large, :, None])
+                & (rank_2Q[small, :, None] <= last_2K[large])
+                & (depth_2K[small] <= depth_2Q[large, :, None])
+                & (depth_2Q[small, :, None] < depth_2K[large] + reach)
+            )
+            return visible_QK
+
+        return holds(0, 1), holds(1, 0)
+
+
+def _extremes(table: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The least and the greatest entry of each block."""
+    starts = np.arange(0, len(table), BLOCK)
+    return np.stack([np.minimum.reduceat(table, starts), np.maximum.reduceat(table, starts)])
+
+
+def _listed(chosen_QK: NDArray[np.bool_], device: torch.device) -> tuple[Tensor, Tensor]:
+    """For each block of queries, how many blocks of keys are chosen, and those first."""
+    parts = chosen_QK.sum(1), np.argsort(~chosen_QK, axis=1, kind="stable")
+    counts, order = (torch.tensor(p[None, None], dtype=torch.int32, device=device) for p in parts)
+    return counts, order
 
 
 def attend(
