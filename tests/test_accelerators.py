@@ -48,6 +48,7 @@ def test_the_flex_mask_shows_each_node_its_ancestors(stored, new, window):
     ]
     with patch.object(flex, "BLOCK", 2):
         mask = FlexMask(branches, len(tree) + 3, torch.device("cpu")).blocks(window)
+    assert mask.seq_lengths == (len(expected), len(tree) + 3)
     by_rule = create_mask(mask.mask_mod, 1, 1, *mask.seq_lengths, "cpu")[0, 0]
     visible = torch.zeros_like(by_rule)
     for row, (partial, full) in enumerate(zip(*listed_blocks(mask), strict=True)):

@@ -120,7 +120,7 @@ def test_a_comparison_replays_shared_trajectories_with_each_variants_tools(proje
         'config = "shop.toml"\n[variants.a]\n[variants.b]\nenv.tools = "changed.py:Shop"'
     )
     shared = {"sft.trajectories": str(project.parent / "logs.jsonl")}
-    with pytest.raises(sparring.InputError, match="no trajectory in"):
+    with pytest.raises(sparring.InputError, match=r"no trajectory in .* gives '7'"):
         sparring.compare(file, out=out, overrides=shared | {"rollout.max_reply_tokens": 60})
     assert not out.exists()
 
