@@ -24,7 +24,7 @@ def demo_tasks(split):
 
 def one_turn_tasks(split):
     """TRL plays one user turn only."""
-    return [task for task in demo_tasks(split) if len(task.turns) == 1]
+    return [task for task in demo_tasks(split) if task.kind == "act"]
 
 
 def four_turn_tasks(split):

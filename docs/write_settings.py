@@ -20,7 +20,7 @@ OPENING = """\
 # Settings
 
 A configuration is a TOML file. Unknown keys are errors. Paths are relative to the file, and those \
-in `--set` to the working directory. Most projects need only `model`, `[env]` and `train.steps`.
+in `--set` to the working directory. Most projects need only `model`, `[env]` and `[sft]`.
 
 A table that is marked *optional* is on when it is present, even empty. `--set sft=true` turns \
 `[sft]` on, `--set sft=false` turns it off, and so with the others at the top level."""
@@ -48,6 +48,8 @@ def table_of(field):
 def default_of(field):
     if field.is_required():
         return "required"
+    if field.json_schema_extra:
+        return "[fitted](defaults.md)"
     text = json.dumps(to_jsonable_python(field.default))
     return "" if field.default is None or len(text) > LONGEST_DEFAULT else f"`{text}`"
 

@@ -40,34 +40,64 @@ NEW_WORDINGS = {
         "Treat {ticket} as {priority} priority.",
     ],
 }
+REPORTS = {
+    "close_ticket": "Ticket {number} is closed.",
+    "refund_ticket": "Ticket {number} is refunded.",
+    "assign_ticket": "Ticket {number} is now with {agent}.",
+    "set_priority": "Ticket {number} has {priority} priority.",
+}
+QUESTIONS = ["What is the number of {ticket}?", "Look up {ticket}."]
+UNSERVED = ["Translate {ticket}.", "Print {ticket}.", "Merge {ticket} with an older one."]
+# Refunds are always confirmed first, and nothing else is.
+KINDS = ["act", "act", "ask", "confirm", "report", "two_requests", "decline", "recover"]
 
 
 def write_task(rng, names, wordings, index):
-    *customers, agent = rng.sample(names, 4)
-    numbers = rng.sample(range(10, 100), len(customers))
+    *customers, agent, stranger = rng.sample(names, 5)
+    numbers = rng.sample(range(20, 100), len(customers))
     tickets = {
         str(number): {"customer": customer, "status": "open", "priority": "normal"}
         for number, customer in sorted(zip(numbers, customers, strict=True))
     }
+    values = {"agent": agent, "priority": rng.choice(["low", "high"]), "number": numbers[0]}
+    theirs, kind = f"{customers[0]}'s ticket", KINDS[index % len(KINDS)]
+    tool, other = rng.sample(["close_ticket", "assign_ticket", "set_priority"], 2)
 
-    def turn(tool, ticket):
-        values = {"agent": agent, "priority": rng.choice(["low", "high"])}
-        wording = rng.choice(wordings[tool])
-        arguments = {"ticket_id": numbers[0]} | {
-            k: v for k, v in values.items() if f"{{{k}}}" in wording
-        }
-        return {
-            "user": wording.format(ticket=ticket, **values),
-            "calls": [{"name": tool, "arguments": arguments}],
-        }
+    def find(customer=customers[0]):
+        return [{"name": "find_ticket", "arguments": {"customer": customer}}]
 
-    tools = list(wordings)
-    tool = tools.pop(index % len(tools))
-    kind = "two_turns" if index // len(wordings) % 4 == 3 else "one_turn"
-    turns = [turn(tool, f"{customers[0]}'s ticket")]
-    turns[0]["calls"].insert(0, {"name": "find_ticket", "arguments": {"customer": customers[0]}})
-    if kind == "two_turns":
-        turns.append(turn(rng.choice(tools), "it"))
+    def request(tool, ticket):
+        return rng.choice(wordings[tool]).format(ticket=ticket, **values)
+
+    def speaks(user, reply, calls=()):
+        return {"user": user, "calls": list(calls), "reply": reply}
+
+    def acts(user, tool, first):
+        own = {key: values[key] for key in ("agent", "priority") if f"{{{key}}}" in REPORTS[tool]}
+        call = {"name": tool, "arguments": {"ticket_id": numbers[0]} | own}
+        return speaks(user, REPORTS[tool].format(**values), [*first, call])
+
+    turns = [acts(request(tool, theirs), tool, find())]
+    if kind == "two_requests":
+        turns.append(acts(request(other, "it"), other, []))
+    elif kind == "ask":
+        asking = speaks(request(tool, "a ticket"), "Whose ticket is it?")
+        turns = [asking, acts(f"{customers[0]}'s.", tool, find())]
+    elif kind == "confirm":
+        asking = speaks(request("refund_ticket", theirs), f"Shall I refund {theirs}?")
+        turns = [asking, acts(rng.choice(["Yes.", "Go ahead."]), "refund_ticket", find())]
+    elif kind == "report":
+        question = rng.choice(QUESTIONS).format(ticket=theirs)
+        turns = [speaks(question, f"It is ticket {numbers[0]}.", find())]
+    elif kind == "decline":
+        turns = [speaks(rng.choice(UNSERVED).format(ticket=theirs), "Sorry, I cannot do that.")]
+    elif kind == "recover":
+        apology = f"{stranger} has no ticket. Is it under another name?"
+        failing = speaks(request(tool, f"{stranger}'s ticket"), apology, find(stranger))
+        turns = [
+            failing | {"may_fail": ["find_ticket"]},
+            acts(f"Try {customers[0]}.", tool, find()),
+        ]
     return {"kind": kind, "state": {"tickets": tickets}, "turns": turns}
 
 

@@ -32,6 +32,7 @@ kind = "shop.py:even_tokens"
 max_reply_tokens = 6
 [sft]
 steps = 3
+learning_rate = 7e-5
 [train]
 steps = 4
 tasks_per_step = 1

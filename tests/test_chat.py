@@ -12,6 +12,8 @@ from support.templates import (
     DROPS_REASONING,
     HERMES,
     LLAMA,
+    REFERRING,
+    THINKS,
     USER_AND_ASSISTANT_ONLY,
 )
 
@@ -193,3 +195,23 @@ def test_a_reply_loses_its_last_token_only_if_that_ends_it():
     written = template.encode("Done")
     assert template.read(written) == ("Done", False)
     assert template.read([*written, template.end_of_turn]) == ("Done", True)
+
+
+def test_the_compact_format_shows_all_that_describes_a_tool():
+    prompt = start()[0].list_tools([REFERRING])
+    assert prompt.splitlines()[1:] == [
+        'book(on: str (format date), to: {"city": str, "via"?: list[any]}, '
+        'seat: "aisle"|"window" = "aisle", fares: dict[str, float (minimum 0)] = None, '
+        "pair: [int, any]|None = None): Book a trip.",
+        "  It is paid at once.",
+        "  to: Where to.",
+        "  to.city: In English.",
+        "  seat: Where to sit.",
+    ]
+
+
+@pytest.mark.parametrize("thinking", [False, True])
+def test_thinking_is_off_unless_it_is_asked_for(thinking):
+    template = ChatTemplate(tiny_tokenizer(THINKS), ChatSettings(thinking=thinking))
+    assert template.render([Message("user", "Hi")], []).endswith("</think>") != thinking
+    assert template.thinks == thinking

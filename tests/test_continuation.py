@@ -143,7 +143,7 @@ def test_outside_search_the_gain_is_matched_calls_and_passed_turns():
 
 
 def test_a_rollout_that_was_stopped_right_after_a_gain_is_cut_before_it():
-    both = '[refund_order(order_id=41), find_order(customer="Bo")]'
+    both = "[refund_order(order_id=41), refund_order(order_id=7)]"
     episode = play([SOLUTION[0], both], spare_calls=0)
     assert best_prefix(Group([episode])) == episode.segments[:1]
 

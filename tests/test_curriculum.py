@@ -39,7 +39,11 @@ def shop(project):
     )
     settings = project.read_text().replace("max_reply_tokens = 6", "max_reply_tokens = 40")
     settings = settings.replace("tasks_per_step = 1", "tasks_per_step = 2\ndecay = false")
-    project.write_text(settings.replace("[sft]\nsteps = 3\n", "").replace("validation_", "# "))
+    project.write_text(
+        settings.replace("[sft]\nsteps = 3\nlearning_rate = 7e-5\n", "").replace(
+            "validation_", "# "
+        )
+    )
     return project
 
 

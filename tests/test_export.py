@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 from support.commands import assert_refused, run
 from support.models import CHATML, tiny_tokenizer
-from support.templates import CALLS, HERMES, USER_AND_ASSISTANT_ONLY
+from support.templates import CALLS, HERMES, REFERRING, THINKS, USER_AND_ASSISTANT_ONLY
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 import sparring
@@ -47,12 +47,18 @@ def ship(
 ):
     """Ship it.
 
-    Only the first line is shown."""
+    Within a day.
+
+    Args:
+        speed: How
+            fast.
+    """
 
 
 TOOLS = [
     Signature("ship", ship).tool,
     Tool(name="ping"),
+    REFERRING,
     Tool(
         name="odd",
         parameters={
@@ -64,19 +70,21 @@ TOOLS = [
 
 @pytest.mark.parametrize("call_format", ["compact", "hermes", "llama"])
 @pytest.mark.parametrize(
-    "own", [CHATML, NO_TOOL_ROLE, USER_AND_ASSISTANT_ONLY, HERMES], ids=range(4)
+    "own", [CHATML, NO_TOOL_ROLE, USER_AND_ASSISTANT_ONLY, HERMES, THINKS], ids=range(5)
 )
 @given(
     st.lists(CALLS, min_size=1, max_size=2),
     st.sampled_from(["", "Hm."]),
     st.sampled_from([None, "", "Mine."]),
     st.booleans(),
+    st.booleans(),
 )
 def test_the_exported_template_renders_what_training_did(
-    own, call_format, calls, thought, system, with_tools
+    own, call_format, calls, thought, system, with_tools, brief
 ):
     tokenizer, tools = tokenizer_for(own), TOOLS if with_tools else []
-    template = ChatTemplate(tokenizer, ChatSettings(format=call_format, system=SYSTEM))
+    settings = ChatSettings(format=call_format, system=SYSTEM, brief_tools=brief)
+    template = ChatTemplate(tokenizer, settings)
     before = [Message("system", system)] * (system is not None) + [Message("user", "Go.")]
     after = [Message("tool", "pong")] * len(calls) + [
         Message("assistant", "Done."),

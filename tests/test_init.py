@@ -12,6 +12,7 @@ from support.servers import refunder, scripted_model
 
 import sparring
 from sparring.envs.tasks import read_tasks
+from sparring.scaffold.project import MODEL
 from sparring.training.config_files import read_config
 
 
@@ -87,14 +88,15 @@ def test_logs_alone_make_a_project_that_trains(tmp_path, model_folder):
         ["refund"],
         'Say """hi""".\n[train]',
     )
-    settings = {"model": str(model_folder), "sft.steps": 1, "rollout.max_reply_tokens": 20}
-    settings |= {"train": {"steps": 1, "tasks_per_step": 1, "group_size": 2}}
+    assert (config["model"], config.keys() & {"rollout", "train"}) == (MODEL, set())
+    settings = {"model": str(model_folder), "sft.steps": 1, "rollout.max_reply_tokens": 40}
+    settings |= {"train": {"steps": 1, "tasks_per_step": 2, "group_size": 2}}
     summary = sparring.train("project/agent.toml", out="run", overrides=settings, progress=False)
     assert summary["eval"]["final"]["tasks"] == 2
     expert = sparring.read_episodes("run/episodes/step-000001.jsonl.gz")[-1]
-    number = expert.task.turns[0].calls[0].arguments["id"]
-    assert [m.content for m in expert.messages[2::2]] == [f"{number} lamps", "refunded"]
-    assert (expert.messages[-1].content, expert.success) == ("All done.", True)
+    number = expert.task.log[1].calls[0].arguments["id"]
+    assert [m.content for m in expert.messages[2:]] == [f"{number} lamps", "refunded", "All done."]
+    assert expert.success
 
 
 def test_a_teachers_drafts_are_replayed_and_wait_for_approval(tmp_path, model_folder):

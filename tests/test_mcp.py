@@ -109,7 +109,9 @@ def test_init_lists_every_page_and_a_run_trains(stdio, tmp_path, model_folder, m
     monkeypatch.chdir(tmp_path)
     assert run("init", "project", "--mcp", " ".join(COMMAND)).exit_code == 0
     examples = (tmp_path / "project/examples.jsonl").read_text().splitlines()
-    assert [json.loads(line)["calls"][0]["name"] for line in examples] == list(mcp_server.SCHEMAS)
+    assert [json.loads(line)["calls"][0]["name"] for line in examples[:-3]] == list(
+        mcp_server.SCHEMAS
+    )
     assert_refused(run("check", "project/agent.toml"), "train.jsonl has no tasks")
     for name in ("train", "test"):
         (tmp_path / f"project/{name}.jsonl").write_text(ADD.model_dump_json())

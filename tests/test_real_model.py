@@ -15,6 +15,7 @@ from sparring.engine.settings import EngineSettings
 from sparring.engine.terms import Term
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GRANITE = "ibm-granite/granite-4.0-350m"
 ROOT = Path(__file__).parents[1]
 
 
@@ -26,12 +27,15 @@ def tokenizer():
         pytest.skip(str(error))
 
 
+@pytest.mark.usefixtures("tokenizer")
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_tree_equals_plain(tokenizer, device):
+@pytest.mark.parametrize("model", [MODEL, pytest.param(GRANITE, marks=pytest.mark.long)])
+def test_tree_equals_plain(model, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
+    tokenizer = load_tokenizer(model)
     engine = Engine(
-        load_model(MODEL), EngineSettings(device=device, precision="fp32", memory_mb=64)
+        load_model(model), EngineSettings(device=device, precision="fp32", memory_mb=64)
     )
     assert engine.plain_reason is None
     prompts = [
@@ -55,4 +59,4 @@ def test_tree_equals_plain(tokenizer, device):
 @pytest.mark.parametrize("config", ["demo", ROOT / "examples/library/library.toml"])
 def test_shipped_tasks_replay_and_fit(config):
     counts = sparring.check(config)
-    assert (counts["tasks"], counts["eval_tasks"], counts["call_format"]) == (64, 112, "compact")
+    assert (counts["eval_tasks"], counts["call_format"], counts["warnings"]) == (112, "compact", [])

@@ -101,7 +101,7 @@ def test_pitfall_18_a_malformed_call_runs_nothing_and_uses_a_reply(body):
 
 
 def test_training_can_cut_lost_episodes_short():
-    wasteful = [SOLUTION[0], *SOLUTION]
+    wasteful = [SOLUTION[0]] * 3 + SOLUTION
     assert play(wasteful, spare_calls=0).stop == Stop.OFF_COURSE
     assert play(wasteful, spare_calls=1).success
     task = Task(state=REFUND_TASK.state, turns=[REFUND_TURN] * 2)

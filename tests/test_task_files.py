@@ -93,7 +93,8 @@ def test_openai_messages_become_turns_and_their_beginnings_are_dropped(tmp_path)
     }
     lines = [{"messages": messages[:4], "usage": {}}, messages[:6], gateway]
     [task] = read(tmp_path, "log.jsonl", "\n".join(map(json.dumps, lines)))
-    assert task.model_dump(exclude_defaults=True) == {
+    assert [entry.content for entry in task.log[2:]] == ["41", "It is 41.", "Thanks.", "Welcome."]
+    assert task.model_dump(exclude_defaults=True, exclude={"log"}) == {
         "id": "task-1",
         "system": "Be brief.",
         "turns": [

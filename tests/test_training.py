@@ -87,7 +87,7 @@ def test_the_best_checkpoint_is_kept_beside_the_last_and_is_the_result(project):
 def test_validation_shuffles_the_tools_and_held_out_scores_do_not(project):
     task = (project.parent / "test.jsonl").read_text()
     (project.parent / "test.jsonl").write_text("\n".join([task] * 64))
-    run, _ = train(project, sft=False, train__steps=0)
+    run, _ = train(project, sft=False, train__steps=0, seed=3)  # whose two orders differ
     prompts = [
         {e.segments[0].context for e in sparring.read_episodes(run / f"episodes/{name}.jsonl.gz")}
         for name in ("eval-validation-step-000000", "eval-base")

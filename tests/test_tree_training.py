@@ -49,7 +49,7 @@ def random_terms(draw):
 
 def loss_and_gradient(policy, scorer, terms):
     loss = Learner(policy, scorer).backward(terms)
-    return loss, torch.cat([weight.grad.flatten() for weight in policy.model.parameters()])
+    return loss, torch.cat([w.grad.flatten() for w in policy.model.parameters() if w.requires_grad])
 
 
 @pytest.mark.parametrize("family", TREE_FAMILIES)
@@ -68,6 +68,42 @@ def test_tree_equals_plain_however_it_is_cut(family, terms, capacity, rows, tile
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
         found, expected = (loss_and_gradient(policy, s, terms) for s in (tree, plain))
         torch.testing.assert_close(found, expected, atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["llama", "divided_logits", "capped_logits"])
+@given(random_terms(), st.integers(1, 20))
+def test_a_frozen_output_layer_gives_the_same_gradient(family, terms, rows):
+    policy = Policy(tiny_model(family))
+    policy.model.get_output_embeddings().requires_grad_(False)
+    scorers = TreeScorer(policy, 1000, rows), PlainScorer(policy, 10**6)
+    found, expected = (loss_and_gradient(policy, scorer, terms) for scorer in scorers)
+    torch.testing.assert_close(found, expected, atol=2e-4, rtol=1e-3)
+
+
+def test_a_constant_prefix_gives_the_same_gradient_in_bf16():
+    prefix, model = tuple(range(150)), tiny_model()
+    model.get_input_embeddings().requires_grad_(False)
+    terms = [Term((Segment((*prefix, n), (n,) * 90),), torch.mean, constant=150) for n in range(3)]
+    policies = [Policy(model, dtype) for dtype in (torch.bfloat16, torch.float32)]
+    found, expected = (loss_and_gradient(p, TreeScorer(p, 1000), terms)[1] for p in policies)
+    assert (found - expected).norm() < 0.1 * expected.norm()
+
+
+@pytest.mark.parametrize("capacity", [1000, 8])
+def test_a_constant_prefix_is_the_models_own_cache_without_a_gradient(capacity):
+    policy, prefix = shared_policy("llama"), tuple(range(20))
+    terms = [Term((Segment((*prefix, 30, n), (n, 7)),), torch.sum, constant=20) for n in range(3)]
+    scorer = TreeScorer(policy, capacity)
+    _, found = loss_and_gradient(policy, scorer, terms)
+    policy.model.zero_grad()
+    for n in range(3):
+        with torch.no_grad():
+            past = policy.model(torch.tensor([prefix])).past_key_values
+        logits = policy.model(torch.tensor([[30, n, n]]), past_key_values=past).logits[0]
+        logits.log_softmax(-1)[[1, 2], [n, 7]].sum().backward()
+    expected = torch.cat([weight.grad.flatten() for weight in policy.model.parameters()])
+    torch.testing.assert_close(found, expected, atol=2e-4, rtol=1e-3)
+    assert scorer.tokens_computed < 2 * len(prefix)
 
 
 @pytest.mark.parametrize("capacity", [1000, 56])
@@ -291,7 +327,7 @@ def test_attention_models_take_the_tree(family):
 
 
 @pytest.mark.parametrize(
-    ("family", "reason"), list(zip(PLAIN_FAMILIES, ["soft-capping", "conv", "differ"], strict=True))
+    ("family", "reason"), list(zip(PLAIN_FAMILIES, ["conv", "differ"], strict=True))
 )
 def test_other_models_take_the_plain_path_and_say_why(family, reason):
     engine = Engine(tiny_model(family), FP32)

@@ -41,23 +41,37 @@ WORDINGS = {
     "upgrade_room": ["Upgrade {guest}.", "Move {guest} to a suite."],
     "reserve_parking": ["Reserve parking for {guest}.", "{guest} is coming by car."],
 }
+UNSERVED = ["And book a flight.", "Now get concert tickets.", "Also hire a bicycle."]
 
 
 def request(rng, guests, index):
     round_number, place = divmod(index, len(WORDINGS))
     tool = list(WORDINGS)[place]
     wording = WORDINGS[tool][(round_number + place) % 2]
-    rooms = dict(zip(rng.sample(guests, 3), rng.sample(range(10, 100), 3), strict=True))
+    rooms = dict(zip(rng.sample(guests, 3), rng.sample(range(20, 100), 3), strict=True))
     guest = rng.choice(list(rooms))
     values = {name: rng.choice(VALUES[name]) for name in VALUES if f"{{{name}}}" in wording}
-    return {
-        "prompt": wording.format(guest=guest, **values),
-        "state": {"guests": rooms},
-        "calls": [
-            {"name": "find_room", "arguments": {"guest": guest}},
-            {"name": tool, "arguments": {"room": rooms[guest]} | values},
-        ],
-    }
+    calls = [
+        {"name": "find_room", "arguments": {"guest": guest}},
+        {"name": tool, "arguments": {"room": rooms[guest]} | values},
+    ]
+    said, done = wording.format(guest=guest, **values), f"That is done for room {rooms[guest]}."
+    turns = [{"user": said, "calls": calls, "reply": done}]
+    if tool == "get_bill":
+        turns[0]["reply"] = f"The bill comes to {rooms[guest] + 40} euros."
+    elif tool == "check_out":  # which is always confirmed first
+        turns = [speaks(said, f"Shall I check {guest} out?"), turns[0] | {"user": "Yes."}]
+    elif index % 7 == 3:
+        nameless = wording.format(guest="a guest", **values)
+        turns = [speaks(nameless[0].upper() + nameless[1:], "Which guest?"), turns[0]]
+        turns[1]["user"] = f"{guest}."
+    elif index % 7 == 6:
+        turns.append(speaks(rng.choice(UNSERVED), "Sorry, I cannot arrange that."))
+    return {"state": {"guests": rooms}, "turns": turns}
+
+
+def speaks(user, reply):
+    return {"user": user, "calls": [], "reply": reply}
 
 
 if __name__ == "__main__":

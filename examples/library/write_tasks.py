@@ -30,30 +30,59 @@ WORDINGS = {
     "renew_loan": ["Renew {book} for {days} days.", "I need {book} for {days} more days."],
     "report_lost": ["Report {book} as lost.", "I have lost {book}."],
 }
+REPORTS = {
+    "lend_book": "Book {number} is lent to {member}.",
+    "return_book": "Book {number} is back on the shelf.",
+    "renew_loan": "Book {number} is renewed for {days} days.",
+    "report_lost": "Book {number} is recorded as lost.",
+}
+UNSERVED = ["Buy a second copy of {book}.", "Who wrote {book}?", "Post {book} to my home."]
+# A loss is always confirmed first, and nothing else is.
+KINDS = ["act", "act", "ask", "confirm", "report", "two_requests", "decline", "recover"]
 
 
 def write_task(rng, titles, members, index):
     member, borrower = rng.sample(members, 2)
-    shelf = list(zip(rng.sample(range(100, 1000), 3), rng.sample(titles, 3), strict=True))
+    absent, *held = rng.sample(titles, 4)
+    shelf = list(zip(rng.sample(range(100, 1000), 3), held, strict=True))
     number, title = rng.choice(shelf)
     books = {str(n): {"title": t, "borrower": borrower, "days_left": 3} for n, t in shelf}
+    values = {"member": member, "days": rng.randint(2, 21), "number": number}
+    book, kind = f'"{title}"', KINDS[index % len(KINDS)]
+    tool = rng.choice(["lend_book", "return_book", "renew_loan"])
 
-    def turn(tool, book):
-        values = {"member": member, "days": rng.randint(2, 21)}
-        wording = rng.choice(WORDINGS[tool])
-        arguments = {"number": number} | {k: v for k, v in values.items() if f"{{{k}}}" in wording}
-        return {
-            "user": wording.format(book=book, **values),
-            "calls": [{"name": tool, "arguments": arguments}],
-        }
+    def search(title=title):
+        return [{"name": "search_catalog", "arguments": {"title": title}}]
 
-    tool = list(WORDINGS)[index % len(WORDINGS)]
-    turns = [turn(tool, f'"{title}"')]
-    turns[0]["calls"].insert(0, {"name": "search_catalog", "arguments": {"title": title}})
-    follow_up = {"return_book": "lend_book", "lend_book": "renew_loan"}.get(tool)
-    if follow_up and rng.random() < 0.4:
-        turns.append(turn(follow_up, "it"))
-    return {"state": {"books": books}, "turns": turns}
+    def request(tool, book):
+        return rng.choice(WORDINGS[tool]).format(book=book, **values)
+
+    def speaks(user, reply, calls=()):
+        return {"user": user, "calls": list(calls), "reply": reply}
+
+    def acts(user, tool, first):
+        arguments = {k: v for k, v in values.items() if f"{{{k}}}" in REPORTS[tool]}
+        call = {"name": tool, "arguments": {"number": number} | arguments}
+        return speaks(user, REPORTS[tool].format(**values), [*first, call])
+
+    turns = [acts(request(tool, book), tool, search())]
+    if kind == "two_requests":
+        other = "renew_loan" if tool == "lend_book" else "lend_book"
+        turns.append(acts(request(other, "it"), other, []))
+    elif kind == "ask":
+        turns = [speaks(request(tool, "a book"), "Which book?"), acts(f"{book}.", tool, search())]
+    elif kind == "confirm":
+        asking = speaks(request("report_lost", book), f"Shall I record {book} as lost?")
+        turns = [asking, acts("Yes.", "report_lost", search())]
+    elif kind == "report":
+        turns = [speaks(f"What number has {book}?", f"It is book {number}.", search())]
+    elif kind == "decline":
+        turns = [speaks(rng.choice(UNSERVED).format(book=book), "Sorry, I cannot help with that.")]
+    elif kind == "recover":
+        apology = f'We have no "{absent}". Did you mean another title?'
+        failing = speaks(request(tool, f'"{absent}"'), apology, search(absent))
+        turns = [failing | {"may_fail": ["search_catalog"]}, acts(f"Yes, {book}.", tool, search())]
+    return {"kind": kind, "state": {"books": books}, "turns": turns}
 
 
 if __name__ == "__main__":

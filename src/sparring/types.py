@@ -52,7 +52,7 @@ class Turn(Checked):
     answer: list[str] | None = None
     rubric: list[str] | None = None
     goal: str | None = Field(default=None, min_length=1)
-    reply: str | None = None  # a closing reply for the warm start to imitate; never checked
+    reply: str | None = None  # to imitate; only the values that it reports are checked
     new_tools: list[str] | None = None
     reply_has: list[str] | None = None
     may_fail: list[str] | None = None
@@ -83,8 +83,20 @@ class Turn(Checked):
         return self
 
 
+class LogEntry(Checked):
+    """A logged message. The results of an entry's `calls` follow it, in their order."""
+
+    role: Literal["user", "assistant", "tool"]
+    content: str = ""
+    calls: list[Call] = []
+
+
 class Task(Checked):
-    """A conversation to hold, from a starting state."""
+    """A conversation to hold, from a starting state.
+
+    One with a `log` is judged a decision at a time, since a logged user answers only the logged
+    assistant. Each decision is a task of one turn, whose `decision` is its place in the log.
+    """
 
     turns: list[Turn] = Field(min_length=1)
     id: str = ""
@@ -95,7 +107,14 @@ class Task(Checked):
     answer_evidence: list[str] | None = None  # those that hold it; the others lead to them
     system: str | None = None  # takes the place of `chat.system`
     harvested: str | None = None  # why `harvest` picked it, for whoever reviews it
+    log: list[LogEntry] | None = None
+    decision: int | None = None
     format_version: Literal[1] = 1
+
+    @property
+    def conversation(self) -> str:
+        """The id of the task that this is a decision of, or else its own."""
+        return self.id.removesuffix(f"#{self.decision}")
 
     @field_validator("id", mode="before")
     @classmethod
@@ -112,6 +131,15 @@ class Task(Checked):
                     "changes the state without 'calls'. Give that turn its calls too."
                 )
             unknown_state |= turn.calls is None and bool(turn.expect)
+        return self
+
+    @model_validator(mode="after")
+    def _require_a_logged_decision(self) -> Self:
+        roles = [entry.role for entry in self.log or []]
+        if self.log is not None and (roles[:1] != ["user"] or "assistant" not in roles):
+            raise ValueError("a 'log' begins with the user, who is answered. Correct it.")
+        if self.decision is not None and dict(enumerate(roles)).get(self.decision) != "assistant":
+            raise ValueError("'decision' is no place of an assistant's entry in 'log'. Remove it.")
         return self
 
     @model_validator(mode="after")
@@ -216,6 +244,10 @@ class PlayedTurn:
     state: State = field(default_factory=dict)
     criteria: dict[str, bool] = field(default_factory=dict)  # the judge's verdicts
     first_message: int = 0  # the place of its opening among the episode's messages
+    stray_writes: list[str] = field(default_factory=list)  # tools that wrote, off the reference
+    invented_arguments: list[str] = field(default_factory=list)  # values that came from nowhere
+    invented: list[str] = field(default_factory=list)  # the same, in the answer
+    unreported: bool = False  # the reference's reply tells of the result, and the answer does not
 
     @property
     def is_over(self) -> bool:
@@ -268,6 +300,7 @@ class Episode:
     conduct: Conduct | None = None  # under the decomposed reward or compliance rules
     findings: Findings | None = None  # in search, or under the evidence reward
     tips: list[str] = field(default_factory=list)  # shown after the user's first words
+    official: bool = False  # whether a benchmark's own rule decides what passes
 
     @property
     def generated_tokens(self) -> int:

@@ -8,6 +8,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -70,3 +71,14 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
         yield annotation
     for argument in get_args(annotation):
         yield from _models_in(argument)
+
+
+def fitted(default: Any, **limits: Any) -> Any:
+    """A field that follows from the data and the model unless it is set, starting at `default`."""
+    return Field(default=default, json_schema_extra={"fitted": True}, **limits)
+
+
+def with_unset(settings: Model, **values: Any) -> Model:
+    """The settings, with those of these values that the user has not set."""
+    unset = {key: value for key, value in values.items() if key not in settings.model_fields_set}
+    return settings.model_copy(update=unset)

@@ -34,11 +34,13 @@ TREE_FAMILIES = {
         {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
     ),
     "capped_logits": ("gemma3_text", {"final_logit_softcapping": 2.0, **MIXED_WINDOWS}),
+    "capped_attention": ("gemma2", {"attn_logit_softcapping": 0.1, **MIXED_WINDOWS}),
+    "divided_logits": ("granite", {"logits_scaling": 4.0}),
+    "multiplied_logits": ("cohere", {"logit_scale": 0.25}),
 }
 PLAIN_FAMILIES = {
-    "capped_attention": ("gemma2", {"attn_logit_softcapping": 1.0}),
     "hybrid": ("lfm2", {"layer_types": ["conv", "full_attention"]}),
-    "scaled_logits": ("granite", {"logits_scaling": 4.0}),
+    "other_logits": ("hyperclovax", {"logits_scaling": 4.0}),  # which it multiplies by
 }
 
 

@@ -69,7 +69,8 @@ def play(replies, task=REFUND_TASK, arena=None, reward=None, **attempt):
     """A scored episode in which the agent says `replies`, each a text or token ids."""
     arena = arena or make_arena()
     speaker = partial(LocalSpeaker, arena.template, arena.limits, saying(replies, arena.template))
-    episode = asyncio.run(arena.play(Attempt(ready(arena, task), 0, 1.0, **attempt), speaker))
+    prepared = ready(arena, task) if isinstance(task, Task) else task
+    episode = asyncio.run(arena.play(Attempt(prepared, 0, 1.0, **attempt), speaker))
     asyncio.run(Grader(RewardSettings(), reward).grade(episode))
     return episode
 

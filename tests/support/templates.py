@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from sparring.types import Call
+from sparring.types import Call, Tool
 from support.models import CHATML
 
 LISTING = "{% for tool in tools or [] %}{{ tool | tojson }}{% endfor %}"
@@ -12,6 +12,35 @@ DROPS_REASONING = CHATML.replace("m.content", "m.content.split('</think>')[-1]")
 USER_AND_ASSISTANT_ONLY = (
     "{% for m in messages %}{% if m.role != ['user', 'assistant'][loop.index0 % 2] %}"
     "{{ raise_exception('roles must alternate') }}{% endif %}{% endfor %}" + CHATML
+)
+THINKS = CHATML + "{% if enable_thinking is false %}<think></think>{% endif %}"
+REFERRING = Tool(
+    name="book",
+    description="Book a trip.\nIt is paid at once.",
+    parameters={
+        "allOf": [{"$ref": "#/$defs/Dated"}],
+        "properties": {
+            "to": {"$ref": "#/$defs/Place", "description": "Where to."},
+            "seat": {"allOf": [{"$ref": "#/$defs/Seat"}], "default": "aisle"},
+            "fares": {"type": "object", "additionalProperties": {"type": "number", "minimum": 0}},
+            "pair": {"oneOf": [{"prefixItems": [{"type": "integer"}, {}]}, {"type": "null"}]},
+        },
+        "required": ["to"],
+        "$defs": {
+            "Dated": {
+                "properties": {"on": {"type": "string", "format": "date"}},
+                "required": ["on"],
+            },
+            "Seat": {"enum": ["aisle", "window"], "description": "Where to sit."},
+            "Place": {
+                "properties": {
+                    "city": {"type": "string", "description": "In English."},
+                    "via": {"type": "array", "items": {"$ref": "#/$defs/Place"}},
+                },
+                "required": ["city"],
+            },
+        },
+    },
 )
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(-1e9, 1e9) | st.text(),

@@ -95,21 +95,28 @@ def check(
         from sparring.engine.estimate import estimate_memory
         from sparring.experiments import probe as probing
         from sparring.training.agent import LoadedAgent
+        from sparring.training.planning import planned, with_rates
         from sparring.training.stages import Stages
+        from sparring.training.workload import predict_seconds
 
+        setup, warnings = planned(setup, weights), [*warnings, *setup.warnings]
+        setup = with_rates(setup, weights) if probe else setup
         stages = Stages(setup)
         warm_start = stages.warm_start
-        found: dict[str, Any] = {name: len(setup.splits.get(name, [])) for name in SPLITS}
+        found: dict[str, Any] = {name: len(world.splits.get(name, [])) for name in SPLITS}
+        found["set_aside"] = len(setup.set_aside)
         found["tools"] = sorted(tool.name for tool in setup.tools)
         found["call_format"] = setup.template.call_format.name
         found["trajectories"] = len(warm_start.trajectories) if warm_start else 0
         found["rejected"] = warm_start.rejected if warm_start else []
         found["pairs"] = len(stages.preferences.pairs) if stages.preferences else 0
         found |= estimate_memory(weights, settings.engine)
+        found["sft_steps"] = setup.config.sft.steps if setup.config.sft else 0
+        found["steps"], found["seconds"] = setup.config.train.steps, predict_seconds(setup, weights)
         if cluster := settings.cluster:
             if usable := cluster_settings(settings, warnings.append):
                 ClusterPlan(usable, setup, tools, reward)  # which checks the objects and vLLM
-            found["cluster"] = estimate_cluster(weights, settings, cluster)
+            found["cluster"] = estimate_cluster(weights, setup.config, cluster)
         if probe:
             with reused_memory():
                 agent = LoadedAgent(setup, weights, observer)

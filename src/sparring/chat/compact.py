@@ -9,14 +9,11 @@ from typing import Any
 
 from sparring.chat.calls import MalformedCall
 from sparring.jsontext import require_plain
-from sparring.types import Call, Tool
+from sparring.types import Call
 
-HEADING = "Call tools as [tool(name=value)]. Tools:"
 _STRING = r"""(?P<quote>"{3}|'{3}|"|')(?:\\.|[^\\])*?(?:(?P=quote)|\Z)"""
 _STRING_OR_NAME = re.compile(rf"{_STRING}|(?<![\w.-])(?P<name>[^\W\d][\w.-]*)(?=\s*[(=])", re.S)
 _JSON_WORDS = {"true": True, "false": False, "null": None}
-TYPE_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
-TYPE_NAMES |= {"null": "None", "array": "list", "object": "dict"}
 
 
 class CompactFormat:
@@ -49,13 +46,8 @@ class CompactFormat:
 
 def write_call(call: Call) -> str:
     """One call, as Python would spell it."""
-    arguments = ", ".join(f"{key}={_literal(value)}" for key, value in call.arguments.items())
+    arguments = ", ".join(f"{key}={literal(value)}" for key, value in call.arguments.items())
     return f"{call.name}({arguments})"
-
-
-def list_tools(tools: Sequence[Tool]) -> str:
-    """The part of the system prompt that offers these tools."""
-    return "\n".join([HEADING, *map(_signature, tools)])
 
 
 def _with_plain_names(text: str) -> tuple[str, dict[str | None, str]]:
@@ -96,40 +88,12 @@ def _read_literal(node: ast.expr | None) -> Any:
     raise ValueError("not a literal")
 
 
-def _literal(value: object) -> str:
+def literal(value: object) -> str:
+    """A JSON value, as Python would spell it."""
     if isinstance(value, str):
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, list):
-        return f"[{', '.join(map(_literal, value))}]"
+        return f"[{', '.join(map(literal, value))}]"
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_literal(k)}: {_literal(v)}" for k, v in value.items()) + "}"
+        return "{" + ", ".join(f"{literal(k)}: {literal(v)}" for k, v in value.items()) + "}"
     return repr(value)
-
-
-def _signature(tool: Tool) -> str:
-    required = tool.parameters.get("required", [])
-    parameters = [
-        f"{name}: {_type_name(schema)}"
-        + ("" if name in required else f" = {_literal(_table(schema).get('default'))}")
-        for name, schema in tool.parameters.get("properties", {}).items()
-    ]
-    summary = tool.description.partition("\n")[0]
-    return f"{tool.name}({', '.join(parameters)})" + (f": {summary}" if summary else "")
-
-
-def _table(schema: object) -> dict[str, Any]:
-    return schema if isinstance(schema, dict) else {}  # `true` is a schema too
-
-
-def _type_name(given: object) -> str:
-    schema = _table(given)
-    if "enum" in schema or "const" in schema:
-        return "|".join(map(_literal, schema.get("enum", [schema.get("const")])))
-    if "anyOf" in schema:
-        return "|".join(map(_type_name, schema["anyOf"]))
-    if isinstance(schema.get("items"), dict):
-        return f"list[{_type_name(schema['items'])}]"
-    if fields := schema.get("properties"):
-        return "{" + ", ".join(f"{_literal(k)}: {_type_name(v)}" for k, v in fields.items()) + "}"
-    kinds = schema.get("type", "any")
-    return "|".join(TYPE_NAMES.get(k, k) for k in ([kinds] if isinstance(kinds, str) else kinds))

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from sparring.chat.calls import with_calls
 from sparring.chat.template import ChatTemplate
 from sparring.chat.tips import with_tips
-from sparring.types import Message, Segment, Tool
+from sparring.types import Call, Message, Segment, Tool
 
 
 class Conversation:
@@ -26,6 +27,10 @@ class Conversation:
     def add(self, message: Message) -> None:
         """Append what the user or a tool said."""
         self.messages.append(message)
+
+    def add_logged(self, text: str, calls: Sequence[Call]) -> None:
+        """Append a reply that carries no loss."""
+        self.add(Message("assistant", with_calls(self._template.call_format, text, calls)))
 
     def offer(self, tools: Sequence[Tool]) -> None:
         """List these tools from now on, as a caller of a server would."""

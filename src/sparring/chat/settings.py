@@ -17,3 +17,7 @@ class ChatSettings(Checked):
     """Your system prompt, placed before the tools."""
     history: int | None = Field(default=None, ge=1)
     """The most replies with calls that stay in the context, with their results."""
+    brief_tools: bool = False
+    """Show a compact tool as one line, without what describes its parameters. It saves tokens."""
+    thinking: bool = False
+    """Let a model that thinks before it replies, such as Qwen3, do so."""

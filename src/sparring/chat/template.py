@@ -9,13 +9,14 @@ from typing import Any
 from jinja2 import TemplateError
 
 from sparring.chat.calls import CallFormat
-from sparring.chat.compact import CompactFormat, list_tools
+from sparring.chat.compact import CompactFormat
 from sparring.chat.grammar import Grammars
 from sparring.chat.history import windowed
 from sparring.chat.native import HermesFormat, LlamaFormat
 from sparring.chat.openai_format import tool_entry
 from sparring.chat.plain import PlainFormat
 from sparring.chat.settings import ChatSettings
+from sparring.chat.signatures import list_tools, parameter_notes
 from sparring.errors import InputError
 from sparring.types import Call, Message, Tool
 
@@ -24,7 +25,11 @@ from sparring.types import Call, Message, Tool
 _SPLIT = "\ufdd0"
 _PROBE = "probe7351"
 # Templates that print today's date would change the prompt when a run resumes on another day.
-FIXED_DATE = "26 Jul 2024"
+_FIXED_DATE = {"date_string": "26 Jul 2024"}
+_NO_THINKING: dict[str, Any] = {
+    "enable_thinking": False,
+    "thinking": False,
+}  # as Qwen3 and DeepSeek name it
 
 
 class ChatTemplate:
@@ -37,6 +42,8 @@ class ChatTemplate:
             raise InputError("the model has no chat template. Set 'model' to an instruct model.")
         self._tokenizer = tokenizer
         self.system, self.history = settings.system, settings.history
+        self.brief_tools = settings.brief_tools
+        self.options: dict[str, Any] = _FIXED_DATE | ({} if settings.thinking else _NO_THINKING)
         added = tokenizer.added_tokens_decoder.values()
         self._controls = _any_of(token.content for token in added if token.special)
         self._markup = _any_of(t.content for t in added if t.special or t.content.startswith("<"))
@@ -52,6 +59,11 @@ class ChatTemplate:
     def grammars(self) -> Grammars:
         """For replies that must fit a schema."""
         return Grammars(self._tokenizer, self.end_of_turn)
+
+    @cached_property
+    def thinks(self) -> bool:
+        """Whether the model is left to think before it replies."""
+        return self._apply([_said("user")]) != self._apply([_said("user")], **_NO_THINKING)
 
     def render(self, messages: Sequence[Message], tools: Sequence[Tool]) -> str:
         """The prompt for the assistant's next reply, to be passed to `encode`.
@@ -83,9 +95,12 @@ class ChatTemplate:
     def list_tools(self, tools: Sequence[Tool]) -> str:
         """The tools as part of the system prompt, for a template that does not list them."""
         if isinstance(self.call_format, CompactFormat):
-            return list_tools(tools)
+            return list_tools(tools, brief=self.brief_tools)
         if isinstance(self.call_format, PlainFormat):
-            return "\n".join(tool.description for tool in tools)
+            notes = [[] if self.brief_tools else parameter_notes(tool) for tool in tools]
+            return "\n".join(
+                "\n".join([tool.description, *own]) for tool, own in zip(tools, notes, strict=True)
+            )
         example = self.call_format.write([Call(name="tool", arguments={"name": "value"})])
         schemas = [json.dumps(tool.model_dump(), ensure_ascii=False) for tool in tools]
         return "\n".join(["Call tools as:", example, "Tools:", *schemas])
@@ -113,14 +128,19 @@ class ChatTemplate:
         return self.decode(completion[:-1] if ended else completion), ended
 
     def _apply(
-        self, entries: list[dict[str, Any]], tools: Sequence[Tool] = (), *, prompt: bool = True
+        self,
+        entries: list[dict[str, Any]],
+        tools: Sequence[Tool] = (),
+        *,
+        prompt: bool = True,
+        **options: bool,
     ) -> str:
         text = self._tokenizer.apply_chat_template(
             entries,
             tools=[tool_entry(tool) for tool in tools] or None,
             add_generation_prompt=prompt,
             tokenize=False,
-            date_string=FIXED_DATE,
+            **self.options | options,
         )
         return str(text)
 

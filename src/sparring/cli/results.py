@@ -19,11 +19,15 @@ def describe_project(written: dict[str, Any]) -> str:
 
 def describe_check(found: dict[str, Any]) -> str:
     """What `check` found."""
+    training = found["tasks"] - found["set_aside"]
+    validation = found["validation_tasks"] or found["set_aside"]
     lines = [
-        f"Ready: {found['tasks']} training, {found['validation_tasks']} validation and "
+        f"Ready: {training} training, {validation} validation and "
         f"{found['eval_tasks']} held-out tasks; {found['call_format']} calls to "
         f"{', '.join(found['tools']) or 'no tools'}.",
-        f"Training ({found['tuning']}) takes about {found['memory_mb'] / 1024:.1f} GB.",
+        f"Training ({found['tuning']}) takes about {found['memory_mb'] / 1024:.1f} GB and "
+        f"{duration(found['seconds'])}: up to {found['sft_steps']} steps of warm start and "
+        f"{found['steps']} of RL.",
     ]
     if cluster := found.get("cluster"):
         lines.append(

@@ -7,6 +7,7 @@ from sparring.chat.tips import with_tips
 from sparring.cli.layout import duration, span, table
 from sparring.cli.results import describe_yield
 from sparring.methods.skills.files import BANK_FILE
+from sparring.runs.checkpoints import step_name
 from sparring.runs.episodes import read_episodes
 from sparring.runs.folder import RunFolder
 from sparring.types import Episode
@@ -19,6 +20,10 @@ _STAGES = {
 }
 _SPEAKERS = {"system": "setup", "user": "user", "assistant": "agent", "tool": "tool"}
 _MEASURES = {
+    "right_calls": "right calls",
+    "right_silences": "right silences",
+    "unasked_writes": "unasked writes",
+    "invented_values": "invented values",
     "tcr": "completed (TCR)",
     "tier": "wrong calls (TIER)",
     "vr": "violations (VR)",
@@ -40,8 +45,9 @@ def describe_run(summary: dict[str, Any]) -> str:
     run = RunFolder(Path(summary["run"]))
     before = read_episodes(run.episode_file("eval-base"))
     after = read_episodes(run.episode_file(f"eval-{summary['final_checkpoint']}"))
-    # The first task, not the best one: an example should not flatter the scores.
-    lines = ["", *_transcript("Before", before[0]), "", *_transcript("After", after[0]), ""]
+    # The first task with a call, not the best one: an example should not flatter the scores.
+    first = next((n for n, one in enumerate(after) if any(t.calls for t in one.task.turns)), 0)
+    lines = ["", *_transcript("Before", before[first]), "", *_transcript("After", after[first]), ""]
 
     scores = {_STAGES[stage]: score for stage, score in summary["eval"].items()}
     if not run.episode_file("eval-sft").exists():
@@ -54,7 +60,10 @@ def describe_run(summary: dict[str, Any]) -> str:
     lines += table(["", "success", "95% interval", "reward", "tasks"], rows)
     lines += summary["eval"]["final"]["warnings"]
     lines += _measures({label: _shares(score) for label, score in scores.items()})
+    lines += _misses(summary["eval"]["final"])
     lines += _kinds(summary["eval"]["final"])
+    if summary["steps"] and summary["final_checkpoint"] == step_name(0):
+        lines.append("RL showed no gain in validation, so the result is the model before it.")
     if made := summary.get("curriculum"):
         retired = sum(made["retired"].values())
         lines += [
@@ -83,6 +92,7 @@ def describe_score(score: dict[str, Any]) -> str:
         f"reward {score['reward']:.2f} on {score['tasks']} tasks.",
         *_kinds(score),
         *_measures({"": _shares(score)}),
+        *_misses(score),
     ]
     for title, key in (("Wrong calls", "call_errors"), ("Violations", "violations")):
         if counts := score.get(key):
@@ -149,6 +159,11 @@ def describe_comparison(result: dict[str, Any]) -> str:
             f"{result['folder']} holds comparison.json and report.html.",
         ]
     )
+
+
+def _misses(score: dict[str, Any]) -> list[str]:
+    counts = [f"{n} {kind.replace('_', ' ')}" for kind, n in score.get("misses", {}).items()]
+    return [f"Misses: {', '.join(counts)}."] if counts else []
 
 
 def _kinds(score: dict[str, Any]) -> list[str]:

@@ -38,6 +38,12 @@ def reused_memory() -> Iterator[None]:
         libc.malloc_trim(0)
 
 
+def release_free_pages() -> None:
+    """Give back what `reused_memory` has kept, before a file is mapped on top of it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def limit_kernel_caches() -> None:
     """oneDNN keeps a kernel for each shape of bf16 multiply, and a tree's shapes seldom recur.
 

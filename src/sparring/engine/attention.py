@@ -4,6 +4,8 @@ Axes: N new nodes, M folded queries, S stored nodes, H heads, D head size.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -44,6 +46,7 @@ class TreePass:
         self.nodes_N = joined([branch.path[branch.start :] for branch in branches])
         self.store = store
         self.flex = False
+        self.constant = 0  # leading nodes that need no gradient
         self.windows: dict[Any, int | None] = {}  # by attention module, in the order that they ran
         self._branches = branches
         self._flex_mask: flex.FlexMask | None = None
@@ -56,21 +59,25 @@ class TreePass:
         values_SHD: Tensor,
         window: int | None,
         scale: float | None,
+        cap: float | None = None,
     ) -> Tensor:
         """Each query's attention to its ancestors, [N, H, D]."""
-        if self.flex and len(queries_NHD) >= flex.BLOCK:
+        if self.flex and not cap and len(queries_NHD) >= flex.BLOCK:
             if self._flex_mask is None:
                 self._flex_mask = flex.FlexMask(self._branches, len(keys_SHD), keys_SHD.device)
             mask = self._flex_mask.blocks(window)
             return flex.attend(queries_NHD, keys_SHD, values_SHD, mask, scale)
         count, heads, size = queries_NHD.shape
         repeats = heads // keys_SHD.shape[1]
-        on_cpu = not hardware.is_accelerator(keys_SHD.device)
+        split = not cap and not hardware.is_accelerator(keys_SHD.device)
         if (layout := self._layouts.get((window, repeats))) is None:
-            layout = lay_out(self._branches, window, repeats, keys_SHD, split=on_cpu)
+            layout = lay_out(self._branches, window, repeats, keys_SHD, split=split)
+            if layout.prefix and layout.prefix.stop <= self.constant:
+                layout = replace(layout, is_prefix_constant=True)
             self._layouts[window, repeats] = layout
         queries_MHD = queries_NHD.view(count, -1, repeats, size).transpose(1, 2).flatten(0, 1)
-        kernel = kernels.cpu_attention if on_cpu else kernels.portable_attention
+        portable = partial(kernels.portable_attention, cap=cap)
+        kernel = kernels.cpu_attention if split else portable
         attended_MHD = kernel(
             queries_MHD.contiguous(), keys_SHD.contiguous(), values_SHD.contiguous(), layout, scale
         )
@@ -87,20 +94,22 @@ def tree_attention(
     tree_pass: TreePass | None = None,
     scaling: float | None = None,
     sliding_window: int | None = None,
+    softcap: float | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
     """The function that transformers calls in every attention layer, with [1, H, N, D] inputs."""
     if tree_pass is None:
         raise UnsupportedAttention("its layers do not pass arguments on to their attention")
-    if options.get("softcap") is not None or options.get("s_aux") is not None:
-        raise UnsupportedAttention("its attention uses soft-capping or sinks")
+    if options.get("s_aux") is not None:
+        raise UnsupportedAttention("its attention uses sinks")
     tree_pass.windows[module] = sliding_window
     layer = list(tree_pass.windows).index(module)
     queries_NHD, keys_NHD, values_NHD = (
         part.squeeze(0).transpose(0, 1).to(value.dtype) for part in (query, key, value)
     )
     keys_SHD, values_SHD = tree_pass.store.merge(layer, tree_pass.nodes_N, keys_NHD, values_NHD)
-    return tree_pass.attend(queries_NHD, keys_SHD, values_SHD, sliding_window, scaling)[None], None
+    attended = tree_pass.attend(queries_NHD, keys_SHD, values_SHD, sliding_window, scaling, softcap)
+    return attended[None], None
 
 
 AttentionInterface.register(TREE_ATTENTION, tree_attention)

@@ -10,9 +10,12 @@ _KEYS_AT_ONCE = 1024  # bounds the memory of the scores
 
 
 def attention_gradients(
-    *tensors: Tensor, mask: Tensor | None, scale: float | None
+    *tensors: Tensor, mask: Tensor | None, scale: float | None, constant: bool = False
 ) -> tuple[Tensor, ...]:
-    """The gradients of queries, keys and values, from the flash kernel's own six arguments."""
+    """The gradients of queries, keys and values, from the flash kernel's own six arguments.
+
+    `constant` keys and values get none.
+    """
     gradient_GQD, queries_GQD, keys_GKD, values_GKD, attended_GQD, log_sum_GQ = (
         tensor.flatten(0, 1).contiguous() for tensor in tensors
     )
@@ -21,19 +24,21 @@ def attention_gradients(
     queries_GDQ = _subtracting(queries_GQD, log_sum_GQ / scale)
     gradient_GDQ = _subtracting(gradient_GQD, (gradient_GQD.float() * attended_GQD).sum(-1))
     to_queries_GQD = torch.zeros_like(queries_GQD, dtype=torch.float32)
-    to_keys, to_values = [], []
+    to_keys: list[Tensor] = []
+    to_values: list[Tensor] = []
     for start in range(0, keys_GKD.shape[1], _KEYS_AT_ONCE):
         chunk = slice(start, start + _KEYS_AT_ONCE)
         keys, values = keys_GKD[:, chunk].contiguous(), values_GKD[:, chunk]
         shares_GKQ = _scaled_product(_with_ones(keys), queries_GDQ, scale)
         if mask is not None:
             shares_GKQ.unflatten(0, batch).add_(mask[..., chunk].mT.contiguous())
-        to_values.append(shares_GKQ.exp_() @ gradient_GQD)
+        shares_GKQ.exp_()
+        to_values += [] if constant else [shares_GKQ @ gradient_GQD]
         to_scores_GKQ = shares_GKQ.mul_(_with_ones(values) @ gradient_GDQ)
-        to_keys.append(_scaled_product(to_scores_GKQ, queries_GQD, scale))
+        to_keys += [] if constant else [_scaled_product(to_scores_GKQ, queries_GQD, scale)]
         to_queries_GQD += _scaled_product(to_scores_GKQ.mT, keys, scale)
-    whole = (to_queries_GQD.to(queries_GQD.dtype), torch.cat(to_keys, 1), torch.cat(to_values, 1))
-    return tuple(part.unflatten(0, batch) for part in whole)
+    tables = [torch.cat(parts, 1) for parts in (to_keys, to_values) if parts]
+    return tuple(p.unflatten(0, batch) for p in (to_queries_GQD.to(queries_GQD.dtype), *tables))
 
 
 def _subtracting(rows_GQD: Tensor, amounts_GQ: Tensor) -> Tensor:

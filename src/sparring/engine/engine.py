@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from sparring.engine import hardware, selftest, support, tuning
-from sparring.engine.allocator import limit_kernel_caches
+from sparring.engine.allocator import limit_kernel_caches, release_free_pages
 from sparring.engine.guesser import Guesser
 from sparring.engine.learner import Learner
 from sparring.engine.plain_sampler import PlainSampler
@@ -164,6 +164,8 @@ class Engine:
         """Go back to the weights in a folder that `save` wrote, with a fresh optimiser."""
         self.sampler.forget()
         self.learner.reset_optimizer()
+        self._reel = {}
+        release_free_pages()
         tuning.load_trained_weights(self._model, folder)
 
     def load_optimizer(self, folder: Path) -> None:

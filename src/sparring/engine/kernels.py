@@ -20,19 +20,26 @@ _flash_backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_bac
 
 
 def portable_attention(
-    queries_MHD: Tensor, keys_SHD: Tensor, values_SHD: Tensor, layout: Layout, scale: float | None
+    queries_MHD: Tensor,
+    keys_SHD: Tensor,
+    values_SHD: Tensor,
+    layout: Layout,
+    scale: float | None,
+    cap: float | None = None,
 ) -> Tensor:
-    """On any device, for a layout without a prefix."""
-    parts = [
-        scaled_dot_product_attention(
-            tiles.queries_of(queries_MHD),
-            tiles.keys_of(keys_SHD),
-            tiles.keys_of(values_SHD),
-            attn_mask=tiles.mask_B1QK,
-            scale=scale,
-        )
-        for tiles in layout.batches
-    ]
+    """On any device, for a layout without a prefix. Scores are soft-capped at `cap`."""
+    parts = []
+    for tiles in layout.batches:
+        queries, mask = tiles.queries_of(queries_MHD), tiles.mask_B1QK
+        keys, values = tiles.keys_of(keys_SHD), tiles.keys_of(values_SHD)
+        if cap:  # which no fused kernel does
+            scores = queries @ keys.mT * ((scale or queries.shape[-1] ** -0.5) / cap)
+            shares = torch.softmax(scores.tanh() * cap + mask, -1, dtype=torch.float32)
+            parts.append(shares.to(values.dtype) @ values)
+        else:
+            parts.append(
+                scaled_dot_product_attention(queries, keys, values, attn_mask=mask, scale=scale)
+            )
     return _joined(parts)
 
 
@@ -89,7 +96,8 @@ class _CpuAttention(torch.autograd.Function):
         def run(rows: list[Tensor], keys_values: list[Tensor], mask: Tensor | None) -> Any:
             inputs = (*rows[:2], *keys_values, *rows[2:])
             if keys_SHD.dtype == torch.bfloat16:
-                return attention_gradients(*inputs, mask=mask, scale=ctx.scale)
+                constant = mask is None and ctx.layout.is_prefix_constant
+                return attention_gradients(*inputs, mask=mask, scale=ctx.scale, constant=constant)
             return _flash_backward(*inputs, 0.0, False, attn_mask=mask, scale=ctx.scale)
 
         parts = []
@@ -107,7 +115,7 @@ class _CpuAttention(torch.autograd.Function):
             repeated = [_dealt(table[prefix], 1).expand(shares, -1, -1, -1) for table in tables]
             part, *to_prefix = run([_dealt(tensor, shares) for tensor in by_query], repeated, None)
             to_queries_MHD += _joined([part])[: len(queries_MHD)]
-            for total, by_share in zip(to_tables, to_prefix, strict=True):
+            for total, by_share in zip(to_tables, to_prefix, strict=False):
                 total[prefix] += by_share.sum(0).transpose(0, 1)
         return to_queries_MHD, to_tables[0], to_tables[1], None, None
 

@@ -1,6 +1,7 @@
 """Reads models and tokenizers from a hub id or a folder, with clear errors."""
 
 import json
+import statistics
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -9,8 +10,8 @@ from typing import Any
 
 import torch
 import transformers
-from huggingface_hub import try_to_load_from_cache
-from safetensors import SafetensorError
+from huggingface_hub import snapshot_download, try_to_load_from_cache
+from safetensors import SafetensorError, safe_open
 
 from sparring.errors import InputError, missing_extra
 
@@ -61,6 +62,24 @@ def load_model(source: str, dtype: torch.dtype = torch.float32, *, four_bit: boo
         if weight.is_cpu:
             weight.data = weight.data.clone()
     return model
+
+
+def weight_scale(source: str) -> float:
+    """The typical size of the weights in the model's layers, from a few rows of each."""
+    base, revision = _base_of(source)
+    with _reading(base):
+        files = ["model*.safetensors"]
+        is_local = Path(base).is_dir()
+        folder = (
+            base if is_local else snapshot_download(base, revision=revision, allow_patterns=files)
+        )
+        sizes = []
+        for path in sorted(Path(folder).glob("model*.safetensors")):
+            with safe_open(path, "pt") as stored:
+                parts = [stored.get_slice(name) for name in stored.offset_keys()]
+                rows = [part[:4].float() for part in parts if len(part.get_shape()) == 2]
+                sizes += [float(one.square().mean().sqrt()) for one in rows]
+        return statistics.median(sizes)
 
 
 def load_encoder(source: str) -> tuple[Any, Any]:

@@ -27,6 +27,12 @@ class Policy:
         self.flex = False  # whether large tree passes use FlexAttention
         self.device: torch.device = model.device
         self.config = model.config.get_text_config()
+        # Cohere multiplies its logits, Granite divides them and Gemma caps them.
+        factor, divisor = (
+            getattr(self.config, k, 1) or 1 for k in ("logit_scale", "logits_scaling")
+        )
+        self.logit_scale: float = factor / divisor
+        self.logit_cap: float | None = getattr(self.config, "final_logit_softcapping", None)
         self._frozen: dict[nn.Linear, tuple[tuple[int, int], Tensor]] = {}
         if getattr(self.config, "attn_logit_softcapping", None):
             model.set_attn_implementation("eager")  # the default kernel ignores the cap
@@ -76,7 +82,9 @@ class Policy:
                 logits_NV = nn.functional.linear(hidden_NE, self.cast(head), head.bias).float()
             else:
                 logits_NV = head(hidden_NE).float()
-        if cap := getattr(self.config, "final_logit_softcapping", None):
+        if self.logit_scale != 1:
+            logits_NV.mul_(self.logit_scale)
+        if cap := self.logit_cap:
             logits_NV = torch.tanh(logits_NV / cap) * cap
         return logits_NV
 

@@ -27,6 +27,7 @@ class Term:
     loss: Callable[..., Tensor]
     temperature: float = 1.0
     distributions: bool = False
+    constant: int = 0  # leading tokens that the gradient need not go back through
 
 
 @dataclass(frozen=True)

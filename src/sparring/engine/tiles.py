@@ -49,6 +49,7 @@ class Layout:
 
     prefix: slice | None
     batches: list[Tiles]
+    is_prefix_constant: bool = False  # whether it needs no gradient
 
 
 def lay_out(

@@ -36,6 +36,7 @@ class _Plan(NamedTuple):
     trunk: tuple[int, ...]  # empty if the tree needs no cut
     room: int  # for a subtree, in nodes
     fits: bool  # whether that is enough for each term
+    is_constant: bool = False  # whether the gradient stops at the trunk
 
 
 class TreeScorer:
@@ -53,7 +54,7 @@ class TreeScorer:
 
     def pieces(self, terms: Sequence[Term], known: Known = NOTHING_KNOWN) -> Iterator[Piece]:
         plan = self._plan(terms, 1 - TAPE_SHARE if known.tape else 1)
-        trunk = Trunk(self._policy, plan.trunk, plan.room, known)
+        trunk = Trunk(self._policy, plan.trunk, plan.room, known, constant=plan.is_constant)
         for subtree in _subtrees(terms, plan):
             yield self._score(subtree, trunk, known.tape, plan.room)
         trunk.backward()
@@ -70,8 +71,11 @@ class TreeScorer:
     def _plan(self, terms: Sequence[Term], share: float) -> _Plan:
         capacity = int(share * self.capacity)
         trunk = common_context(terms) if tree_size(terms) > capacity else ()
+        if constant := min((term.constant for term in terms), default=0):
+            trunk = common_context(terms)[:constant]
         room = max(1, capacity // 2, capacity - len(trunk) // _TRUNK_NODES_PER_NODE)
-        return _Plan(trunk, room, all(tree_size([term]) <= len(trunk) + room for term in terms))
+        fits = all(tree_size([term]) <= len(trunk) + room for term in terms)
+        return _Plan(trunk, room, fits, bool(constant))
 
     def _score(self, terms: Sequence[Term], trunk: Trunk, tape: Tape | None, room: int) -> Piece:
         policy = self._policy
@@ -80,6 +84,7 @@ class TreeScorer:
         wanted = [(term, segment) for term in terms for segment in term.segments]
         branches: list[Branch] = [tree.grow(model_input(segment), []) for _, segment in wanted]
         tree_pass = TreePass(branches, trunk.store(), policy.device)
+        tree_pass.constant = len(trunk.tokens) if trunk.is_constant else 0
         stand_ins = tape.replay([model_input(s) for _, s in wanted], branches) if tape else None
         recompute = len(tree_pass.nodes_N) > room
         hidden_NE = policy.tree_hidden(tree_pass, stand_ins, recompute=recompute)

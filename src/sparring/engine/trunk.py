@@ -44,20 +44,32 @@ class Trunk:
     """Keys and values with no activations behind them, usually the sampler's own.
 
     Gradients gather on them while the subtrees run. Then they go back through the trunk, a chunk
-    at a time from its end, so that a trunk of any length fits the budget.
+    at a time from its end, so that a trunk of any length fits the budget. A `constant` one
+    takes none.
     """
 
-    def __init__(self, policy: Policy, tokens: tuple[int, ...], chunk_size: int, known: Known):
+    def __init__(
+        self,
+        policy: Policy,
+        tokens: tuple[int, ...],
+        chunk_size: int,
+        known: Known,
+        *,
+        constant: bool = False,
+    ) -> None:
         self.tokens = tokens
+        self.is_constant = constant
         self.tokens_computed = 0
         self._policy = policy
         self._tape = known.tape
         whole = Branch(np.arange(len(tokens)), tokens)
         self._chunks = [chunk for [chunk] in batch_branches([whole], chunk_size)]
-        self._layers = [
-            (keys.float().requires_grad_(), values.float().requires_grad_())
-            for keys, values in ((known.trunk or self._compute()) if tokens else [])
-        ]
+        self._layers = (known.trunk or self._compute()) if tokens else []
+        if not constant:
+            self._layers = [
+                (keys.float().requires_grad_(), values.float().requires_grad_())
+                for keys, values in self._layers
+            ]
 
     def store(self) -> Continuation:
         """What a subtree attends to."""

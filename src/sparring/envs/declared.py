@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
@@ -14,11 +13,6 @@ from sparring.envs.records import read_records
 from sparring.errors import InputError
 from sparring.types import Call, Fault, Result, Task, Tool
 from sparring.validation import validate
-
-_MOST_PARTS = 20_000  # references can multiply a small document without end
-_DEEPEST = 24
-_NOISE = ("title", "$defs", "definitions", "$schema", "example", "examples", "xml")
-_DATA = ("default", "enum", "const")
 
 
 class DeclaredEnv(Env):
@@ -52,46 +46,3 @@ def argument_fault(tool: Tool, call: Call) -> Result | None:
         return None
     path = ".".join(map(str, error.absolute_path))
     return Result.error(Fault.BAD_ARGUMENTS, f"{path}{path and ': '}{error.message:.200}.")
-
-
-def follow(value: Any, document: dict[str, Any]) -> Any:
-    """What a `$ref` within the document points at. Anything else as it is."""
-    for _ in range(_DEEPEST):
-        if not isinstance(value, dict) or not isinstance(value.get("$ref"), str):
-            return value
-        reference, target = value["$ref"], document
-        if not reference.startswith("#"):
-            raise ValueError(f"'{reference}' is in another file, so bundle them into one")
-        for part in reference.split("/")[1:]:
-            key = part.replace("~1", "/").replace("~0", "~")
-            if not isinstance(target, dict) or key not in target:
-                raise ValueError(f"'{reference}' points at nothing")
-            target = target[key]
-        beside = {key: item for key, item in value.items() if key != "$ref"}
-        value = target | beside if isinstance(target, dict) else target
-    raise ValueError("its references form a loop")
-
-
-def inlined(schema: Any, document: dict[str, Any]) -> Any:
-    """A schema without references or titles. A type inside itself becomes any value."""
-    parts = 0
-
-    def tidy(part: Any, inside: tuple[object, ...]) -> Any:
-        nonlocal parts
-        if (parts := parts + 1) > _MOST_PARTS or len(inside) > _DEEPEST:
-            raise ValueError(f"a schema has over {_MOST_PARTS} parts or {_DEEPEST} levels")
-        if isinstance(part, list):
-            return [tidy(item, (*inside, None)) for item in part]
-        if not isinstance(part, dict):
-            return part
-        if (reference := part.get("$ref")) and reference in inside:
-            return {}
-        inside, tidied = (*inside, reference), {}
-        for key, value in follow(part, document).items():
-            if key == "properties":
-                tidied[key] = {name: tidy(field, inside) for name, field in value.items()}
-            elif key not in _NOISE and not key.startswith("x-"):
-                tidied[key] = value if key in _DATA else tidy(value, inside)
-        return tidied
-
-    return tidy(schema, ())

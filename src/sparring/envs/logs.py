@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,11 @@ from sparring.envs.records import Record, read_records
 from sparring.envs.replay import Reply
 from sparring.errors import InputError
 from sparring.jsontext import json_or_text
-from sparring.types import Action, Call, Result, Task, Tool
+from sparring.types import Action, Call, LogEntry, Result, Task, Tool
 from sparring.validation import validate
 
 _TASK_KEYS = ("state", "kind", "evidence")
+_SAID = (("system", "system"), ("prompt", "user"))
 _ERROR = re.compile(
     r"\s*((HTTP )?[45]\d\d:? )?(internal server )?(\w*(error|exception)|traceback)\b", re.I
 )
@@ -38,6 +40,20 @@ class Logged:
     messages: list[ChatMessage]
     replies: list[list[Reply]]  # for each turn, how its calls were grouped and introduced
 
+    @property
+    def task_with_log(self) -> Task:
+        """The task, to be judged a decision at a time."""
+        log: list[LogEntry] = []
+        for message in dropwhile(lambda one: one.role != "user", self.messages):
+            role = "user" if message.role == "system" else message.role
+            text, calls = message.content, [entry.call for entry in message.tool_calls or []]
+            if role == "assistant" and log[-1].role == "assistant" and not log[-1].calls:
+                text = "\n".join(filter(None, [log.pop().content, text]))  # one reply, in parts
+            if role != "assistant" or calls or text.strip():
+                log.append(LogEntry(role=role, content=text, calls=calls))
+        is_answered = any(entry.role == "assistant" for entry in log)
+        return self.task.model_copy(update={"log": log}) if is_answered else self.task
+
 
 @dataclass
 class _Turn:
@@ -57,8 +73,8 @@ def is_log(record: dict[str, Any]) -> bool:
 
 
 def read_logs(path: Path) -> dict[str, Logged]:
-    """The file's conversations by place."""
-    return conversations_in(read_records(path), path)
+    """The file's conversations by place. A `prompt` with its `calls` is one too."""
+    return conversations_in([(at, _as_log(record)) for at, record in read_records(path)], path)
 
 
 def conversations_in(records: list[Record], path: Path) -> dict[str, Logged]:
@@ -112,7 +128,7 @@ def read_conversation(record: dict[str, Any], place: str) -> Logged:
     if not answered:
         raise InputError(f"{place}: no user is answered there, so nothing is checked. Remove it.")
     fields = {key: record[key] for key in _TASK_KEYS if key in record}
-    fields |= {"turns": answered, "system": "\n\n".join(system) or None}
+    fields |= {"turns": answered, "system": "\n\n".join(system) if system else None}
     tools = [listed.tool for listed in entry.tools or []]
     return Logged(validate(Task, fields, place), tools, actions, messages, replies)
 
@@ -123,6 +139,15 @@ def reports_error(result: str) -> bool:
     if isinstance(data, dict):
         return bool(data.get("error") or data.get("errors")) or data.get("status") == "error"
     return isinstance(data, str) and bool(_ERROR.match(data))
+
+
+def _as_log(record: dict[str, Any]) -> dict[str, Any]:
+    if is_log(record) or "prompt" not in record or not isinstance(record.get("calls"), list):
+        return record
+    entries = [{"function": call} for call in record["calls"]]
+    reply = {"tool_calls": entries} if entries else {"content": record.get("reply")}
+    said = [{"role": role, "content": record.get(key)} for key, role in _SAID if key in record]
+    return record | {"messages": [*said, {"role": "assistant"} | reply]}
 
 
 def _with_response(record: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import mcp
 from mcp.client.streamable_http import streamable_http_client
 
 from sparring.addresses import secret, without
-from sparring.envs.declared import inlined
+from sparring.chat.schemas import inlined
 from sparring.envs.settings import EnvSettings
 from sparring.errors import InputError, SparringError, describe
 from sparring.types import Call, Fault, Result, State, Tool

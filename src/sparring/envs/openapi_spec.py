@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from sparring.chat.openai_format import ToolEntry
-from sparring.envs.declared import follow, inlined
+from sparring.chat.schemas import follow, inlined
 from sparring.errors import InputError, describe
 from sparring.jsontext import parse_json, require_plain
 from sparring.textfiles import read_text

@@ -173,6 +173,7 @@ def _row(
 def _is_meant_for_us(column: str) -> bool:
     """A sheet's own columns, such as notes, are skipped. A misspelt key must be refused."""
     keys = {*TASKS.key_columns, *Task.model_fields, *Turn.model_fields} - _EXACT_COLUMNS
+    keys -= {"log", "decision"}  # which no table holds
     is_close = bool(difflib.get_close_matches(column, keys))
     return is_close or column in _EXACT_COLUMNS or "answer" in column
 

@@ -1,13 +1,13 @@
 """Replays a task's reference calls, which gives the results and states to compare with."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sparring.envs.env import EnvFactory, Routed
 from sparring.envs.session import Session, open_session
 from sparring.errors import InputError, describe, suggest
-from sparring.types import Action, Fault, PlayedTurn, Task, Tool, Turn
+from sparring.types import Action, Fault, PlayedTurn, Result, Task, Tool, Turn
 
 
 class Reply(NamedTuple):
@@ -29,6 +29,7 @@ class ReadyTask:
     replies: list[list[Reply]] | None = None  # for each turn; by default, one call in each
     opening: str = ""
     tips: tuple[str, ...] = ()
+    writes: frozenset[str] = frozenset()  # the tools that its environment marks as writing
 
     def words(self, turn: int) -> str:
         """The message that begins a turn."""
@@ -44,13 +45,17 @@ async def prepare_task(factory: EnvFactory, task: Task, place: str, timeout: flo
             for call in (call for turn in task.turns for call in turn.calls or []):
                 if call.name not in names:
                     raise InputError(f"unknown tool '{call.name}'. {suggest(call.name, names)}")
+            ready = ReadyTask(task, place, session.tools, None, writes=session.env.writes)
+            if task.log:  # it holds its own results, so no tool runs
+                return replace(ready, reference=_as_logged(task))
+            ready = replace(ready, opening=session.opening)
             if not session.env.replayable:
-                return ReadyTask(task, place, session.tools, None, opening=session.opening)
+                return ready
             turns = list(task.turns)
             if turns[0].calls is None and isinstance(session.env, Routed):
                 turns[0] = turns[0].model_copy(update={"calls": await session.env.route()})
             reference = [await _replay(session.in_turn(n), turn) for n, turn in enumerate(turns)]
-            return ReadyTask(task, place, session.tools, reference, opening=session.opening)
+            return replace(ready, reference=reference)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
     except Exception as error:
@@ -58,6 +63,16 @@ async def prepare_task(factory: EnvFactory, task: Task, place: str, timeout: flo
             f"{place}: the environment failed ({describe(error)}). "
             "Check that it can start, and that the task's 'state' fits it."
         ) from error
+
+
+def _as_logged(task: Task) -> list[PlayedTurn]:
+    results = (entry.content for entry in task.log or [] if entry.role == "tool")
+    return [
+        PlayedTurn(
+            [Action(call, Result(next(results, ""))) for call in turn.calls or []], turn.reply or ""
+        )
+        for turn in task.turns
+    ]
 
 
 async def _replay(session: Session, turn: Turn) -> PlayedTurn:

@@ -7,7 +7,7 @@ from typing import Any, get_type_hints
 import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
-from sparring.envs.declared import inlined
+from sparring.chat.schemas import inlined
 from sparring.errors import InputError
 from sparring.types import Tool
 

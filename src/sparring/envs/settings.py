@@ -9,7 +9,7 @@ from sparring.addresses import Url, VariableName
 from sparring.envs.games.settings import USUAL_ACTIONS, GameSettings
 from sparring.envs.search.settings import SearchSettings
 from sparring.types import Call
-from sparring.validation import Checked
+from sparring.validation import Checked, fitted
 
 SPLITS = ("tasks", "validation_tasks", "eval_tasks")
 SERVER_KINDS = ("mcp", "openapi")
@@ -29,6 +29,9 @@ class EnvSettings(Checked):
     """Training tasks; required, except for `"bfcl"`, `"finance"` and the two games."""
     validation_tasks: Path | None = None
     """Scored at each checkpoint, to choose the best."""
+    set_aside: int = fitted(0, ge=0)
+    """Without that file, how many training tasks take its place. With 0, the last checkpoint is
+    the result."""
     eval_tasks: Path | None = None
     """Held-out tasks. Without them the training tasks are scored, with a warning."""
     extra_eval_tasks: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_]+$")], Path] = {}

@@ -19,7 +19,7 @@ def read_tasks(path: Path) -> dict[str, Task]:
     if not records:
         raise InputError(f"{path} has no tasks. Write one JSON object on each line.")
     if all(is_log(record) for _, record in records):
-        found = {place: logged.task for place, logged in conversations_in(records, path).items()}
+        found = {at: logged.task_with_log for at, logged in conversations_in(records, path).items()}
     else:
         found = {f"{path}, {at}": read_task(record, f"{path}, {at}") for at, record in records}
     return with_ids(found)
@@ -46,7 +46,7 @@ def format_tasks(tasks: Iterable[Task]) -> str:
 def read_task(record: dict[str, Any], place: str) -> Task:
     """A task in its long form, its one-turn form or OpenAI's."""
     if is_log(record):
-        return read_conversation(record, place).task
+        return read_conversation(record, place).task_with_log
     known = [*Task.model_fields, "prompt", *_TURN_KEYS]
     for key in record:
         if key not in known:

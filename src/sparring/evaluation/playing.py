@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from sparring.envs.decisions import decisions_of
 from sparring.envs.replay import ReadyTask
 from sparring.evaluation.prompting import play_reflecting, thinking
 from sparring.evaluation.settings import EvalSettings
@@ -14,20 +15,26 @@ _TASKS_PER_TOOL_ORDER = 8  # tasks that share an order also share its tokens
 
 
 def play_tasks(
-    player: Player, tasks: Sequence[ReadyTask], settings: EvalSettings, seed: int
+    player: Player,
+    tasks: Sequence[ReadyTask],
+    settings: EvalSettings,
+    seed: int,
+    most_orders: int | None = None,
 ) -> list[Episode]:
     """Play every task, with the same random draws at every stage so that scores pair up."""
     attempts = []
+    per_order = max(_TASKS_PER_TOOL_ORDER, -(-len(tasks) // most_orders) if most_orders else 0)
     for index, ready in enumerate(tasks):
-        order = derive_seed(seed, "eval tools", index // _TASKS_PER_TOOL_ORDER)
+        order = derive_seed(seed, "eval tools", index // per_order)
         attempts += [
             Attempt(
-                ready,
-                derive_seed(seed, "eval", ready.task.id, sample),
+                part,
+                derive_seed(seed, "eval", part.task.id, sample),
                 settings.temperature,
                 order if settings.shuffle_tools else None,
                 cascade=settings.mode == "cascade",
             )
+            for part in decisions_of(ready)
             for sample in range(settings.samples)
         ]
     if settings.mode in ("react", "reflexion"):

@@ -8,6 +8,7 @@ from typing import Any
 from sparring.evaluation.conduct import conduct_scores
 from sparring.evaluation.intervals import pass_all, wilson
 from sparring.evaluation.search import search_scores
+from sparring.evaluation.turns import as_conversations, turn_scores
 from sparring.types import Episode, Stop
 
 _TELLING_WIDTH = 0.2  # of an interval; RL's gain is seldom larger
@@ -33,7 +34,10 @@ def summarize(episodes: Sequence[Episode]) -> dict[str, Any]:
 
 def assess(episodes: Sequence[Episode]) -> dict[str, Any]:
     """The summary of an evaluation, with how sure its score is and how reliable the agent."""
-    score, outcomes = summarize(episodes), outcomes_by_task(episodes).values()
+    score = summarize(episodes) | turn_scores(episodes)
+    episodes = as_conversations(episodes)
+    outcomes = outcomes_by_task(episodes).values()
+    score |= {"tasks": len(outcomes), "success": fmean(episode.success for episode in episodes)}
     low, high = wilson(score["success"], score["tasks"])
     tries = range(1, min(map(len, outcomes)) + 1)
     warnings = []

@@ -28,7 +28,7 @@ from sparring.training.interrupts import Interrupted
 from sparring.training.launch import launch
 from sparring.training.models import weights_of
 from sparring.training.observer import Observer
-from sparring.training.records import require_same_settings
+from sparring.training.records import continued, require_same_settings
 from sparring.training.setup import set_up
 from sparring.training.trackers import require_trackers
 from sparring.training.world import build_world, make_grader
@@ -64,14 +64,16 @@ class Comparison:
             name: [RunFolder(self.folder / name / f"seed-{config.seed}") for config in configs]
             for name, configs in self.variants.items()
         }
+        if self.folder.is_file() or RunFolder(self.folder).exists:
+            raise InputError(f"{self.folder} holds something else. Choose another --out.")
+        replayed: list[object] = []  # trajectories take long, and most variants share them
+        by_variant = [self._checked(self.variants[name], runs[name], replayed) for name in runs]
         # Seed by seed, so that a comparison that is stopped early already has every variant.
-        by_variant = [list(zip(self.variants[name], runs[name], strict=True)) for name in runs]
         jobs = [job for same_seed in zip(*by_variant, strict=True) for job in same_seed]
-        self._check(jobs)
         starts = [_start_of(config, self.warm_start_seed) for config, _ in jobs]
         try:
             for number, ((config, run), start) in enumerate(zip(jobs, starts, strict=True), 1):
-                if (summary := run.summary()) and summary["steps"] == config.train.steps:
+                if _is_finished(run, config):
                     continue
                 self.observer.note(f"Run {number} of {len(jobs)}: {run.path}")
                 shares = starts.count(start) > 1 or start.seed != config.seed
@@ -92,24 +94,27 @@ class Comparison:
         launch(config, run, *given, resume=True, only_warm_up=only_warm_up)
         gc.collect()  # or the next model would be loaded beside this one
 
-    def _check(self, jobs: Sequence[tuple[Config, RunFolder]]) -> None:
-        """Find the last variant's mistakes before the first one has trained."""
-        if self.folder.is_file() or RunFolder(self.folder).exists:
-            raise InputError(f"{self.folder} holds something else. Choose another --out.")
-        for config, run in jobs:
+    def _checked(
+        self, configs: Sequence[Config], runs: Sequence[RunFolder], replayed: list[object]
+    ) -> list[tuple[Config, RunFolder]]:
+        """A variant's jobs, with fitted settings. Its mistakes show before anything trains."""
+        for config, run in zip(configs, runs, strict=True):
             run.require_usable(resume=True)
             if run.exists:
-                require_same_settings(run, config)
+                require_same_settings(run, continued(run, config))
+        from sparring.training.planning import planned, with_rates
         from sparring.training.stages import Stages
 
-        replayed = []  # trajectories take long, and most variants share them
-        for config, *_ in self.variants.values():
-            require_trackers(config.log)
-            with BackgroundLoop() as loop:
-                world = build_world(config, loop, self.tools, self.reward)
-                imitated = config.sft, config.env
-                Stages(set_up(world, weights_of(config.model)), imitating=imitated not in replayed)
-                replayed.append(imitated)
+        first = continued(runs[0], configs[0])
+        require_trackers(first.log)
+        with BackgroundLoop() as loop:
+            world = build_world(first, loop, self.tools, self.reward)
+            weights, imitated = weights_of(first.model), (first.sft, first.env)
+            setup = with_rates(planned(set_up(world, weights), weights), weights)
+            Stages(setup, imitating=imitated not in replayed)
+            replayed.append(imitated)
+        seeds = (setup.config.model_copy(update={"seed": config.seed}) for config in configs)
+        return list(zip(seeds, runs, strict=True))
 
     def _begin_from(self, start: Config, config: Config, run: RunFolder) -> None:
         """Give a new run the checkpoint and the evaluations that it would have made itself."""
@@ -145,7 +150,12 @@ def _without_dpo(config: Config, jobs: Sequence[tuple[Config, RunFolder]]) -> Ru
     """A finished run that differs only in stopping before DPO."""
     earlier = config.model_copy(update={"dpo": None})
     twins = (run for other, run in jobs if config.dpo and other == earlier)
-    return next((r for r in twins if (s := r.summary()) and s["steps"] == config.train.steps), None)
+    return next((run for run in twins if _is_finished(run, config)), None)
+
+
+def _is_finished(run: RunFolder, config: Config) -> bool:
+    summary = run.summary() or {}
+    return summary.get("planned_steps", summary.get("steps")) == config.train.steps
 
 
 def _go_on_from(twin: RunFolder, run: RunFolder) -> None:
@@ -161,7 +171,7 @@ def _start_of(config: Config, seed: int | None) -> Config:
     usual = Config(env=config.env)
     kept = {key: getattr(config.train, key) for key in _IN_THE_WARM_START}
     later: dict[str, Any] = {key: getattr(usual, key) for key in _AFTER_THE_WARM_START}
-    later["train"] = usual.train.model_copy(update=kept | {"steps": 0})
+    later["train"] = usual.train.model_copy(update=kept | {"steps": 0, "patience": 0})
     later["seed"] = config.seed if seed is None else seed
     if config.sft and (lessons := stage_files(config).get("lessons")):
         later["sft"] = config.sft.model_copy(update={"lessons": lessons[0]})

@@ -6,6 +6,8 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
+from sparring.envs.decisions import count_decisions
+from sparring.evaluation.turns import as_conversations
 from sparring.methods.curriculum.settings import CurriculumSettings
 from sparring.methods.curriculum.zones import Zone, zone
 from sparring.objectives.grpo import grpo_terms
@@ -19,6 +21,7 @@ from sparring.training.setup import Setup
 from sparring.training.stages import Stages
 from sparring.training.step import roll_out
 from sparring.training.warm_start import WarmStart
+from sparring.training.workload import count_checkpoints
 from sparring.training.world import World
 from sparring.types import Group
 
@@ -53,7 +56,8 @@ def probe(setup: Setup, agent: LoadedAgent, stages: Stages, observer: Observer) 
         step_seconds.append(time.monotonic() - started)
         groups += batch.sampled
     started = time.monotonic()
-    played = agent.evaluate(tasks[:_EVAL_TASKS])  # training tasks, so that the test stays unseen
+    # Training tasks, so that the test stays unseen.
+    played = as_conversations(agent.evaluate(tasks[:_EVAL_TASKS]))
     eval_seconds = (time.monotonic() - started) / len(played) * _evaluation_episodes(setup)
     limits = config.curriculum or CurriculumSettings()
     zones = Counter(zone(_progress(group), limits) for group in groups)
@@ -70,7 +74,7 @@ def probe(setup: Setup, agent: LoadedAgent, stages: Stages, observer: Observer) 
 def advice(found: dict[str, Any], setup: Setup) -> list[str]:
     """What the zones mean for the run."""
     if found["hard"] > 0.8:
-        remedy = "Raise 'sft.steps' and 'sft.examples'" if setup.config.sft else "Add [sft]"
+        remedy = "Raise 'sft.steps'" if setup.config.sft else "Add [sft]"
         return [
             f"Nearly all tasks are too hard, so RL has little to go on. "
             f"{remedy}, or take a larger model."
@@ -83,7 +87,7 @@ def advice(found: dict[str, Any], setup: Setup) -> list[str]:
 def curriculum_verdict(shares: dict[str, float], world: World) -> dict[str, Any]:
     """Whether `[curriculum]` would help this run, and why."""
     train = world.config.train
-    visits = train.steps * train.tasks_per_step / len(world.splits["tasks"])
+    visits = train.steps * train.tasks_per_step / count_decisions(world.splits["tasks"])
     if obstacle := world.obstacle_to_synthesis():
         helps, why = False, obstacle
     elif visits < _VISITS_THAT_WEAR_OUT:
@@ -115,7 +119,6 @@ def _progress(group: Group) -> float:
 
 def _evaluation_episodes(setup: Setup) -> int:
     config = setup.config
-    validations = 1 + -(-config.train.steps // config.train.checkpoint_every)
     tasks = len(setup.eval_tasks) * (2 + bool(config.sft) + bool(config.dpo))
-    tasks += len(setup.splits.get("validation_tasks", [])) * validations
+    tasks += len(setup.splits.get("validation_tasks", [])) * count_checkpoints(setup)
     return (tasks + sum(map(len, setup.extra_splits.values()))) * config.eval.samples

@@ -8,6 +8,7 @@ from typing import Any
 
 from sparring.evaluation.intervals import over_seeds_and_tasks, wilson
 from sparring.evaluation.search import MEASURES
+from sparring.evaluation.turns import as_conversations
 from sparring.experiments.outside import outside_scores
 from sparring.runs.episodes import read_episodes
 from sparring.runs.files import read_json
@@ -28,7 +29,7 @@ def tabulate(runs: Mapping[str, Sequence[RunFolder]]) -> dict[str, Any]:
             read_episodes(run.episode_file(f"eval-{summary['final_checkpoint']}"))
             for run, summary in zip(seeds, summaries, strict=True)
         ]
-        scores = [_by_task(episodes, lambda episode: episode.success) for episodes in finals]
+        scores = [_by_task(as_conversations(final), lambda e: e.success) for final in finals]
         by_seed = list(map(_rates, finals))
         rates = {key: [seed[key] for seed in by_seed] for key in by_seed[0]}
         found = _findings(finals)

@@ -14,7 +14,7 @@ import jinja2
 from jinja2.utils import htmlsafe_json_dumps
 
 from sparring.evaluation.scores import assess
-from sparring.reporting.panels import PANELS, held_out_violations, preferences
+from sparring.reporting.panels import PANELS, held_out_misses, held_out_violations, preferences
 from sparring.reporting.sample import sample_file, sample_training
 from sparring.reporting.skills import describe_skills
 from sparring.reporting.transcripts import describe_episode, describe_task
@@ -65,7 +65,9 @@ def _describe(run: RunFolder, name: str, share: int) -> dict[str, Any]:
     files |= {"final": run.episode_file(f"eval-{summary['final_checkpoint']}")} if summary else {}
     files = {stage: file for stage, file in files.items() if file.exists()}
     scores = _scores(files, summary)
-    charts += filter(None, [preferences(state.dpo), held_out_violations(scores)])
+    charts += filter(
+        None, [held_out_misses(scores), preferences(state.dpo), held_out_violations(scores)]
+    )
     return {
         "name": name,
         "model": Path(config["model"]).name,

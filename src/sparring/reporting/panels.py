@@ -196,6 +196,19 @@ def _violations(metrics: Metrics, _: Sequence[StepGroup]) -> Chart | None:
     return Chart("Violations in training", note, "stack", list(map(rule, names))) if names else None
 
 
+def held_out_misses(scores: Sequence[dict[str, Any]]) -> Chart | None:
+    """Each evaluation's failed turns, by kind."""
+    counts = {score["stage"]: score["misses"] for score in scores if "misses" in score}
+    note = "Evaluation turns that failed, by the first thing that went wrong."
+    return _by_stage("Misses by kind", note, counts)
+
+
+def _by_stage(title: str, note: str, counts: dict[str, dict[str, int]]) -> Chart | None:
+    kinds = sorted({kind for found in counts.values() for kind in found})
+    series = [Series(k, list(counts), [one.get(k, 0) for one in counts.values()]) for k in kinds]
+    return Chart(title, note, "bars", series) if series else None
+
+
 def held_out_violations(scores: Sequence[dict[str, Any]]) -> Chart | None:
     """Each evaluation's violations, by rule."""
     counts = {
@@ -207,10 +220,8 @@ def held_out_violations(scores: Sequence[dict[str, Any]]) -> Chart | None:
         for score in scores
         if "violations" in score
     }
-    rules = sorted({rule for found in counts.values() for rule in found})
-    series = [Series(r, list(counts), [one.get(r, 0) for one in counts.values()]) for r in rules]
     note = "Evaluation episodes that broke each rule. No reward reads those that are watched."
-    return Chart("Violations by rule", note, "bars", series) if series else None
+    return _by_stage("Violations by rule", note, counts)
 
 
 def preferences(steps: Metrics) -> Chart | None:

@@ -5,6 +5,7 @@ from typing import Any
 from sparring.chat.compact import write_call
 from sparring.chat.tips import with_tips
 from sparring.rewards.checks import first_wrong_call
+from sparring.rewards.misses import misses_in
 from sparring.types import Conduct, Episode, Task, Turn
 
 _LONGEST_TEXT = 1200
@@ -35,19 +36,22 @@ def describe_episode(episode: Episode) -> dict[str, Any]:
     wrong = first_wrong_call(episode)
     messages: list[dict[str, Any]] = []
     reply: dict[str, Any] = {}
-    for message in with_tips(episode.messages, episode.tips):
+    logged = episode.turns[0].first_message if episode.task.log and episode.turns else 0
+    for place, message in enumerate(with_tips(episode.messages, episode.tips)):
         shown: dict[str, Any] = {"role": message.role, "text": clip(message.content)}
         messages.append(shown)
         if message.role == "assistant":
             reply = shown
-        elif message.role == "tool":
+        elif message.role == "tool" and place >= logged:
             number, action = next(actions)
             shown["fault"] = action.result.fault is not None
             if number == wrong:
                 reply["wrong"] = action.call.name if action.call else "unreadable"
     if (more := len(messages) - _MOST_MESSAGES) > 0:
-        messages[_MOST_MESSAGES:] = [{"role": "system", "text": f"… {more} more messages"}]
+        left_out = slice(more) if logged else slice(_MOST_MESSAGES, None)  # a decision comes last
+        messages[left_out] = [{"role": "system", "text": f"… {more} more messages"}]
     criteria = [item for turn in episode.turns for item in turn.criteria.items()]
+    has_references = any(turn.calls is not None for turn in episode.task.turns)
     return {
         "success": episode.success,
         "reward": episode.reward,
@@ -57,6 +61,8 @@ def describe_episode(episode: Episode) -> dict[str, Any]:
         "error": episode.error and clip(episode.error),
         "unmet": [clip(criterion) for criterion, met in criteria if not met],
         "broken": _broken_rules(episode.conduct) if episode.conduct else [],
+        "misses": [miss.value for miss in misses_in(episode)] if has_references else [],
+        "invented": [clip(v) for t in episode.turns for v in (*t.invented_arguments, *t.invented)],
         "messages": messages,
     }
 

@@ -1,5 +1,6 @@
 """The strict verdict on each turn: reference calls, expected state and answer."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from sparring.types import Episode, PlayedTurn, State, Turn
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
 # A number keeps its sign and point, so that -1.5 is not 15; "C++" is not "C".
 _WORD = re.compile(r"(?<!\w)-?\d+(?:[.,]\d+)*(?!\w)|\w+[+#]*")
+_TRIES = 2  # of one call with one result, beyond those that the reference makes
 
 
 def turn_passed(episode: Episode, index: int) -> bool:
@@ -29,13 +31,28 @@ def checks_hold(episode: Episode, index: int) -> bool:
     if index >= len(episode.turns):
         return False
     turn, played = episode.task.turns[index], episode.turns[index]
-    if not _words_and_state_hold(turn, played):
-        return False
+    is_mute = played.answer == "" and not played.is_over and not episode.official
+    return not is_mute and _words_and_state_hold(turn, played) and calls_hold(episode, index)
+
+
+def calls_hold(episode: Episode, index: int) -> bool:
+    """Whether a turn's calls do what its reference's do, or it speaks where that only speaks."""
+    turn, played = episode.task.turns[index], episode.turns[index]
     if turn.calls is None:
         return True
     if not turn.calls:
         return not played.actions and bool(played.answer)
+    if episode.task.decision is not None:
+        return played.is_over
     return bool(played.actions) and _reference_met(episode, index)
+
+
+def wrote_unasked(episode: Episode, index: int) -> bool:
+    """Whether a failed turn wrote with a tool that its reference does not use."""
+    asked = {call.name for call in episode.task.turns[index].calls or []}
+    return not asked.issuperset(episode.turns[index].stray_writes) and not calls_hold(
+        episode, index
+    )
 
 
 def passes_bfcl(episode: Episode) -> bool:
@@ -49,19 +66,27 @@ def passes_bfcl(episode: Episode) -> bool:
 
 
 def stray_calls(episode: Episode) -> int:
-    """How many calls of the latest turn failed, or gave a result that its reference does not."""
+    """How many calls of the latest turn no right route would make.
+
+    Reads and failed calls do no harm, until they go round in circles.
+    """
     index = len(episode.turns) - 1
-    if episode.reference is None or episode.task.turns[index].calls is None:
+    wanted, played = episode.task.turns[index].calls, episode.turns[index]
+    if episode.reference is None or wanted is None:
         return 0
+    if not wanted:
+        return len(played.actions)
     results = Counter(action.result for action in episode.reference[index].actions)
-    composites, strays = episode.composites, 0
+    tries = Counter((one.call and one.call.key, one.result) for one in played.actions)
+    strays = sum(max(0, n - _TRIES - results[result]) for (_, result), n in tries.items())
     # A composite and its atomic calls give unlike results, and either route is right.
-    parts = atomic_keys(episode.task.turns[index].calls or [], composites)
-    for action in episode.turns[index].actions:
-        own = atomic_keys([action.call], composites)
+    parts = atomic_keys(wanted, episode.composites)
+    for action in played.actions:
+        own = atomic_keys([action.call], episode.composites)
+        wrote = action.call and action.call.name in played.stray_writes and not action.result.fault
         if results[action.result]:
             results[action.result] -= 1
-        elif action.result.fault or not (composites and own <= parts):
+        elif wrote and not own <= parts:
             strays += 1
         parts -= own
     return strays
@@ -113,6 +138,7 @@ def reply_has(reply: str, phrase: str) -> bool:
 def _words_and_state_hold(turn: Turn, played: PlayedTurn) -> bool:
     return (
         played.answer is not None
+        and not (played.invented or played.unreported)
         and (not turn.answer or answer_matches(played.answer, turn.answer))
         and all(reply_has(played.answer, phrase) for phrase in turn.reply_has or [])
         and (not turn.expect or state_holds(turn.expect, played.state))
@@ -133,13 +159,15 @@ def _reference_met(episode: Episode, index: int) -> bool:
     ]
     expected: State = episode.reference[index].state if episode.reference else {}
     if episode.reference and expected != episode.turns[index].state:
-        return False
+        return _only_reordered(episode, index)
     if episode.reference and expected:
         needed = (action.result.text for action in episode.reference[index].actions)
         if contains_all((action.result.text for action in so_far), needed):
             return True
         if not episode.composites:  # whose results are unlike those of their atomic calls
             return False
+    if not expected and episode.turns[index].stray_writes:
+        return False
     # With no state to compare, a result such as "sent" proves nothing: the calls must match.
     unused = atomic_calls((action.call for action in so_far), episode.composites)
     for call in atomic_calls(episode.task.turns[index].calls or [], episode.composites):
@@ -147,3 +175,26 @@ def _reference_met(episode: Episode, index: int) -> bool:
             return False
         unused.remove(call)
     return True
+
+
+def _only_reordered(episode: Episode, index: int) -> bool:
+    """Whether the reference's own calls gave its results, and left its lists in another order."""
+    if episode.official or episode.reference is None:
+        return False
+    wanted, made = (
+        Counter(
+            (a.call.key, a.result) for turn in turns[: index + 1] for a in turn.actions if a.call
+        )
+        for turns in (episode.reference, episode.turns)
+    )
+    states = episode.reference[index].state, episode.turns[index].state
+    is_astray = any(played.stray_writes for played in episode.turns[: index + 1])
+    return wanted <= made and not is_astray and _unordered(states[0]) == _unordered(states[1])
+
+
+def _unordered(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _unordered(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return sorted(json.dumps(_unordered(item), sort_keys=True) for item in value)
+    return value

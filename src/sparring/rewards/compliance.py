@@ -70,7 +70,8 @@ def _test(rule: Rule, key: str, judge: Judge | None, timeout: float) -> _Test:
 
 
 async def _says(pattern: str, allow: str | None, episode: Episode) -> bool:
-    said = (without_reasoning(m.content) for m in episode.messages if m.role == "assistant")
+    own = episode.messages[episode.turns[0].first_message if episode.turns else 0 :]  # not a log's
+    said = (without_reasoning(m.content) for m in own if m.role == "assistant")
     return any(_found(pattern, allow, text) for text in said)
 
 

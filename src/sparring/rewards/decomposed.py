@@ -36,7 +36,9 @@ def correctness(episode: Episode, settings: RewardSettings | None = None) -> flo
         turn, found = episode.task.turns[index], _factors(episode, index)
         factors = [found[name] for name in set(chosen.factors)]
         score = fmean(factors) if chosen.additive else math.prod(sorted(factors))
-        if not (turn.checks_words or turn.expect) or outcome_holds(episode, index):
+        played = episode.turns[index]
+        is_checked = turn.checks_words or turn.expect or played.invented or played.unreported
+        if not is_checked or outcome_holds(episode, index):
             return score
         # Right calls alone must not earn it all. With none to make, the outcome is all there is.
         return score * chosen.wrong_outcome if turn.calls else 0.0

@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from sparring.rewards.checks import turn_passed
+from sparring.rewards.checks import turn_passed, wrote_unasked
 from sparring.rewards.composites import atomic_calls
 from sparring.types import Call, Episode
 
@@ -19,7 +19,7 @@ def call_credit(episode: Episode) -> float:
     """What the failed turns earn for the reference calls that they got right, or nearly."""
     credit = 0.0
     for index, (turn, played) in enumerate(zip(episode.task.turns, episode.turns, strict=False)):
-        if turn.calls and not turn_passed(episode, index):
+        if turn.calls and not turn_passed(episode, index) and not wrote_unasked(episode, index):
             wanted = atomic_calls(turn.calls, episode.composites)
             made = atomic_calls((action.call for action in played.actions), episode.composites)
             # A flood of calls dilutes the credit, but a second try must not: that would rank a
@@ -27,6 +27,16 @@ def call_credit(episode: Episode) -> float:
             spread = max(len(wanted), len(played.actions) / _FREE_TRIES)
             credit += _matched(wanted, made) / spread
     return _FAILED_TURN_CEILING * credit / len(episode.task.turns)
+
+
+def unasked_penalty(episode: Episode) -> float:
+    """A turn's worth for each write where the reference only speaks.
+
+    Where calls are due, one costs only the partial credit, or silence would beat trying.
+    """
+    turns = episode.task.turns
+    wrote = [turns[n].calls == [] and wrote_unasked(episode, n) for n in range(len(episode.turns))]
+    return -sum(wrote) / len(turns)
 
 
 def _matched(reference: list[Call], made: list[Call]) -> float:

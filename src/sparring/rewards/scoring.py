@@ -13,7 +13,7 @@ from sparring.rewards.conduct import conduct_of
 from sparring.rewards.decomposed import correctness, decomposed
 from sparring.rewards.evidence import evidence_reward, findings_of
 from sparring.rewards.judge import Judge, criteria_met
-from sparring.rewards.progress import call_credit, progress
+from sparring.rewards.progress import call_credit, progress, unasked_penalty
 from sparring.rewards.settings import FUNCTION_FROM_PYTHON, RewardSettings
 from sparring.types import Episode
 from sparring.usercode import load_object, run_alone, split_reference
@@ -112,7 +112,8 @@ class Grader:
             return {"turns": episode.progress, "rubric": criteria_met(episode)}
         if self._function is None:
             calls = {"calls": call_credit(episode)} if self._settings.partial_credit else {}
-            return {"turns": episode.progress} | calls
+            unasked = {"unasked": penalty} if (penalty := unasked_penalty(episode)) else {}
+            return {"turns": episode.progress} | calls | unasked
         value = await run_alone(partial(self._function, episode), self._settings.timeout)
         parts = value if isinstance(value, Mapping) else {"reward": value}
         if not all(isinstance(v, SupportsFloat) and math.isfinite(v) for v in parts.values()):

@@ -7,7 +7,7 @@ an error ends it.
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from sparring.chat.calls import MalformedCall, without_reasoning
+from sparring.chat.calls import MalformedCall, with_calls, without_reasoning
 from sparring.chat.compact import CompactFormat
 from sparring.chat.tips import with_tips
 from sparring.jsontext import parse_json
@@ -36,6 +36,10 @@ class Cascade:
             self._plan = None
         elif message.content.startswith("Error: "):
             self._plan = []
+
+    def add_logged(self, text: str, calls: Sequence[Call]) -> None:
+        self.messages.append(Message("assistant", with_calls(CompactFormat(), text, calls)))
+        self._plan = []  # what is left is to answer
 
     def offer(self, tools: Sequence[Tool]) -> None:
         self._tools = tools

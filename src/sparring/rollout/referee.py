@@ -12,9 +12,11 @@ from sparring.envs.session import Session, open_session
 from sparring.errors import describe
 from sparring.remote.client import NoReply
 from sparring.rewards.checks import checks_hold, stray_calls
+from sparring.rollout.deciding import Decision, action_before, recall
 from sparring.rollout.settings import RolloutSettings
 from sparring.rollout.simulated_user import SimulatedUser
 from sparring.rollout.speakers import Speaker
+from sparring.rollout.watching import as_reference_spells, note_values
 from sparring.seeds import derive_seed, shuffled
 from sparring.types import (
     Action,
@@ -22,6 +24,7 @@ from sparring.types import (
     Composites,
     Episode,
     Fault,
+    LogEntry,
     Message,
     Origin,
     PlayedTurn,
@@ -65,21 +68,33 @@ class Referee:
     user: SimulatedUser | None = None
     composites: Composites = field(default_factory=dict)
     most_calls: int | None = None  # in a turn; further ones are answered with an error
+    system: str = ""  # the prompt of tasks that have none of their own
+    official: bool = False  # whether a benchmark's own rule decides what passes
+    marks_writes: bool = False  # whether a tool that is not marked as writing is known to read
 
     async def play(self, attempt: Attempt, agent: Callable[[Sequence[Tool]], Speaker]) -> Episode:
         """Play in a fresh environment."""
         task, tool_order = attempt.ready.task, attempt.tool_order
         episode = Episode(task, reference=attempt.ready.reference, composites=self.composites)
         episode.origin = Origin.BASE if attempt.prefix is None else Origin.CONTINUATION
-        episode.tips = list(attempt.ready.tips)
+        episode.tips, episode.official = list(attempt.ready.tips), self.official
+
+        def begin(tools: Sequence[Tool]) -> Speaker:
+            speaker = agent(tools)
+            episode.messages, episode.segments = speaker.messages, speaker.segments
+            speaker.advise(episode.tips)
+            if task.system is not None:
+                speaker.add(Message("system", task.system))
+            return speaker
+
         try:
+            if task.log and task.decision is not None:
+                speaker = begin(shuffled(attempt.ready.tools, tool_order))
+                await self._decide(speaker, episode, attempt.ready, task.log, task.decision)
+                return episode
             async with open_session(self.env_factory, task, self.timeout) as session:
                 tools = shuffled(session.tools, tool_order)
-                speaker = agent(tools)
-                episode.messages, episode.segments = speaker.messages, speaker.segments
-                speaker.advise(episode.tips)
-                if task.system is not None:
-                    speaker.add(Message("system", task.system))
+                speaker = begin(tools)
                 for index in range(len(task.turns)):
                     if (
                         attempt.spare_calls is not None
@@ -92,6 +107,8 @@ class Referee:
                     episode.stop = await self._play_turn(
                         speaker, session.in_turn(index), episode, attempt
                     )
+                    solved = episode.reference[index].actions if episode.reference else []
+                    self._note_values(episode, tools, next(reversed(solved), None))
                     if episode.stop != Stop.TIMEOUT:  # the hung tool may still be changing it
                         episode.turns[-1].state = await session.state()
                     if episode.stop != Stop.DONE:
@@ -110,6 +127,7 @@ class Referee:
         played: PlayedTurn,
         off_course: Callable[[], bool] = lambda: False,
         hint: Callable[[Action], str] | None = None,
+        reference: Sequence[Call] | None = None,
     ) -> Stop:
         """Let the agent call tools until it answers what the user has just said."""
         played.answer = None
@@ -124,7 +142,7 @@ class Referee:
                 if not reply:
                     played.answer = without_reasoning(speaker.messages[-1].content)
                     return Stop.DONE
-                actions = await self._act(session, reply, played)
+                actions = await self._act(session, reply, played, reference)
             played.actions += actions
             for action in actions:
                 advice = hint(action) if hint and action.result.fault else ""
@@ -137,6 +155,29 @@ class Referee:
             if off_course():
                 return Stop.OFF_COURSE
         return Stop.REPLY_LIMIT
+
+    async def _decide(
+        self,
+        speaker: Speaker,
+        episode: Episode,
+        ready: ReadyTask,
+        log: Sequence[LogEntry],
+        place: int,
+    ) -> None:
+        recall(speaker, log[:place])
+        episode.turns.append(played := PlayedTurn(first_message=len(speaker.messages)))
+        is_marked = self.marks_writes or ready.writes
+        writes = ready.writes if is_marked else {tool.name for tool in ready.tools}
+        decision = Decision(log, place, ready.tools, writes)
+        episode.stop = await decision.play(speaker, played, self.limits.max_replies_per_turn)
+        self._note_values(episode, ready.tools, action_before(log, place))
+
+    def _note_values(
+        self, episode: Episode, tools: Sequence[Tool], reported: Action | None
+    ) -> None:
+        if not self.official:
+            system = self.system if episode.task.system is None else ""
+            note_values(episode, [system, *(tool.model_dump_json() for tool in tools)], reported)
 
     async def _play_turn(
         self, speaker: Speaker, session: Session, episode: Episode, attempt: Attempt
@@ -151,7 +192,8 @@ class Referee:
         hint = partial(attempt.hint, episode) if attempt.hint else None
         while text is not None:
             speaker.add(Message("user", text))
-            stop, said = await self.respond(speaker, session, played, off_course, hint), said + 1
+            stop = await self.respond(speaker, session, played, off_course, hint, turn.calls)
+            said += 1
             if stop != Stop.DONE or not (turn.goal and self.user) or said == self.user.max_messages:
                 return stop
             seed = derive_seed(attempt.seed, "user", len(speaker.messages))
@@ -159,12 +201,33 @@ class Referee:
         return Stop.DONE
 
     async def _act(
-        self, session: Session, calls: Sequence[Call], played: PlayedTurn
+        self,
+        session: Session,
+        calls: Sequence[Call],
+        played: PlayedTurn,
+        reference: Sequence[Call] | None,
     ) -> list[Action]:
         actions = []
         for number, call in enumerate(calls, sum(bool(one.call) for one in played.actions)):
-            is_spent = self.most_calls is not None and number >= self.most_calls
-            actions.append(Action(call, _SPENT) if is_spent else await session.act(call))
+            if reference and not self.official:
+                call = as_reference_spells(call, reference, session.tools)
+            if self.most_calls is not None and number >= self.most_calls:
+                actions.append(Action(call, _SPENT))
+            elif reference is None or call in reference:
+                actions.append(await session.act(call))
+            else:
+                actions.append(await self._act_astray(session, call, played))
             if actions[-1].result.fault == Fault.TIMEOUT or actions[-1].result.final:
                 break
         return actions
+
+    async def _act_astray(self, session: Session, call: Call, played: PlayedTurn) -> Action:
+        """Make a call that the reference does not, and note whether it wrote."""
+        is_marked = self.marks_writes or session.env.writes
+        before = None if is_marked else await session.state()
+        action = await session.act(call)
+        if not action.result.fault and (
+            call.name in session.env.writes if is_marked else before != await session.state()
+        ):
+            played.stray_writes.append(call.name)
+        return action

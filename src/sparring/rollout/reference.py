@@ -1,5 +1,6 @@
 """A task's reference solution, written out as the agent would have to write it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -12,7 +13,17 @@ from sparring.rewards.answers import YES_NO, answer_words
 from sparring.rewards.checks import state_holds
 from sparring.rewards.evidence import coverage
 from sparring.seeds import shuffled
-from sparring.types import Episode, Fault, Message, Origin, PlayedTurn, Task, Turn, listed_tools
+from sparring.types import (
+    Episode,
+    Fault,
+    LogEntry,
+    Message,
+    Origin,
+    PlayedTurn,
+    Task,
+    Turn,
+    listed_tools,
+)
 
 _SLIPS = (Fault.UNKNOWN_TOOL, Fault.BAD_ARGUMENTS)
 
@@ -70,6 +81,8 @@ def written_out(call_format: CallFormat, ready: ReadyTask) -> Episode:
 
 def demonstrate(template: ChatTemplate, ready: ReadyTask, tool_order: int | None = None) -> Episode:
     """The same with tokens. A reply with a slip has no segment: the recovery is what is taught."""
+    if ready.task.log:
+        return _demonstrate_log(template, ready, ready.task.log, tool_order)
     episode = written_out(template.call_format, ready)
     tools = shuffled(ready.tools, tool_order)
     conversation = Conversation(template, tools)
@@ -88,3 +101,31 @@ def demonstrate(template: ChatTemplate, ready: ReadyTask, tool_order: int | None
             slipped.add(len(conversation.segments) - 1)
     episode.segments = [one for n, one in enumerate(conversation.segments) if n not in slipped]
     return episode
+
+
+def _demonstrate_log(
+    template: ChatTemplate, ready: ReadyTask, log: Sequence[LogEntry], tool_order: int | None
+) -> Episode:
+    """Every logged reply, or only that of the task's decision."""
+    task, first = ready.task, 0
+    conversation = Conversation(template, shuffled(ready.tools, tool_order))
+    conversation.advise(ready.tips)
+    if task.system is not None:
+        conversation.add(Message("system", task.system))
+    for place, entry in enumerate(log[: None if task.decision is None else task.decision + 1]):
+        if entry.role != "assistant":
+            conversation.add(Message(entry.role, entry.content))
+        elif task.decision in (None, place):
+            first = first or len(conversation.messages)
+            conversation.write_reply(with_calls(template.call_format, entry.content, entry.calls))
+        else:
+            conversation.add_logged(entry.content, entry.calls)
+    return Episode(
+        task,
+        origin=Origin.EXPERT,
+        messages=conversation.messages,
+        segments=conversation.segments,
+        turns=[replace(played, first_message=first) for played in ready.reference or []],
+        reference=ready.reference,
+        tips=list(ready.tips),
+    )

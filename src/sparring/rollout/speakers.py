@@ -9,7 +9,7 @@ from sparring.chat.calls import MalformedCall, read_calls, with_calls, within_li
 from sparring.chat.compact import CompactFormat
 from sparring.chat.conversation import Conversation
 from sparring.chat.history import windowed
-from sparring.chat.openai_format import ToolCall
+from sparring.chat.openai_format import ToolCall, call_entry
 from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
 from sparring.chat.tips import advised
@@ -29,6 +29,9 @@ class Speaker(Protocol):
 
     def add(self, message: Message) -> None:
         """Append what the user or a tool said."""
+
+    def add_logged(self, text: str, calls: Sequence[Call]) -> None:
+        """Append a reply from a log, as if the agent had written it."""
 
     def offer(self, tools: Sequence[Tool]) -> None:
         """List these tools from now on."""
@@ -94,6 +97,11 @@ class RemoteSpeaker:
             self._sent.append(entry | {"tool_call_id": self._unanswered.pop(0)})
         else:  # the complaint about a malformed call
             self._sent.append(entry | {"role": "user"})
+
+    def add_logged(self, text: str, calls: Sequence[Call]) -> None:
+        self._unanswered = [f"call_{len(self._sent)}_{number}" for number in range(len(calls))]
+        listed = {"tool_calls": list(map(call_entry, calls, self._unanswered))} if calls else {}
+        self._said(with_calls(CompactFormat(), text, calls), {"content": text} | listed)
 
     def offer(self, tools: Sequence[Tool]) -> None:
         self._tools = tools

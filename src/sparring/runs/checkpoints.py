@@ -27,24 +27,37 @@ class RunState:
     peak_memory_mb: int = 0
     validation: list[dict[str, float]] = field(default_factory=list)
     dpo: list[dict[str, float]] = field(default_factory=list)  # each of its steps' metrics
+    sft_validation: list[dict[str, float]] = field(default_factory=list)
 
     @property
     def name(self) -> str:
         """The name of this state's checkpoint."""
         if self.dpo:
             return f"dpo-{len(self.dpo):06d}"
-        return f"sft-{self.sft_step:06d}" if self.step is None else step_name(self.step)
+        return sft_name(self.sft_step) if self.step is None else step_name(self.step)
+
+    @property
+    def imitated(self) -> str:
+        """The name of the warm start's result: its latest checkpoint that no earlier one beats."""
+        steps = [int(score["step"]) for score in self.sft_validation if score["eligible"]]
+        return sft_name(max(steps, default=self.sft_step))
 
     @property
     def reinforced(self) -> str:
-        """The name of RL's result: the best checkpoint by validation, the later one in a tie."""
-        ranked = [(score["success"], score["reward"], score["step"]) for score in self.validation]
+        """The name of RL's result: the best that beats its start, the later one in a tie."""
+        eligible = [score for score in self.validation if score.get("eligible", True)]
+        ranked = [(score["success"], score["reward"], score["step"]) for score in eligible]
         return step_name(int(max(ranked)[2]) if ranked else self.step or 0)
 
     @property
     def final(self) -> str:
         """The name of the run's result so far."""
         return self.name if self.dpo or self.step is None else self.reinforced
+
+
+def sft_name(step: int) -> str:
+    """The name of the checkpoint after a step of the warm start."""
+    return f"sft-{step:06d}"
 
 
 def step_name(step: int) -> str:
@@ -91,8 +104,10 @@ class Checkpoints:
                 shutil.rmtree(partial, ignore_errors=True)
 
     def prune(self, *, keep_step: int | None) -> None:
-        """Delete all but the newest, RL's result and, if asked, that of one more step."""
-        kept = {self.last(), self.folder / self.state().reinforced}
+        """Delete all but the newest, the stage's best and, if asked, that of one more step."""
+        state = self.state()
+        best = state.imitated if state.step is None else state.reinforced
+        kept = {self.last(), self.folder / best}
         kept |= set() if keep_step is None else {self.folder / step_name(keep_step)}
         for path in self.folder.glob(f"*{PARTIAL}"):
             shutil.rmtree(path)

@@ -66,7 +66,7 @@ def _fill(project: Project, origins: Origins, *, drafting: bool) -> None:
     elif origins.openapi:
         tools = sources.from_openapi(project, origins.openapi, origins.api_key_env)
     if origins.logs:
-        sources.from_logs(project, origins.logs)
+        sources.from_logs(project, origins.logs, tools)
     elif not project.env:
         sources.from_nothing(project)
     else:

@@ -11,17 +11,17 @@ import tomli_w
 
 from sparring.errors import InputError
 from sparring.seeds import shuffled
-from sparring.training.config import Config
 
 CONFIG_FILE, TRAIN_FILE, TEST_FILE = "agent.toml", "train.jsonl", "test.jsonl"
-_HELD_OUT_ONE_IN = 4
+MODEL = "ibm-granite/granite-4.0-350m"
+_LEAST_HELD_OUT = 4
 _COMMENTS = {
     "model": "A hub id, a folder or an earlier run.",
     "sandbox": "Set this to true only if thousands of calls, wrong ones too, can do no harm there.",
     "stub_writes": "Calls that write are scored but never sent.",
     "writes": "The tools that change something. Check this list: the others are really called.",
-    "results": "Calls are answered from the logs, and no tool runs.",
-    "sft": "A short warm start on a few of the reference calls.",
+    "results": "In `sparring chat`, calls are answered from the logs, and no tool runs.",
+    "sft": "A warm start on every reference and logged reply.",
     "experts": "The reference joins a group in which every rollout does worse.",
     "continuation": "Where no rollout is perfect, the best gets a new ending.",
     "curriculum": "New tasks like those that the agent has not mastered.",
@@ -40,6 +40,7 @@ class Project:
     tables: dict[str, dict[str, Any]] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    from_logs: bool = False
 
     def refer_to(self, path: Path) -> str:
         """A path as the configuration names it."""
@@ -65,10 +66,9 @@ class Project:
         too_few = self.files[TRAIN_FILE] and not self.files[TEST_FILE]
         env = self.env | {"tasks": TRAIN_FILE} | ({} if too_few else {"eval_tasks": TEST_FILE})
         tables = {"env": env, **self.tables, "sft": {}, "experts": {}}
-        if not env.keys() & {"kind", "results"}:  # only a toolbox is known to replay cheaply
+        if not (self.from_logs or "kind" in env):  # only a toolbox is known to replay cheaply
             tables |= {"continuation": {}, "curriculum": _CURRICULUM}
-        tables["train"] = {"steps": 16}
-        lines = _entry("model", Config.model_fields["model"].default)
+        lines = _entry("model", MODEL)
         for name, table in tables.items():
             lines += ["", *_comment(name), f"[{name}]"]
             lines += [line for key, value in table.items() for line in _entry(key, value)]
@@ -83,15 +83,17 @@ def require_free(folder: Path, names: Iterable[str]) -> None:
 
 
 def split(tasks: Sequence[dict[str, Any]]) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """Training and held-out tasks. Tasks that open with the same words stay together."""
+    """Training tasks, and a tenth held out, or more of a few. Those worded alike stay together."""
 
-    def opening(task: dict[str, Any]) -> str:
-        return str(task["turns"][0]["user"]).casefold()
+    def wording(task: dict[str, Any]) -> str:
+        said = [one["content"] for one in task.get("messages", []) if one["role"] == "user"]
+        return str(said or task["turns"][0]["user"]).casefold()
 
-    openings = shuffled(dict.fromkeys(map(opening, tasks)), 0)
-    held_out = set(openings[: len(openings) // _HELD_OUT_ONE_IN])
-    return [t for t in tasks if opening(t) not in held_out], [
-        t for t in tasks if opening(t) in held_out
+    wordings = shuffled(dict.fromkeys(map(wording, tasks)), 0)
+    count = max(len(wordings) // 10, min(_LEAST_HELD_OUT, len(wordings) // 4))
+    held_out = set(wordings[:count])
+    return [t for t in tasks if wording(t) not in held_out], [
+        t for t in tasks if wording(t) in held_out
     ]
 
 

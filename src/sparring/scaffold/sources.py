@@ -6,19 +6,19 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Sequence
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
 from sparring.addresses import is_url, plain_url
-from sparring.chat.compact import CompactFormat
-from sparring.chat.openai_format import tool_entry
+from sparring.chat.openai_format import as_entry, tool_entry
+from sparring.envs.declared import read_tools
 from sparring.envs.env import Env
 from sparring.envs.logs import Logged, read_logs
 from sparring.envs.openapi_spec import read_spec
 from sparring.envs.toolbox import Toolbox
 from sparring.errors import InputError, describe
 from sparring.rollout.loop import BackgroundLoop
-from sparring.rollout.settings import RolloutSettings
 from sparring.scaffold import shop
 from sparring.scaffold.project import Project, split
 from sparring.scaffold.starter import starter_tasks
@@ -29,14 +29,13 @@ from sparring.usercode import load_object, split_reference, within
 
 _READS = re.compile(r"get|list|find|search|look|read|fetch|query|check|show|count|describe", re.I)
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
-_CHARACTERS_PER_TOKEN = 2  # few, so that limits derived from it leave room
+_TOOLS_FILE = "tools.json"
 
 
 def from_nothing(project: Project) -> None:
     """A small shop that trains as it is."""
     project.env["tools"] = "tools.py:Shop"
     project.files["tools.py"] = inspect.getsource(shop)
-    project.tables["rollout"] = {"max_reply_tokens": 48}
     project.add_tasks(starter_tasks("train", 48), starter_tasks("test", 48))
 
 
@@ -122,54 +121,77 @@ def from_openapi(project: Project, path: Path, api_key_env: str | None) -> list[
     return [operation.tool for operation in spec.operations.values()]
 
 
-def from_logs(project: Project, path: Path) -> None:
-    """Conversations become tasks. Without other tools, their results are replayed too."""
-    logs = list(read_logs(path).values())
+def from_logs(project: Project, path: Path, known: Sequence[Tool]) -> None:
+    """Conversations become tasks. `known` are the tools of the project's code or server, if any."""
+    logs, project.from_logs = list(read_logs(path).values()), True
     [(system, _)] = Counter(logged.task.system for logged in logs).most_common(1)
-    tasks = [logged.task.model_dump(exclude_defaults=True) for logged in logs]
     if system:
         project.tables["chat"] = {"system": system}
-        tasks = [t | {"system": t.get("system", "")} for t in tasks]
-        tasks = [{k: v for k, v in t.items() if (k, v) != ("system", system)} for t in tasks]
     if not project.env:
-        tools = _tools_in(logs)
-        if not tools:
-            raise InputError(f"{path} has no tools and no calls. Add --python, --mcp or --openapi.")
-        listed = json.dumps(list(map(tool_entry, tools)), indent=2, ensure_ascii=False)
-        project.files["tools.json"] = listed + "\n"
-        project.env |= {"tools": "tools.json", "results": "replay"}
-        project.env["recordings"] = [project.refer_to(path)]
-        project.env["writes"] = [tool.name for tool in tools if not _READS.match(tool.name)]
+        known = _declare_tools(project, path, logs)
+        project.env |= {"results": "replay", "recordings": [project.refer_to(path)]}
         project.env["stub_writes"] = True
-    project.tables["rollout"] = _limits_for(logs)
-    project.add_tasks(*split(tasks))
-    project.notes.append("Every logged call is now a reference. Delete the tasks that went wrong.")
+    if known and "writes" not in project.env:
+        project.env["writes"] = [tool.name for tool in known if not _READS.match(tool.name)]
+    project.add_tasks(*split([_as_record(logged, system) for logged in logs]))
+    project.notes.append("Every logged reply is now a reference. Delete the tasks that went wrong.")
+
+
+def _declare_tools(project: Project, path: Path, logs: Sequence[Logged]) -> list[Tool]:
+    """Give the project a file of schemas. Logs that list no tools may have one beside them."""
+    beside, listed = path.with_name(_TOOLS_FILE), [t for logged in logs for t in logged.tools]
+    if not listed and beside.is_file():
+        listed = read_tools(beside)
+        project.notes.append(f"The logs list no tools, so they are those of {beside}.")
+    if not (tools := _with_inferred(listed, logs)):
+        raise InputError(f"{path} has no tools and no calls. Add --python, --mcp or --openapi.")
+    own = project.folder / _TOOLS_FILE
+    if not (own.is_file() and read_tools(own) == tools):
+        entries = json.dumps(list(map(tool_entry, tools)), indent=2, ensure_ascii=False)
+        project.files[_TOOLS_FILE] = entries + "\n"
+    project.env["tools"] = _TOOLS_FILE
+    return tools
+
+
+def _as_record(logged: Logged, usual_system: str | None) -> dict[str, Any]:
+    """A line of a task file. It needs a system message only where that is not the usual one."""
+    system = logged.task.system or ""
+    own = [] if system == (usual_system or "") else [{"role": "system", "content": system}]
+    said = dropwhile(lambda message: message.role != "user", logged.messages)
+    fields = logged.task.model_dump(exclude_defaults=True, exclude={"turns", "system"})
+    return fields | {"messages": [*own, *map(as_entry, said)]}
 
 
 def example_tasks(tools: Sequence[Tool]) -> list[dict[str, Any]]:
-    """A line to fill in for each tool."""
-    return [
-        {
-            "prompt": f"A request that needs {tool.name}",
-            "state": {},
-            "calls": [
-                {
-                    "name": tool.name,
-                    "arguments": dict.fromkeys(tool.parameters.get("required", []), "..."),
-                }
-            ],
-        }
-        for tool in tools
-    ]
+    """A line to fill in for each tool, and for each kind of turn in which the agent speaks."""
+
+    def acting(tool: Tool) -> dict[str, Any]:
+        arguments = dict.fromkeys(tool.parameters.get("required", []), "...")
+        calls = [{"name": tool.name, "arguments": arguments}]
+        return {"calls": calls, "reply": "What the agent tells the user of the result"}
+
+    def speaking(user: str, reply: str) -> dict[str, Any]:
+        return {"user": user, "calls": [], "reply": reply}
+
+    tasks = [{"prompt": f"A request that needs {t.name}", "state": {}} | acting(t) for t in tools]
+    for tool in tools[:1]:
+        asking = speaking("A request that leaves a value out", "A question for that value")
+        confirming = speaking(
+            "A request that should be confirmed", "What it would do, as a question"
+        )
+        for first, answer in ((asking, "The value"), (confirming, "Yes.")):
+            tasks.append({"state": {}, "turns": [first, {"user": answer} | acting(tool)]})
+    declining = speaking("A request that no tool serves", "That the agent cannot do it")
+    return [*tasks, {"state": {}, "turns": [declining]}]
 
 
 def _has_methods(kind: type) -> bool:
     return any(inspect.isfunction(member) and name[0] != "_" for name, member in vars(kind).items())
 
 
-def _tools_in(logs: Sequence[Logged]) -> list[Tool]:
-    """Those that the logs declare, and for the others what their calls show."""
-    tools = {tool.name: tool for logged in logs for tool in logged.tools}
+def _with_inferred(declared: Sequence[Tool], logs: Sequence[Logged]) -> list[Tool]:
+    """The declared tools, and for the others what their calls show."""
+    tools = {tool.name: tool for tool in declared}
     calls = [call for logged in logs for turn in logged.task.turns for call in turn.calls or []]
     for name in dict.fromkeys(call.name for call in calls if call.name not in tools):
         tools[name] = _inferred(name, [call for call in calls if call.name == name])
@@ -187,16 +209,3 @@ def _inferred(name: str, calls: Sequence[Call]) -> Tool:
     required = [key for key in properties if all(key in call.arguments for call in calls)]
     parameters = {"type": "object", "properties": properties, "required": required}
     return Tool(name=name, parameters=parameters)
-
-
-def _limits_for(logs: Sequence[Logged]) -> dict[str, int]:
-    """Limits that the logged conversations fit."""
-    usual, turns = RolloutSettings(), [turn for logged in logs for turn in logged.task.turns]
-    replies = [turn.reply or "" for turn in turns]
-    replies += [CompactFormat().write([call]) for turn in turns for call in turn.calls or []]
-    longest = max(map(len, replies)) // _CHARACTERS_PER_TOKEN
-    most_replies = max(len(turn.calls or []) for turn in turns) + 2
-    return {
-        "max_reply_tokens": max(usual.max_reply_tokens, longest),
-        "max_replies_per_turn": max(usual.max_replies_per_turn, most_replies),
-    }

@@ -18,6 +18,7 @@ from sparring.methods.skills.skill import Skill
 from sparring.rollout.settings import RolloutSettings
 from sparring.runs.files import read_json
 from sparring.runs.folder import RunFolder
+from sparring.runs.migrations import migrated
 from sparring.serving.advice import Tips, no_tips, tips_from
 from sparring.training.adviser import Adviser
 from sparring.training.config_files import read_config, read_result
@@ -54,6 +55,8 @@ class Deployment:
             "call_format": template.call_format.name,
             "system": template.system,
             "history": template.history,
+            **({} if template.brief_tools else {"tools": "described"}),
+            **({} if "thinking" not in template.options else {"thinking": False}),
             "skills": [skill.digest for skill in self.skills],
             "retrieval": retrieval.model_dump(include=RETRIEVAL) if retrieval else None,
         } | self.limits.model_dump(include={"max_reply_tokens", "max_context_tokens"})
@@ -79,7 +82,9 @@ def find_deployment(source: str, overrides: Mapping[str, Any]) -> Deployment:
     if RunFolder(path).exists:
         config = read_result(RunFolder(path), overrides)
     else:
-        stored = read_json(path / SETTINGS_FILE) if (path / SETTINGS_FILE).is_file() else {}
+        stored = (
+            migrated(read_json(path / SETTINGS_FILE)) if (path / SETTINGS_FILE).is_file() else {}
+        )
         env = stored.get("env", {}) | {"tasks": "unused"}
         config = read_config(stored | {"model": source, "env": env}, overrides)
     weights = weights_of(config.model)

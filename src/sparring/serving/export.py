@@ -11,8 +11,8 @@ import jinja2
 import yaml
 from safetensors import SafetensorError
 
-from sparring.chat.compact import TYPE_NAMES
-from sparring.chat.template import FIXED_DATE, ChatTemplate
+from sparring.chat.signatures import CONSTRAINTS, TYPE_NAMES
+from sparring.chat.template import ChatTemplate
 from sparring.engine import loading
 from sparring.engine.tuning import load_merged
 from sparring.errors import InputError, SparringError
@@ -74,13 +74,15 @@ def standalone_template(tokenizer: Any, template: ChatTemplate) -> str:
         "system_role": template.has_system_role,
         "tool_role": template.has_tool_role,
         "type_names": TYPE_NAMES,
-        "date": FIXED_DATE,
+        "constraints": CONSTRAINTS,
+        "brief": template.brief_tools,
     }
     own = tokenizer.get_chat_template(tools=[] if template.native else None)
     # JSON is a Jinja literal too, so a system prompt stays text whatever it holds.
     literal = json.dumps(facts, ensure_ascii=False, indent=1)
     prelude = (_TEMPLATES / "prelude.jinja").read_text(encoding="utf-8")
-    return f"{{%- set sparring = {literal} -%}}\n{prelude}{own}"
+    options = "".join(f"{{%- set {k} = {json.dumps(v)} -%}}\n" for k, v in template.options.items())
+    return f"{{%- set sparring = {literal} -%}}\n{options}{prelude}{own}"
 
 
 def _write_weights(weights: str, folder: Path, template: ChatTemplate, adapter: bool) -> None:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from sparring.cluster.engine import ClusterEngine
 
 _TYPICAL_TASKS = 256
+VALIDATION_ORDERS = 2  # each computes the tool list again
 _TUNING_NAMES = {"full": "all weights", "lora": "LoRA", "qlora": "QLoRA"}
 
 
@@ -101,8 +102,9 @@ class LoadedAgent:
         if validating and config.train.shuffle_tools:
             # On one order alone, the best checkpoint is often one that leans on that order.
             settings = settings.model_copy(update={"shuffle_tools": True})
+        orders = VALIDATION_ORDERS if validating else None
         episodes = self.engine.within_memory(
-            lambda: play_tasks(self.player, self.advise(tasks), settings, config.seed)
+            lambda: play_tasks(self.player, self.advise(tasks), settings, config.seed, orders)
         )
         self.engine.sampler.forget()  # a run resumed here would start with an empty cache too
         return episodes

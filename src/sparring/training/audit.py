@@ -23,7 +23,7 @@ def audit(world: World) -> list[str]:
 
 
 def _changing_results(world: World) -> Iterator[str]:
-    tasks = _replayed(world)
+    tasks = [ready for ready in _replayed(world) if not ready.task.log]
     again = prepare_tasks(world.referee, {r.place: r.task for r in tasks}, world.loop)
     changing = []
     for ready, second in zip(tasks, again, strict=True):
@@ -57,8 +57,11 @@ def _difference(first: ReadyTask, second: ReadyTask) -> str:
 
 
 def _idle_passes(world: World) -> Iterator[str]:
-    # A turn with calls or a rubric cannot be passed by saying "Done.".
-    tasks = [r for r in _replayed(world) if not any(t.calls or t.rubric for t in r.task.turns)]
+    def is_meant(turn: Turn) -> bool:
+        """Whether "Done." cannot pass it, or it is plainly one in which the agent only speaks."""
+        return bool(turn.calls or turn.rubric or (turn.calls == [] and turn.reply))
+
+    tasks = [ready for ready in _replayed(world) if not any(map(is_meant, ready.task.turns))]
     untouched = {r.place: r.task.model_copy(update={"turns": _IDLE}) for r in tasks}
     passed = []
     for ready, idle in zip(tasks, prepare_tasks(world.referee, untouched, world.loop), strict=True):
@@ -74,9 +77,9 @@ def _idle_passes(world: World) -> Iterator[str]:
 
 
 def _overlap(world: World) -> Iterator[str]:
-    trained = {_question(ready.task) for ready in world.splits["tasks"]}
+    trained = {question_of(ready.task) for ready in world.splits["tasks"]}
     for name, tasks in world.splits.items():
-        if name != "tasks" and (seen := [r for r in tasks if _question(r.task) in trained]):
+        if name != "tasks" and (seen := [r for r in tasks if question_of(r.task) in trained]):
             yield (
                 f"The training tasks include {_count(seen)}, which should be held out. "
                 "Remove them from either file."
@@ -126,7 +129,7 @@ def _idle_methods(world: World) -> Iterator[str]:
         )
 
 
-def _question(task: Task) -> str:
+def question_of(task: Task) -> str:
     """The same for tasks that differ only in letter case, spacing or punctuation."""
     words = [re.findall(r"\w+", f"{turn.user} {turn.goal or ''}".casefold()) for turn in task.turns]
     return json.dumps([words, task.state], sort_keys=True)

@@ -1,11 +1,13 @@
 """Skills in a run: units, matched halves, and what their outcome does to the bank."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
 from sparring.engine.terms import Term
+from sparring.envs.decisions import count_decisions
 from sparring.envs.replay import ReadyTask
 from sparring.methods.skills.leaks import quotes_an_answer
 from sparring.methods.skills.losses import Written, skill_terms
@@ -19,7 +21,7 @@ from sparring.rollout.referee import Attempt
 from sparring.runs.episodes import redacted
 from sparring.seeds import derive_seed
 from sparring.training.adviser import Adviser, query_of
-from sparring.training.order import Draw, take
+from sparring.training.order import Draw, take_decisions
 from sparring.training.setup import Setup
 from sparring.training.world import connect
 from sparring.types import Episode, Group, Origin
@@ -81,15 +83,15 @@ class Coach:
         """The usual tasks, sorted into units a stretch at a time. `count` is rounded up."""
         count += -count % self.unit
         if self.unit == 1:
-            return take(source.tasks, start, count, source.seed)
+            return take_decisions(source.tasks, start, count, source.seed)
         # An epoch is filled up to whole units, so that no unit reaches into the next.
-        known = len(source.tasks)
+        known = count_decisions(source.tasks)
         length, size = known + -known % self.unit, self.unit * _UNITS_SORTED_AT_ONCE
         tasks: list[ReadyTask] = []
         while len(tasks) < count:
             epoch, place = divmod(start + len(tasks), length)
             listed, begin = (
-                take(source.tasks, epoch * known, known, source.seed),
+                take_decisions(source.tasks, epoch * known, known, source.seed),
                 place // size * size,
             )
             stretch = [listed[n % known] for n in range(begin, min(begin + size, length))]
@@ -229,7 +231,7 @@ class Coach:
         """The oldest skill that awaits more units, and was written for tasks like these."""
         for skill in self._adviser.bank.having("on_trial"):
             # A variant that has left the pool is stood in for by the task that it came from.
-            names = (n if n in texts else n.partition("~")[0] for n in skill.written_for)
+            names = (n if n in texts else re.split("[~#]", n)[0] for n in skill.written_for)
             if own := [texts[name] for name in names if name in texts]:
                 cosine = self._adviser.likeness.of_sets(own, [query.text for query in queries])
                 if cosine >= self._settings.similarity:

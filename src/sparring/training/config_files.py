@@ -16,6 +16,7 @@ from sparring.methods.curriculum.settings import POLICY
 from sparring.rewards.settings import ComplianceSettings
 from sparring.runs.files import FORMAT_VERSION
 from sparring.runs.folder import RunFolder
+from sparring.runs.migrations import migrated
 from sparring.textfiles import read_text
 from sparring.training.config import Config
 from sparring.usercode import split_reference
@@ -48,6 +49,8 @@ def read_config(source: Path | Mapping[str, Any], overrides: Mapping[str, Any]) 
     """
     if isinstance(source, Path):
         place, table = str(source), read_toml(source)
+        if (run := RunFolder(source.parent)).exists and source == run.config_file:
+            table = migrated(table)
         anchor_paths(table, source.absolute().parent)
     else:
         place, table = "the configuration", copy.deepcopy(dict(source))

@@ -85,8 +85,8 @@ class Curriculum:
         state, pool = self._state, self._state.pool
         for group in groups:
             task = group.episodes[0].task
-            pool.record(task.id, group.progress, self._settings)
-            member = pool.members[task.id]
+            pool.record(task.conversation, group.progress, self._settings)
+            member = pool.members[task.conversation]
             if is_scripted(task) and needs_solution(task) and member.solution is None:
                 member.solution = solution_among(group.episodes)
                 member.can_seed = any(member.solution or [])

@@ -23,6 +23,8 @@ def read_experts(path: Path, setup: Setup) -> list[ReadyTask]:
         logged = read_conversation(record, place) if is_log(record) else None
         shown = logged.task if logged else read_task(record, place)
         own = _task_of(shown, str(record.get("id", "")), place, setup)
+        if own not in setup.splits["tasks"]:
+            continue  # its task is set aside
         if first := experts.get(own.task.id):
             raise InputError(f"{place}: {first.place} solves the same task. Remove either.")
         [ready] = prepare_tasks(setup.referee, {place: _solved(own.task, shown)}, setup.loop)
@@ -38,7 +40,8 @@ def read_experts(path: Path, setup: Setup) -> list[ReadyTask]:
 
 
 def _task_of(shown: Task, name: str, place: str, setup: Setup) -> ReadyTask:
-    alike = [ready for ready in setup.splits["tasks"] if _words(ready.task) == _words(shown)]
+    tasks = [*setup.splits["tasks"], *setup.set_aside]
+    alike = [ready for ready in tasks if _words(ready.task) == _words(shown)]
     if len(alike) > 1:
         alike = [ready for ready in alike if ready.task.id == name] or alike
     if len(alike) != 1:

@@ -121,5 +121,6 @@ class Guide:
 
     def _expert_for(self, ready: ReadyTask) -> ReadyTask | None:
         if self._experts:
-            return self._experts.get(ready.task.id)
+            expert = self._experts.get(ready.task.conversation)
+            return ready if expert and ready.task.log else expert  # a decision holds its own
         return ready if has_solution(ready) else None  # the curriculum's variants too

@@ -16,7 +16,7 @@ from sparring.training.config import Config
 from sparring.training.curriculum import Curriculum
 from sparring.training.models import weights_of
 from sparring.training.observer import Observer
-from sparring.training.records import record_inputs
+from sparring.training.records import continued, record_inputs
 from sparring.training.scaling import ClusterPlan, cluster_settings
 from sparring.training.setup import Setup, set_up
 from sparring.training.supply import open_supply
@@ -48,15 +48,17 @@ def launch(
         )
 
     with BackgroundLoop() as loop, ExitStack() as stack:
-        source, world = weights(), build_world(config, loop, tools, reward)
+        source, world = weights(), build_world(continued(run, config), loop, tools, reward)
         warnings, setup = audit(world), set_up(world, source)
-        for warning in warnings:
+        for warning in [*warnings, *setup.warnings]:
             observer.note(warning)
 
         from sparring.training.agent import LoadedAgent
+        from sparring.training.planning import planned, with_rates
         from sparring.training.stages import Stages
         from sparring.training.trainer import Trainer
 
+        setup = with_rates(planned(setup, source), source)
         stages, settings = Stages.ahead_of(run, setup), cluster_settings(config, observer.note)
         plan = ClusterPlan(settings, setup, tools, reward) if settings else None
 

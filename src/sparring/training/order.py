@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sparring.envs.decisions import count_decisions, decisions_of
 from sparring.envs.replay import ReadyTask
 from sparring.seeds import derive_seed, shuffled
 
@@ -26,6 +27,22 @@ def take(tasks: Sequence[ReadyTask], start: int, count: int, seed: int) -> list[
     places = [divmod(position, len(tasks)) for position in range(start, start + count)]
     epochs = {e: _spread(tasks, derive_seed(seed, "epoch", e)) for e in {e for e, _ in places}}
     return [epochs[epoch][index] for epoch, index in places]
+
+
+def take_decisions(
+    tasks: Sequence[ReadyTask], start: int, count: int, seed: int
+) -> list[ReadyTask]:
+    """The same with each log as its decisions. They stay together, since they share a prefix."""
+    size, taken = count_decisions(tasks), list[ReadyTask]()
+    while len(taken) < count:
+        epoch, place = divmod(start + len(taken), size)
+        for ready in take(tasks, epoch * len(tasks), len(tasks), seed):
+            own = count_decisions([ready])
+            taken += decisions_of(ready)[max(0, place) :] if place < own else []
+            if len(taken) >= count:
+                break
+            place -= own
+    return taken[:count]
 
 
 def _spread(tasks: Sequence[ReadyTask], seed: int) -> list[ReadyTask]:

@@ -117,10 +117,14 @@ def fits(ready: ReadyTask, template: ChatTemplate, limits: RolloutSettings) -> b
     return True
 
 
-def require_fit(ready: ReadyTask, template: ChatTemplate, limits: RolloutSettings) -> None:
-    """The prompt, and the reference solution if there is one, must fit an episode's limits."""
+def require_fit(
+    ready: ReadyTask, template: ChatTemplate, limits: RolloutSettings
+) -> dict[str, int]:
+    """Raise unless the prompt and any reference fit the limits. Returns what they need of each."""
+    needs: dict[str, int] = {}
 
     def require(what: str, size: int, key: str) -> None:
+        needs[key] = size
         if size > (limit := getattr(limits, key)):
             raise InputError(
                 f"{ready.place}: {what.format(size)}, but the limit is {limit}. "
@@ -137,7 +141,7 @@ def require_fit(ready: ReadyTask, template: ChatTemplate, limits: RolloutSetting
     tokens = len(conversation.context()) + 1
     require("the prompt and a reply take at least {} tokens", tokens, "max_context_tokens")
     if not has_solution(ready):
-        return
+        return needs
     if template.call_format.name == "plain" and not all(
         turn.is_over for turn in ready.reference or []
     ):
@@ -153,7 +157,9 @@ def require_fit(ready: ReadyTask, template: ChatTemplate, limits: RolloutSetting
     written = [len(replies) for replies in ready.replies or []]
     replies = 1 + max(written or [len(turn.actions) for turn in ready.reference or []])
     replies -= all(turn.is_over for turn in ready.reference or [])  # no closing reply is needed
-    require("a reference turn takes {} replies", replies, "max_replies_per_turn")
+    if not ready.task.log:  # whose decisions take a reply each
+        require("a reference turn takes {} replies", replies, "max_replies_per_turn")
+    return needs
 
 
 def surely_fits(texts: Sequence[str], tokens: int) -> bool:

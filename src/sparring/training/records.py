@@ -8,6 +8,7 @@ from sparring.chat.openai_format import tool_entry
 from sparring.envs.pairs import PAIR_KEYS
 from sparring.envs.records import read_records
 from sparring.envs.search.questions import format_questions, read_questions
+from sparring.envs.settings import SPLITS, EnvSettings
 from sparring.envs.tasks import format_tasks
 from sparring.errors import InputError
 from sparring.methods.skills.files import read_bank, read_lessons
@@ -17,7 +18,7 @@ from sparring.training.config import Config
 from sparring.training.config_files import flatten, format_config, read_config
 from sparring.training.inputs import read_split, stage_files, task_files
 from sparring.training.setup import Setup
-from sparring.validation import Checked
+from sparring.validation import Checked, with_unset
 
 _SETTING_OF = {
     "trajectories": ("sft", "trajectories"),
@@ -26,10 +27,28 @@ _SETTING_OF = {
     "experts": ("experts", "file"),
     "skills": ("skills", "bank"),
 }
+# Those whose defaults follow from the data, or have changed since a release.
+_INHERITED = {
+    "env": ("set_aside",),
+    "chat": ("brief_tools", "thinking"),
+    "rollout": ("max_reply_tokens", "max_replies_per_turn", "max_context_tokens"),
+    "sft": (
+        "examples",
+        "steps",
+        "batch_size",
+        "learning_rate",
+        "warmup",
+        "prose_weight",
+        "constant_prefix",
+        "patience",
+    ),
+    "train": ("steps", "learning_rate", "patience", "checkpoint_every"),
+}
 # Settings that say how long or on what a run goes on, or where its code lives now.
 _MAY_CHANGE = (
     "train.steps",
     "train.checkpoint_every",
+    "train.patience",
     "sft.lesson_weight",  # recipes state it, and their older runs do not
     "rollout.concurrency",
     "engine.device",
@@ -67,16 +86,45 @@ def record_inputs(run: RunFolder, setup: Setup) -> None:
     if run.exists:
         require_same_settings(run, setup.config)
     env = setup.config.env
-    for split, tasks in setup.splits.items():
+    for split, path in task_files(env).items():  # whole, with any tasks that are set aside
         if env.is_search:  # with their paragraphs
-            text = format_questions(read_questions(env.files[split], env.search).values())
+            text = format_questions(read_questions(path, env.search).values())
         else:
-            text = format_tasks(ready.task for ready in tasks)
+            text = format_tasks(read_split(env, path).values())
         write_whole(run.task_file(split), text.encode())
     for name, paths in stage_files(setup.config).items():
         write_whole(run.task_file(name), _merged(name, paths).encode())
     write_json(run.tools_file, {"tools": list(map(tool_entry, setup.tools))})
     write_whole(run.config_file, format_config(_with_copies(run, setup.config)).encode())
+
+
+def continued(run: RunFolder, config: Config) -> Config:
+    """The settings, with the run's own wherever they are silent: defaults follow the release."""
+    if not run.exists:
+        return config
+    stored, tables = read_config(run.config_file, {}), {}
+    for name in _INHERITED:
+        if (now := getattr(config, name)) and (before := getattr(stored, name)):
+            tables[name] = with_unset(
+                now, **{key: getattr(before, key) for key in _INHERITED[name]}
+            )
+    tables["env"] = tables["env"].model_copy(update=_logs_kept_as_turns(run, config.env))
+    train = tables["train"]
+    if train.steps != stored.train.steps and train.patience == stored.train.patience:
+        tables["train"] = train.model_copy(update={"patience": 0})  # more steps are asked for
+    return config.model_copy(update=tables)
+
+
+def _logs_kept_as_turns(run: RunFolder, env: EnvSettings) -> dict[str, Path]:
+    """The run's copies of logs that it has played whole, as the first release did."""
+    copies = {}
+    for split in SPLITS:
+        if (path := getattr(env, split)) and (copy := run.task_file(split).absolute()).exists():
+            given = list(read_split(env, path).values())
+            turns = [task.model_copy(update={"log": None}) for task in given]
+            if turns != given and turns == list(read_split(env, copy).values()):
+                copies[split] = copy
+    return copies
 
 
 def _with_copies(run: RunFolder, config: Config) -> Config:

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import Field
 
 from sparring.remote.settings import Endpoint
-from sparring.validation import Checked, Files
+from sparring.validation import Checked, Files, fitted
 
 
 class TeacherSettings(Endpoint):
@@ -20,8 +20,9 @@ class TeacherSettings(Endpoint):
 class SftSettings(Checked):
     """The warm start on reference calls and trajectories."""
 
-    examples: int = Field(default=8, ge=0)
-    """Training tasks whose references are imitated, chosen to cover the tools and the wordings."""
+    examples: int | None = Field(default=None, ge=0)
+    """Imitate only so many references, chosen to cover the tools and the wordings; by default
+    all."""
     trajectories: Files | None = None
     """Files of [conversations to imitate](compliance.md#sft); by default the environment's own."""
     thoughts: bool = True
@@ -34,9 +35,21 @@ class SftSettings(Checked):
     """Beside the batch. 0 turns them off."""
     lesson_weight: float | None = Field(default=None, gt=0)
     """Of their loss. By default 1, and 0.1 for the built-in ones, which teach only the form."""
-    steps: int = Field(default=10, ge=1)
-    batch_size: int = Field(default=4, ge=1)
-    learning_rate: float = Field(default=7e-5, gt=0)
+    steps: int = fitted(1, ge=1)
+    """At least one pass over the examples."""
+    batch_size: int = fitted(4, ge=1)
+    """Conversations in a step."""
+    learning_rate: float = fitted(7e-5, gt=0)
+    """In proportion to the size of the model's weights."""
+    warmup: int = fitted(0, ge=0)
+    """Steps over which the rate first rises."""
+    prose_weight: float = fitted(1.0, gt=0)
+    """Of the words of a reply that makes no call, against a call's."""
+    constant_prefix: bool = fitted(False)
+    """Send no gradient back through the tool list, which saves two thirds of its cost."""
+    patience: int = fitted(0, ge=0)
+    """Stop after so many validations without a gain. With 0, every step is taken and none is
+    validated."""
     decay: bool = True
     """The rate falls linearly over the second half of the steps."""
 
@@ -44,14 +57,18 @@ class SftSettings(Checked):
 class TrainSettings(Checked):
     """The reinforcement-learning loop."""
 
-    steps: int = Field(default=32, ge=0)
+    steps: int = fitted(32, ge=0)
+    """At most 32, unless it is set."""
+    patience: int = fitted(0, ge=0)
+    """Stop after so many validations without a gain. With 0, every step is taken."""
     tasks_per_step: int = Field(default=8, ge=1)
+    """Each decision of a log counts as one."""
     group_size: int = Field(default=8, ge=2)
     """Rollouts of each task."""
     temperature: float = Field(default=0.9, gt=0)
     """Sampling is otherwise unrestricted; the model's own defaults are ignored."""
-    learning_rate: float = Field(default=1.7e-5, gt=0)
-    """Tuned for 135M parameters. Published runs on billions use about `1e-06`."""
+    learning_rate: float = fitted(1.7e-5, gt=0)
+    """In proportion to the size of the model's weights."""
     decay: bool = True
     """As for `sft`."""
     max_grad_norm: float = Field(default=1.0, gt=0)
@@ -64,11 +81,11 @@ class TrainSettings(Checked):
     """With the progress or the binary reward, end a training episode once a turn fails or it has
     too many stray calls. Evaluation never does."""
     spare_calls: int = Field(default=0, ge=0)
-    """Calls in a turn that may fail or give a result that the reference does not. Raise it to train
-    recovery, or where other routes are valid."""
+    """The [stray calls](tasks.md#other-right-routes) that a turn may have. Raise it where a write
+    can be undone."""
     shuffle_tools: bool = True
-    """A new order of the tool list at each step, and for every eight validation tasks."""
-    checkpoint_every: int = Field(default=16, ge=1)
+    """A new order of the tool list at each step, and two in validation."""
+    checkpoint_every: int = fitted(16, ge=1)
     """Steps between checkpoints, and so between validations."""
 
 

@@ -1,8 +1,10 @@
 """Checks everything that can be checked before a model's weights are loaded."""
 
+import sys
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 from sparring.addresses import secret
@@ -20,6 +22,10 @@ from sparring.training.preflight import fits, require_callable, require_fit
 from sparring.training.settings import TrainSettings
 from sparring.training.world import World
 from sparring.types import Message, Tool
+from sparring.validation import with_unset
+
+_CHOOSING = ("tasks", "validation_tasks")  # held-out tasks choose nothing
+_THINKING_TOKENS = 1024
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,7 @@ class Setup(World):
 
     template: ChatTemplate
     tokenizer: Any
+    warnings: Sequence[str] = ()
 
     @cached_property
     def tools(self) -> list[Tool]:
@@ -61,29 +68,59 @@ def set_up(world: World, weights: str) -> Setup:
     if config.skills:
         _require_skills(weights, config.skills, config.train)
     tokenizer, template = load_template(weights, config.chat)
-    limits = fitted_limits(weights, world.referee.limits)
     every_task = [ready for tasks in world.splits.values() for ready in tasks]
     for tool in {tool.name: tool for ready in every_task for tool in ready.tools}.values():
         require_callable(tool, template)
-    referee = replace(world.referee, limits=limits)
-    setup = Setup(config, world.splits, referee, world.grader, world.loop, template, tokenizer)
-    setup = _with_fitting_tasks(setup)
+    setup = Setup(
+        config, world.splits, world.referee, world.grader, world.loop, template, tokenizer
+    )
+    setup = _with_fitting_tasks(setup, weights)
     if table and not config.env.is_benchmark:
         _require_solutions(setup, table)  # again, since a route may be too long
     return setup
 
 
-def _with_fitting_tasks(setup: Setup) -> Setup:
+def _with_fitting_tasks(setup: Setup, weights: str) -> Setup:
     """A benchmark's task is played however long it is, and a route is no part of its task."""
     env = setup.config.env
     has_routes = env.is_search or env.is_game
-    for ready in [] if env.is_benchmark else chain(*setup.splits.values()):
-        checked = replace(ready, fits=False) if has_routes else ready
-        require_fit(checked, setup.template, setup.referee.limits)
-    if not (env.is_benchmark or has_routes):
-        return setup
+    is_own = not (env.is_benchmark or has_routes)
+    setup = _with_limits(setup, weights, _CHOOSING if is_own else ())
+    warnings: list[str] = []
+    for name, tasks in {} if env.is_benchmark else setup.splits.items():
+        for ready in [] if is_own and name in _CHOOSING else tasks:
+            require_fit(replace(ready, fits=False), setup.template, setup.referee.limits)
+            if is_own and not warnings and not setup.measured(ready).fits:
+                warnings.append(
+                    f"The held-out reference at {ready.place} is over a limit in [rollout], so no "
+                    "agent can follow it. Raise the limit."
+                )
+    if is_own:
+        return replace(setup, warnings=warnings)
     training = list(map(setup.measured, setup.splits["tasks"]))
     return replace(setup, splits=setup.splits | {"tasks": training})
+
+
+def _with_limits(setup: Setup, weights: str, splits: Sequence[str]) -> Setup:
+    """Raise each limit that is not set until these splits' references fit with room to spare."""
+    usual, keys = setup.config.rollout, ("max_reply_tokens", "max_replies_per_turn")
+    widest = with_unset(usual, **dict.fromkeys((*keys, "max_context_tokens"), sys.maxsize))
+    widest = fitted_limits(weights, widest)
+    needs = Counter[str]()
+    for ready in (ready for name in splits for ready in setup.splits.get(name, [])):
+        needs |= Counter(require_fit(ready, setup.template, widest))
+    thought = _THINKING_TOKENS if setup.template.thinks else 0
+    limits = with_unset(
+        usual,
+        max_reply_tokens=thought + max(usual.max_reply_tokens, needs["max_reply_tokens"] * 3 // 2),
+        max_replies_per_turn=max(usual.max_replies_per_turn, needs["max_replies_per_turn"] + 2),
+        max_context_tokens=thought + max(usual.max_context_tokens, 2 * needs["max_context_tokens"]),
+    )
+    in_play = limits.model_copy(update={"concurrency": setup.referee.limits.concurrency})
+    referee = replace(setup.referee, limits=fitted_limits(weights, in_play))
+    return replace(
+        setup, config=setup.config.model_copy(update={"rollout": limits}), referee=referee
+    )
 
 
 def _require_solutions(world: World, table: str) -> None:

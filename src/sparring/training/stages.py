@@ -21,5 +21,4 @@ class Stages:
     @classmethod
     def ahead_of(cls, run: RunFolder, setup: Setup) -> Self:
         """Those that the run has yet to go through."""
-        sft = setup.config.sft
-        return cls(setup, imitating=bool(sft and run.checkpoints.state().sft_step < sft.steps))
+        return cls(setup, imitating=run.checkpoints.state().step is None)

@@ -16,7 +16,7 @@ from sparring.seeds import derive_seed
 from sparring.training.coach import Coach, Trial, play_unsplit
 from sparring.training.config import Config
 from sparring.training.guide import Phase
-from sparring.training.order import Draw, take
+from sparring.training.order import Draw, take_decisions
 from sparring.training.schedule import tool_order_at
 from sparring.types import Episode, Group, Origin, Stop
 
@@ -106,7 +106,7 @@ def roll_out(
         if coach and phase.tests_skills:
             tasks = coach.take(source, start, count)
         else:
-            tasks = take(source.tasks, start, count, source.seed)
+            tasks = take_decisions(source.tasks, start, count, source.seed)
         attempts = [
             _attempts(ready, config, stage, step, draw)[: size - phase.keeps_a_place(ready)]
             for draw, ready in enumerate(tasks, start)

@@ -23,7 +23,9 @@ def teach(
     setup: Setup, model: RemoteModel, settings: TeacherSettings
 ) -> tuple[list[Record], list[str]]:
     """A trajectory for each task that it passes, and a line about each of the others."""
-    config, tasks = setup.config, setup.splits["tasks"]
+    config = setup.config
+    if not (tasks := [ready for ready in setup.splits["tasks"] if not ready.task.log]):
+        return [], []  # a logged user answers only the logged assistant
     grader = setup.grader.for_verdicts()
     player = RemotePlayer(setup.referee, grader, setup.loop, model, config.chat)
     unsolved = take(tasks, 0, min(settings.tasks, len(tasks)), derive_seed(config.seed, "teacher"))

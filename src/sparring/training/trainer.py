@@ -14,9 +14,9 @@ from sparring.envs.replay import ReadyTask
 from sparring.evaluation.scores import assess
 from sparring.reporting.page import write_report
 from sparring.runs import machine
-from sparring.runs.checkpoints import step_name
+from sparring.runs.checkpoints import sft_name, step_name
 from sparring.runs.episodes import read_episodes, write_episodes
-from sparring.runs.files import write_json
+from sparring.runs.files import write_json, write_whole
 from sparring.runs.folder import RunFolder
 from sparring.training.agent import LoadedAgent
 from sparring.training.curriculum import Curriculum
@@ -30,7 +30,11 @@ from sparring.training.settings import DpoSettings, SftSettings
 from sparring.training.setup import Setup
 from sparring.training.stages import Stages
 from sparring.training.trackers import Track
+from sparring.training.validating import Entry, beats, entry_of, has_stalled
 from sparring.training.warm_start import WarmStart
+from sparring.types import Episode
+
+_SAVED_ANYWAY = 128  # steps of a long warm start, between its validations
 
 
 class Trainer:
@@ -53,6 +57,7 @@ class Trainer:
         self._curriculum = curriculum
         self._setup = setup
         self._config = setup.config
+        self._validation_tasks = setup.splits.get("validation_tasks", [])
         self._agent = agent
         self._run = run
         self._observer = observer
@@ -122,9 +127,31 @@ class Trainer:
         settings, state = warm_start.settings, self._state
         warm_start.complete(self._observer, self._run)
         self._observer.begin("Warm start", state.sft_step, settings.steps)
-        for step in range(state.sft_step + 1, settings.steps + 1):
-            with self._update(settings, step, partial(warm_start.terms, advise=self._agent.advise)):
-                state.sft_step = step
+        terms = partial(warm_start.terms, advise=self._agent.advise)
+        every = self._config.train.checkpoint_every
+        validated = warm_start.validated_steps if self._validation_tasks else []
+        while True:
+            if state.sft_step in validated:
+                self._validate_imitation(state.sft_step)
+            stalled = has_stalled(state.sft_validation, settings.patience)
+            if stalled or state.sft_step >= settings.steps:
+                break
+            is_due = state.sft_step in validated if validated else state.sft_step % every == 0
+            if state.sft_step and (is_due or state.sft_step % _SAVED_ANYWAY == 0):
+                self._save()
+            with self._update(settings, state.sft_step + 1, terms):
+                state.sft_step += 1
+        if state.imitated != state.name:
+            self._observer.note(f"The warm start was best at {state.imitated}.")
+            self._agent.go_back_to(self._run.checkpoints.folder / state.imitated)
+        self._reuse(f"validation-{state.imitated}", f"validation-{step_name(0)}")
+
+    def _validate_imitation(self, step: int) -> None:
+        record = self._state.sft_validation
+        if all(entry["step"] != step for entry in record):
+            episodes = self._validation(sft_name(step))
+            is_worse = record and beats(self._validation(self._state.imitated), episodes)
+            self._enter(record, entry_of(step, episodes, eligible=not is_worse))
 
     def _prefer(self, preferences: Preferences) -> dict[str, Any]:
         """Train RL's result on the pairs, and return the score that it had."""
@@ -139,6 +166,8 @@ class Trainer:
             for step in range(len(state.dpo) + 1, settings.steps + 1):
                 with self._update(settings, step, terms) as metrics:
                     state.dpo.append(metrics | preferences.metrics())
+                if step % self._config.train.checkpoint_every == 0 and step < settings.steps:
+                    self._save()
             self._save()
         return score
 
@@ -153,8 +182,6 @@ class Trainer:
             engine.step(learning_rate(settings, step), self._config.train.max_grad_norm)
             yield metrics
         self._observer.step(metrics | {"seconds": time.monotonic() - started})
-        if step % self._config.train.checkpoint_every == 0 and step < settings.steps:
-            self._save()
 
     def _reinforce(self) -> None:
         settings, state = self._config.train, self._state
@@ -170,31 +197,54 @@ class Trainer:
                 self._reinforcement.catch_up()
                 self._validate(step)
                 self._save()
+                if step < settings.steps and (reason := self._reason_to_stop(step)):
+                    self._observer.note(f"RL stops at step {step}, since {reason}.")
+                    break
+
+    def _reason_to_stop(self, step: int) -> str | None:
+        patience = self._config.train.patience
+        if not (patience and self._validation_tasks) or step < self._config.expert_steps:
+            return None
+        if all(map(self._setup.grader.is_perfect, self._validation(step_name(step)))):
+            return "every validation task is passed"
+        return "it gains nothing more" if has_stalled(self._state.validation, patience) else None
 
     def _validate(self, step: int) -> None:
-        tasks = self._setup.splits.get("validation_tasks")
-        if tasks and all(score["step"] != step for score in self._state.validation):
-            score = self._evaluate(f"validation-{step_name(step)}", tasks, validating=True)
-            self._observer.note(f"Validation at step {step}: success {score['success']:.2f}")
-            entry = {"step": step} | {key: score[key] for key in ("success", "progress", "reward")}
-            self._state.validation.append(entry)
+        record = self._state.validation
+        if self._validation_tasks and all(entry["step"] != step for entry in record):
+            episodes = self._validation(step_name(step))
+            eligible = not record or beats(episodes, self._validation(step_name(0)))
+            self._enter(record, entry_of(step, episodes, eligible=eligible))
 
-    def _evaluate(
+    def _enter(self, record: list[Entry], entry: Entry) -> None:
+        self._observer.note(f"Validation at step {entry['step']}: success {entry['success']:.2f}")
+        record.append(entry)
+
+    def _validation(self, checkpoint: str) -> list[Episode]:
+        return self._episodes(f"validation-{checkpoint}", self._validation_tasks, validating=True)
+
+    def _evaluate(self, name: str, tasks: Sequence[ReadyTask]) -> dict[str, Any]:
+        score = assess(self._episodes(name, tasks))
+        self._observer.note(f"Success ({name}): {score['success']:.2f} on {score['tasks']} tasks")
+        return score
+
+    def _episodes(
         self, name: str, tasks: Sequence[ReadyTask], *, validating: bool = False
-    ) -> dict[str, Any]:
-        """Score the present weights. An evaluation that is already on disk is not played again."""
+    ) -> list[Episode]:
+        """Play with the present weights, unless that evaluation is on disk already."""
         path = self._run.episode_file(f"eval-{name}")
         if not path.exists():
             if not validating:
                 self._observer.begin(f"Evaluating ({name})")
             episodes = self._agent.evaluate(tasks, validating=validating)
             write_episodes(path, [[episode] for episode in episodes], self._config.env.redact)
-        score = assess(read_episodes(path))
-        if not validating:
-            self._observer.note(
-                f"Success ({name}): {score['success']:.2f} on {score['tasks']} tasks"
-            )
-        return score
+        return read_episodes(path)
+
+    def _reuse(self, done: str, wanted: str) -> None:
+        """Spare an evaluation whose weights have had it under another name."""
+        source, target = (self._run.episode_file(f"eval-{name}") for name in (done, wanted))
+        if source.exists() and not target.exists():
+            write_whole(target, source.read_bytes())
 
     def _save(self) -> None:
         def write_model(folder: Path) -> None:
@@ -221,6 +271,8 @@ class Trainer:
             self._agent.go_back_to(self._run.checkpoints.folder / final)
         if self._agent.adviser:
             methods["skills"] = len(self._agent.adviser.bank.having("kept"))
+        if final == step_name(0):
+            self._reuse("sft" if self._config.sft else "base", final)
         scores["final"] = self._evaluate(final, self._setup.eval_tasks)
         extras = self._setup.extra_splits
         extra_scores = {name: self._evaluate(f"{name}-{final}", extras[name]) for name in extras}
@@ -231,7 +283,10 @@ class Trainer:
             "extra_eval": extra_scores,
             "held_out": "eval_tasks" in self._setup.splits,
             "validation": self._state.validation,
+            "sft_validation": self._state.sft_validation,
+            "sft_steps": self._state.sft_step,
             "steps": self._state.step,
+            "planned_steps": self._config.train.steps,
             "final_checkpoint": final,
             **methods,
             "seconds": self._state.seconds,

@@ -9,6 +9,7 @@ from typing import Any
 
 from sparring.chat.template import ChatTemplate
 from sparring.engine.terms import Term
+from sparring.engine.trunk import common_context
 from sparring.envs.logs import Logged, read_conversation
 from sparring.envs.records import read_records
 from sparring.envs.replay import ReadyTask, Reply
@@ -16,7 +17,7 @@ from sparring.envs.trajectories import replay_trajectory
 from sparring.errors import InputError, SparringError
 from sparring.methods.skills.files import BUILT_IN_LESSONS, read_lessons
 from sparring.methods.skills.prompts import taught
-from sparring.objectives.sft import sft_terms
+from sparring.objectives.sft import balanced_sft_terms, sft_terms
 from sparring.rollout.reference import demonstrate, has_solution, written_out
 from sparring.runs.files import write_json, write_whole
 from sparring.runs.folder import RunFolder
@@ -27,7 +28,7 @@ from sparring.training.inputs import stage_files
 from sparring.training.observer import Observer
 from sparring.training.order import take, varied_examples
 from sparring.training.preflight import require_fit, surely_fits
-from sparring.training.schedule import tool_order_at
+from sparring.training.schedule import tool_order_at, validated_steps
 from sparring.training.settings import SftSettings
 from sparring.training.setup import Setup
 from sparring.training.teacher import teach, with_tools_of
@@ -49,8 +50,7 @@ class WarmStart:
         self.settings, self._setup = settings, setup
         self.trajectories: list[ReadyTask] = []
         self.rejected: list[str] = []
-        solved = list(filter(has_solution, setup.splits["tasks"]))
-        self._references = varied_examples(solved, settings.examples, setup.config.seed)
+        self._references = references_for(setup, settings)
         paths = stage_files(setup.config).get("trajectories", [])
         if (paths or settings.teacher) and setup.splits["tasks"][0].reference is None:
             raise InputError(
@@ -69,6 +69,11 @@ class WarmStart:
         self._teacher = settings.teacher and connect(settings.teacher, setup.loop)
         if not (self._references or self.trajectories or self._teacher):
             raise InputError(f"{_NOTHING} Raise 'sft.examples', or set 'sft.trajectories'.")
+
+    @property
+    def validated_steps(self) -> list[int]:
+        """The steps after which it is validated, none before every example has been seen."""
+        return validated_steps(self.settings, len(self._references) + len(self.trajectories))
 
     def complete(self, observer: Observer, run: RunFolder | None = None) -> None:
         """Add the teacher's trajectories. A run keeps them, and the list of what was rejected."""
@@ -99,7 +104,11 @@ class WarmStart:
         setup, examples = self._setup, self._references + self.trajectories
         size = self.settings.batch_size
         terms = imitation_terms(setup.template, examples, size, setup.config, step, advise)
-        return terms + self._lesson_terms(step)
+        terms += self._lesson_terms(step)
+        if not self.settings.constant_prefix:
+            return terms
+        constant = min(len(common_context(terms)), setup.listing_tokens)
+        return [replace(term, constant=constant) for term in terms]
 
     def _lesson_terms(self, step: int) -> list[Term]:
         config, lessons = self._setup.config, self._lessons
@@ -158,6 +167,14 @@ class WarmStart:
         )
 
 
+def references_for(setup: Setup, settings: SftSettings) -> list[ReadyTask]:
+    """The training tasks that are imitated."""
+    solved = list(filter(has_solution, setup.splits["tasks"]))
+    if settings.examples is None:
+        return solved
+    return varied_examples(solved, settings.examples, setup.config.seed)
+
+
 def _as_taught(tasks: Mapping[str, Task], record: dict[str, Any], place: str) -> Logged:
     logged, task = read_conversation(record, place), tasks.get(record["id"])
     return replace(logged, task=with_tools_of(task, logged.task)) if task else logged
@@ -176,4 +193,8 @@ def imitation_terms(
     batch = take(examples, (step - 1) * size, size, derive_seed(config.seed, "sft"))
     order = tool_order_at(config, "sft", step)
     episodes = [demonstrate(template, ready, order) for ready in advise(batch)]
-    return sft_terms([segment for episode in episodes for segment in episode.segments])
+    segments = [segment for episode in episodes for segment in episode.segments]
+    if not config.sft or config.sft.prose_weight == 1:
+        return sft_terms(segments)
+    calls = (template.call_format.start.search(template.decode(s.completion)) for s in segments)
+    return balanced_sft_terms(segments, [1 if c else config.sft.prose_weight for c in calls])

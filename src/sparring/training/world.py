@@ -50,7 +50,13 @@ class World:
     @property
     def eval_tasks(self) -> list[ReadyTask]:
         """The held-out tasks, or the training tasks where there are none."""
-        return self.splits.get("eval_tasks", self.splits["tasks"])
+        return self.splits.get("eval_tasks") or [*self.splits["tasks"], *self.set_aside]
+
+    @property
+    def set_aside(self) -> list[ReadyTask]:
+        """The tasks of the training file that serve as validation tasks."""
+        has_own = "validation_tasks" in task_files(self.config.env)
+        return [] if has_own else self.splits.get("validation_tasks", [])
 
     @property
     def extra_splits(self) -> dict[str, list[ReadyTask]]:
@@ -105,7 +111,17 @@ def make_referee(config: Config, loop: BackgroundLoop, tools: ToolSource | None 
     limits = config.rollout.model_copy(update={"concurrency": concurrency})
     user = SimulatedUser(connect(config.user, loop), config.user) if config.user else None
     searches = config.env.search.searches if config.env.is_search else None
-    return Referee(factory, limits, timeout, user, composites_of(config.env), searches)
+    return Referee(
+        factory,
+        limits,
+        timeout,
+        user,
+        composites_of(config.env),
+        searches,
+        system=config.chat.system,
+        official=config.env.is_benchmark,
+        marks_writes=config.env.writes is not None,
+    )
 
 
 def make_grader(config: Config, loop: BackgroundLoop, reward: RewardFunction | None) -> Grader:

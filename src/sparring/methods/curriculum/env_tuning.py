@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sparring.chat.compact import list_tools
+from sparring.chat.signatures import list_tools
 from sparring.envs.replay import ReadyTask
 from sparring.methods.curriculum.gaps import has_gap
 from sparring.methods.curriculum.settings import EnvTuningSettings

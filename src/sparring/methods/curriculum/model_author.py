@@ -6,7 +6,8 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
-from sparring.chat.compact import list_tools, write_call
+from sparring.chat.compact import write_call
+from sparring.chat.signatures import list_tools
 from sparring.jsontext import require_plain
 from sparring.methods.curriculum.author import Author, Brief
 from sparring.methods.curriculum.profile import data_edges

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ValidationError
 
 from sparring.envs.replay import ReadyTask
 from sparring.methods.curriculum.author import Brief
@@ -27,11 +27,16 @@ from sparring.seeds import derive_seed
 from sparring.types import Episode, Task
 
 
+def _without_log(task: Task) -> Task:
+    """Variants are replayed with the real tools, and played whole."""
+    return task.model_copy(update={"log": None, "decision": None})
+
+
 class Order(BaseModel):
     """Asks for one variant. It holds its seed, which may have left the pool by then."""
 
     number: int
-    seed: Task
+    seed: Annotated[Task, AfterValidator(_without_log)]
     solution: Solution | None = None
     must_fit: bool = True  # false where the seed itself is beyond an episode's limits
 
@@ -159,7 +164,7 @@ def lent_trace(ready: ReadyTask) -> Trace | None:
     if needs_solution(ready.task) or not is_scripted(ready.task):
         return None
     results = [action.result.text for turn in ready.reference or [] for action in turn.actions]
-    return Trace(without_tool_gaps(ready.task), ready.tools, results)
+    return Trace(without_tool_gaps(_without_log(ready.task)), ready.tools, results)
 
 
 def unless_known(arrival: Arrival, known: Set[str]) -> Arrival:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from sparring.chat.compact import list_tools
+from sparring.chat.signatures import list_tools
 from sparring.engine.requests import Request
 from sparring.methods.skills.files import BUILT_IN_LESSONS, read_lessons
 from sparring.methods.skills.prompts import Query, failure_in

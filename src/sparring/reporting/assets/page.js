@@ -4,6 +4,10 @@
 const runs = JSON.parse(document.getElementById("data").textContent);
 const COLOURS = ["#3b6fe0", "#e8833a", "#1fa37a", "#d64f6b", "#8a63d2", "#b8962e", "#2ea7c4", "#7b8798"];
 const MOST_LISTED = 400;
+const TURN_SHARES = {
+  right_calls: "right calls", right_silences: "right silences",
+  unasked_writes: "unasked writes", invented_values: "invented values",
+};
 
 const byId = (id) => document.getElementById(id);
 const colour = (index) => COLOURS[index % COLOURS.length];
@@ -35,6 +39,8 @@ function showScores(run) {
       element("b", {}, percent(score.success)),
       styled("div", "range", range),
       styled("small", "muted", `${percent(low)} to ${percent(high)}, on ${count(score.tasks)} tasks`),
+      Object.entries(TURN_SHARES).map(([key, name]) => typeof score[key] === "number" &&
+        styled("small", "muted kind", `${name}: ${fine(score[key])} of ${count(score.turns[key])}`)),
       "tier" in score && styled("small", "muted kind",
         `wrong calls ${fine(score.tier)}, violations ${fine(score.vr)}, refusals ${fine(score.refusals)}`),
       Object.entries({ ...score.by_kind, ...score.by_family }).map(([kind, one]) =>
@@ -132,6 +138,8 @@ function transcript(episode, copies) {
     episode.messages.map(({ role, text, wrong, fault }) =>
       styled("div", `message ${role}${wrong ? " wrong" : ""}${fault ? " fault" : ""}`,
         wrong && element("small", {}, `First wrong call: ${wrong}`), text || "(empty)")),
+    distinct(episode.misses).map((miss) => styled("div", "message fault", `Miss: ${miss}`)),
+    episode.invented.map((value) => styled("div", "message fault", `From nowhere: ${value}`)),
     episode.unmet.map((criterion) => styled("div", "message fault", `Not met: ${criterion}`)),
     episode.broken.map((rule) => styled("div", "message fault", `Breaks the rule: ${rule}`)),
     episode.error && styled("div", "message fault", episode.error));
@@ -235,6 +243,7 @@ function showEpisodes(run) {
     ...byRule(run.groups),
   });
   const [earlier, last] = [(g) => g.episodes.at(-2)?.success, (g) => g.episodes.at(-1).success];
+  const lastMisses = (group) => group.episodes.at(-1).misses;
   showBrowser(byId("pairs"), run.pairs, {
     Change: new Map([
       ["Any change", () => true],
@@ -242,6 +251,7 @@ function showEpisodes(run) {
       ["Broken by the last stage", (g) => earlier(g) && !last(g)],
       ["Still failing", (g) => !last(g)],
     ]),
+    Miss: menu("Any miss", run.pairs.flatMap(lastMisses).sort(), (m) => `Miss: ${m}`, (g, m) => lastMisses(g).includes(m)),
     ...byRule(run.pairs),
   });
 }

@@ -1,0 +1,62 @@
+"""JSON Schemas with their references followed and their parts joined."""
+
+from typing import Any
+
+_MOST_PARTS = 20_000  # references can multiply a small document without end
+_DEEPEST = 24
+_NOISE = ("title", "$defs", "definitions", "$schema", "example", "examples", "xml")
+_DATA = ("default", "enum", "const")
+
+
+def follow(value: Any, document: dict[str, Any]) -> Any:
+    """What a `$ref` within the document points at. Anything else as it is."""
+    for _ in range(_DEEPEST):
+        if not isinstance(value, dict) or not isinstance(value.get("$ref"), str):
+            return value
+        reference, target = value["$ref"], document
+        if not reference.startswith("#"):
+            raise ValueError(f"'{reference}' is in another file, so bundle them into one")
+        for part in reference.split("/")[1:]:
+            key = part.replace("~1", "/").replace("~0", "~")
+            if not isinstance(target, dict) or key not in target:
+                raise ValueError(f"'{reference}' points at nothing")
+            target = target[key]
+        beside = {key: item for key, item in value.items() if key != "$ref"}
+        value = target | beside if isinstance(target, dict) else target
+    raise ValueError("its references form a loop")
+
+
+def inlined(schema: Any, document: dict[str, Any]) -> Any:
+    """A schema without references or titles. A type inside itself becomes any value."""
+    parts = 0
+
+    def tidy(part: Any, inside: tuple[object, ...]) -> Any:
+        nonlocal parts
+        if (parts := parts + 1) > _MOST_PARTS or len(inside) > _DEEPEST:
+            raise ValueError(f"a schema has over {_MOST_PARTS} parts or {_DEEPEST} levels")
+        if isinstance(part, list):
+            return [tidy(item, (*inside, None)) for item in part]
+        if not isinstance(part, dict):
+            return part
+        if (reference := part.get("$ref")) and reference in inside:
+            return {}
+        inside, tidied = (*inside, reference), {}
+        for key, value in follow(part, document).items():
+            if key == "properties":
+                tidied[key] = {name: tidy(field, inside) for name, field in value.items()}
+            elif key not in _NOISE and not key.startswith("x-"):
+                tidied[key] = value if key in _DATA else tidy(value, inside)
+        return tidied
+
+    return tidy(schema, ())
+
+
+def merged(given: object) -> dict[str, Any]:
+    """A schema with the parts of its `allOf` joined into it."""
+    schema = given if isinstance(given, dict) else {}  # `true` is a schema too
+    whole: dict[str, Any] = {}
+    for part in [*map(merged, schema.get("allOf", [])), schema]:
+        fields = whole.get("properties", {}) | part.get("properties", {})
+        required = [*whole.get("required", []), *part.get("required", [])]
+        whole |= part | {"properties": fields, "required": required}
+    return whole

@@ -1,0 +1,192 @@
+"""Settings that follow from the data and the model, and what validation decides."""
+
+import json
+import tomllib
+
+import pytest
+import tomli_w
+from support.models import tiny_model, tiny_tokenizer
+from support.playing import FIND, Shop
+from support.runs import on_call, outcome
+
+import sparring
+from sparring.serving.deployment import find_deployment
+from sparring.training.validating import beats, has_stalled
+from sparring.types import Episode
+
+
+def write_tasks(path, count, first=0):
+    rows = [{"prompt": f"Say {n}.", "answer": str(n)} for n in range(first, first + count)]
+    path.write_text("\n".join(map(json.dumps, rows)))
+
+
+@pytest.fixture
+def bare(tmp_path, model_folder):
+    """A project that sets next to nothing."""
+    write_tasks(tmp_path / "train.jsonl", 10)
+    write_tasks(tmp_path / "test.jsonl", 2, 50)
+    return {
+        "model": str(model_folder),
+        "env": {"tasks": str(tmp_path / "train.jsonl"), "eval_tasks": str(tmp_path / "test.jsonl")},
+        "rollout": {"max_reply_tokens": 4},
+        "sft": {},
+        "train": {"tasks_per_step": 1, "group_size": 2},
+        "engine": {"device": "cpu", "precision": "fp32"},
+    }
+
+
+def train(config, run, reward=None, resume=False, **overrides):
+    overrides = {key.replace("__", "."): value for key, value in overrides.items()}
+    given = {"tools": Shop, "reward": reward, "resume": resume, "progress": False}
+    summary = sparring.train(config, out=run, overrides=overrides, **given)
+    return summary, tomllib.loads((run / "config.toml").read_text())
+
+
+def asked(run, pattern):
+    return {e.task.id for p in run.glob(f"episodes/{pattern}") for e in sparring.read_episodes(p)}
+
+
+@pytest.fixture
+def scripted(bare, tmp_path):
+    """Trains with given validation figures."""
+    rows = [{"id": f"v{n}", "prompt": f"Say v{n}.", "answer": "no"} for n in range(2)]
+    (path := tmp_path / "validation.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+    def run(validations, name="run", **overrides):
+        figures = iter([figure for figure in validations for _ in rows])
+
+        def reward(episode):
+            tokens = episode.segments[0].completion
+            return next(figures) if episode.task.id[0] == "v" else sum(tokens) / 1e4
+
+        return train(bare, tmp_path / name, reward, env__validation_tasks=str(path), **overrides)[0]
+
+    return run
+
+
+def test_validation_is_set_aside_and_every_other_reference_is_imitated(bare, tmp_path):
+    summary, stored = train(bare, run := tmp_path / "run")
+    aside = asked(run, "eval-validation-*")
+    assert len(aside) == stored["env"]["set_aside"] == 2
+    assert aside.isdisjoint(asked(run, "step-*"))
+    assert "examples" not in stored["sft"]
+    assert summary["sft_steps"] * stored["sft"]["batch_size"] >= 8
+    assert len((run / "tasks/tasks.jsonl").read_text().splitlines()) == 10
+    found = sparring.check(bare, tools=Shop)
+    assert (found["tasks"], found["set_aside"]) == (10, 2)
+    assert (found["sft_steps"], found["steps"]) == (
+        stored["sft"]["steps"],
+        stored["train"]["steps"],
+    )
+
+
+def test_the_only_use_of_a_tool_stays_in_training(bare, tmp_path):
+    lookup = {"prompt": "Ada?", "state": {"orders": {"Ada": 1}}, "calls": [FIND]}
+    (tmp_path / "train.jsonl").write_text(
+        "\n".join(map(json.dumps, [lookup, *[{"prompt": "Twin.", "answer": 1}] * 2]))
+    )
+    overrides = {"env.set_aside": 2, "rollout.max_reply_tokens": 40}
+    assert sparring.check(bare, tools=Shop, overrides=overrides)["set_aside"] == 0
+    with pytest.raises(sparring.InputError, match="leaves none of the 3"):
+        sparring.check(bare, tools=Shop, overrides=overrides | {"env.set_aside": 3})
+
+
+def test_limits_follow_the_training_tasks_and_never_the_held_out_ones(bare, tmp_path):
+    del bare["rollout"]
+    for name, length in (("train", 119), ("test", 400)):
+        (tmp_path / f"{name}.jsonl").write_text(
+            json.dumps({"prompt": name, "answer": "x" * length})
+        )
+    assert "over a limit" in sparring.check(bare, tools=Shop)["warnings"][0]
+    _, stored = train(bare, tmp_path / "run", sft=False, train__steps=0)
+    assert stored["rollout"]["max_reply_tokens"] == 180
+
+
+def test_rates_follow_the_size_of_the_weights_and_the_adapter(bare, tmp_path):
+    tiny_model(initializer_range=0.02).save_pretrained(small := tmp_path / "small")
+    tiny_tokenizer().save_pretrained(small)
+    changes = [{}, {"model": str(small)}, {"engine__tuning": "lora", "engine__lora_alpha": 32}]
+    usual, smaller, adapted = (
+        train(bare, tmp_path / str(n), sft__steps=1, train__steps=0, **one)[1]["sft"][
+            "learning_rate"
+        ]
+        for n, one in enumerate(changes)
+    )
+    assert (usual / smaller, adapted / usual) == pytest.approx((10, 10), rel=0.1)
+
+
+def test_the_warm_start_stops_and_goes_back_to_its_best(scripted, tmp_path):
+    summary = scripted([0.5, 0.2, 0.1], train__steps=0)
+    best, *_, last = [entry["step"] for entry in summary["sft_validation"]]
+    assert (len(summary["sft_validation"]), summary["sft_steps"]) == (3, last)
+    kept = sparring.read_episodes(
+        tmp_path / f"run/episodes/eval-validation-sft-{best:06d}.jsonl.gz"
+    )
+    overrides = {"env.eval_tasks": str(tmp_path / "validation.jsonl"), "eval.shuffle_tools": True}
+    again = []
+    sparring.evaluate(
+        tmp_path / "run", overrides=overrides, tools=Shop, reward=lambda e: again.append(e) or 0
+    )
+    assert {e.segments[0].logprobs for e in again} == {e.segments[0].logprobs for e in kept}
+
+
+def test_rl_that_does_not_help_stops_and_hands_back_its_start(scripted):
+    summary = scripted([0.5, 0.5, 0.1], sft=False)
+    assert (summary["steps"], summary["planned_steps"]) == (16, 32)
+    assert summary["final_checkpoint"] == "step-000000"
+    assert summary["eval"]["final"] == summary["eval"]["base"]
+
+
+def test_steps_that_are_asked_for_are_all_taken(scripted):
+    assert scripted([0.5, 0.1, 0.1], sft=False)["steps"] == 16
+    assert scripted([0.9] * 9, sft=False, resume=True, train__steps=25)["steps"] == 25
+
+
+def test_a_fitted_run_resumes_exactly(bare, tmp_path, monkeypatch):
+    def crash():
+        raise OSError("power cut")
+
+    train(bare, tmp_path / "whole")
+    on_call(monkeypatch, "step", 15, crash)
+    with pytest.raises(OSError, match="power cut"):
+        train(bare, tmp_path / "broken")
+    train(bare, tmp_path / "broken", resume=True)
+    assert outcome(tmp_path / "broken")[:2] == outcome(tmp_path / "whole")[:2]
+    weights = [
+        (tmp_path / name / "checkpoints/step-000000/model.safetensors").read_bytes()
+        for name in ("whole", "broken")
+    ]
+    assert weights[0] == weights[1]
+
+
+def test_a_lucky_task_is_no_gain():
+    def results(marks):
+        return [Episode(None, success=mark == "+", reward=float(mark == "+")) for mark in marks]
+
+    start = results("+++---")
+    assert [beats(results(m), start) for m in ("++++--", "+++++-", "--++++")] == [
+        False,
+        True,
+        False,
+    ]
+
+
+def test_patience_counts_from_the_best():
+    entries = [{"success": share, "reward": share} for share in (0.2, 0.5, 0.4, 0.5)]
+    assert [has_stalled(entries[:n], 2) for n in (2, 3, 4)] == [False, False, True]
+    assert not has_stalled(entries, 0)
+
+
+def test_a_run_from_before_these_settings_stays_the_run_it_was(bare, tmp_path):
+    as_released = {"sft__examples": 8, "sft__steps": 2, "train__steps": 1, "env__set_aside": 0}
+    _, stored = train(bare, run := tmp_path / "run", **as_released)
+    added = {"env": "set_aside", "chat": "brief_tools thinking", "train": "patience"}
+    for table, keys in (added | {"sft": "patience warmup prose_weight constant_prefix"}).items():
+        stored[table] = {k: v for k, v in stored[table].items() if k not in keys.split()}
+    (run / "config.toml").write_text(tomli_w.dumps(stored))
+    template = find_deployment(str(run), {}).template
+    assert template.brief_tools
+    assert "enable_thinking" not in template.options
+    summary, after = train(bare, run, resume=True, train__steps=2)
+    assert (summary["steps"], summary["validation"], after["sft"]["steps"]) == (2, [], 2)
+    assert after["chat"]["brief_tools"]
