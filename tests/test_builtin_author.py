@@ -5,7 +5,7 @@ import json
 import re
 
 import pytest
-from support.playing import REFUND_TASK, SOLUTION, Shop, make_arena, play
+from support.playing import REFUND_TASK, SOLUTION, Shop, make_arena, play, ready
 from support.variants import (
     PARCELS,
     arrivals,
@@ -25,9 +25,11 @@ from sparring.errors import SparringError
 from sparring.methods.curriculum.gaps import has_gap, without_tool_gaps
 from sparring.methods.curriculum.profile import Profile
 from sparring.methods.curriculum.values import Renaming, mentions
-from sparring.methods.curriculum.workshop import solution_among
+from sparring.methods.curriculum.workshop import lent_trace, solution_among
 from sparring.recipes.parcel_desk import ParcelDesk
-from sparring.types import Call
+from sparring.scaffold import shop
+from sparring.scaffold.starter import starter_tasks
+from sparring.types import Call, Task
 
 
 class Bank:
@@ -292,3 +294,15 @@ def test_a_found_solution_leaves_out_calls_that_reported_an_error():
 
     episode = play(['[find_order(customer="Eve")]', *SOLUTION], arena=make_arena(Polite))
     assert solution_among([episode]) == [REFUND_TASK.turns[0].calls]
+
+
+def test_a_variants_replies_tell_its_own_results_and_it_borrows_no_recovery():
+    tasks = [Task(id=str(n), **one) for n, one in enumerate(starter_tasks("train", 16))]
+    lent = [one for one in tasks if lent_trace(ready(make_arena(shop.Shop), one))]
+    assert {one.kind for one in tasks} - {one.kind for one in lent} == {"recover"}
+    seeds = [one for one in lent if one.kind != "decline"]
+    made = [one for seed in seeds for one in variants(shop.Shop, seed, seeds, count=2)]
+    assert len(made) > len(seeds)
+    for variant in made:
+        number = variant.state["orders"][calls(variant)[0].arguments["customer"]]
+        assert re.findall(r"\d+", variant.turns[-1].reply) == [str(number)]

@@ -215,3 +215,8 @@ def test_thinking_is_off_unless_it_is_asked_for(thinking):
     template = ChatTemplate(tiny_tokenizer(THINKS), ChatSettings(thinking=thinking))
     assert template.render([Message("user", "Hi")], []).endswith("</think>") != thinking
     assert template.thinks == thinking
+
+
+def test_arguments_may_be_written_as_json_text():
+    reply = '<tool_call>{"name": "ping", "arguments": "{\\n \\"a\\": 1}"}</tool_call>'
+    assert read_calls(HermesFormat(), reply) == [Call(name="ping", arguments={"a": 1})]

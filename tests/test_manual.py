@@ -74,7 +74,7 @@ def stand_in(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def first_steps(tmp_path_factory, stand_in):
-    """What a reader has after the README's `init` and `train`."""
+    """What a reader has after `init` and `train`."""
     folder = tmp_path_factory.mktemp("reader")
     with pytest.MonkeyPatch.context() as patch:
         miniaturise(patch, stand_in)
@@ -107,6 +107,7 @@ def hotel(monkeypatch):
 def furnish(folder, page, first_steps):
     """The files that a page takes for granted."""
     if page == "README.md":
+        (folder / "logs.jsonl").write_text(code_blocks(page, "json")[0])
         return
     shutil.copytree(first_steps, folder, dirs_exist_ok=True)
     for name in ("examples", "src"):
@@ -181,7 +182,7 @@ def test_the_examples_train(tmp_path, model_folder):
     [toolbox], [config] = code_blocks("README.md", "python"), code_blocks("README.md", "toml")
     (tmp_path / "tools.py").write_text(toolbox + code_blocks("docs/tasks.md", "python")[0])
     (tmp_path / "shop.toml").write_text(config)
-    (tmp_path / "train.jsonl").write_text(code_blocks("README.md", "json")[0])
+    (tmp_path / "train.jsonl").write_text(code_blocks("README.md", "json")[1])
     (tmp_path / "test.jsonl").write_text(code_blocks("docs/tasks.md", "json")[0])
     overrides = {
         "model": str(model_folder),

@@ -29,8 +29,11 @@ def tokenizer():
 
 @pytest.mark.usefixtures("tokenizer")
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-@pytest.mark.parametrize("model", [MODEL, pytest.param(GRANITE, marks=pytest.mark.long)])
-def test_tree_equals_plain(model, device):
+@pytest.mark.parametrize(
+    ("model", "rounding"),  # Granite's output layer alone rounds by 1e-4 in fp32
+    [(MODEL, 1e-4), pytest.param(GRANITE, 3e-4, marks=pytest.mark.long)],
+)
+def test_tree_equals_plain(model, rounding, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
     tokenizer = load_tokenizer(model)
@@ -52,7 +55,7 @@ def test_tree_equals_plain(model, device):
         learner.backward([Term((segment,), torch.mean) for segment in segments])
         weights = engine.policy.model.parameters()
         gradients.append(torch.cat([w.grad.flatten() for w in weights if w.requires_grad]))
-    assert (gradients[0] - gradients[1]).norm() < 1e-4 * gradients[1].norm()
+    assert (gradients[0] - gradients[1]).norm() < rounding * gradients[1].norm()
 
 
 @pytest.mark.usefixtures("tokenizer")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from sparring.chat.calls import MalformedCall
-from sparring.jsontext import parse_json
+from sparring.jsontext import json_or_text, parse_json
 from sparring.types import Call
 
 
@@ -76,6 +76,8 @@ def _take_json(text: str, arguments_key: str) -> tuple[object, str]:
 def _read(body: object, arguments_key: str) -> Call:
     if isinstance(body, dict) and isinstance(body.get("name"), str):
         arguments = body.get("arguments", body.get("parameters", {}))
+        if isinstance(arguments, str):  # Granite often writes them as OpenAI's API does
+            arguments = json_or_text(arguments)
         if isinstance(arguments, dict):
             return Call(name=body["name"], arguments=arguments)
     raise _malformed(arguments_key)

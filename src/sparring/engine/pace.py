@@ -11,6 +11,10 @@ import torch
 from sparring.engine import hardware, loading, tuning
 from sparring.engine.settings import EngineSettings
 
+# Bytes moved for a hidden value, a logit, a weight in decoding and a weight in an update.
+# They were set from timings of Granite 4.0 350M.
+_FORWARD_BYTES, _LOGIT_BYTES, _PASS_BYTES, _UPDATE_BYTES = 330, 150, 8, 70
+
 
 class Machine(NamedTuple):
     """Floating-point operations and bytes a second."""
@@ -49,7 +53,7 @@ class Shape:
     is_adapted: bool
 
     def seconds(self, work: Work, machine: Machine) -> float:
-        """The constants are bytes moved for each element, fitted to timings of whole runs."""
+        """An estimate, as multiplies, attention and traffic to memory."""
         cells = self.layers * self.width
         layers = 2 * self.weights / machine.multiplies
         attention = 4 * cells * work.context / machine.attention
@@ -67,16 +71,14 @@ class Shape:
         )
 
 
-_FORWARD_BYTES, _LOGIT_BYTES, _PASS_BYTES, _UPDATE_BYTES = 330, 150, 8, 70
-
-
 def shape_of(source: str, settings: EngineSettings) -> Shape:
     """Of a model as it would be trained here. No weight is read."""
     model, device = loading.load_skeleton(source), hardware.choose_device(settings)
     config, output = model.config.get_text_config(), model.get_output_embeddings().weight.numel()
     kind = tuning.choose_tuning(source, settings, hardware.total_memory(device), anew=True)
     return Shape(
-        model.num_parameters() - output * (1 if config.tie_word_embeddings else 2),
+        model.num_parameters()
+        - output * (1 if getattr(config, "tie_word_embeddings", True) else 2),
         output,
         config.vocab_size,
         config.num_hidden_layers,

@@ -122,7 +122,8 @@ def _idle_methods(world: World) -> Iterator[str]:
     waiting = [
         name for name in ("curriculum", "env_tuning", "continuation") if getattr(config, name)
     ]
-    if waiting and 0 < config.train.steps <= config.expert_steps:
+    is_set = "steps" in config.train.model_fields_set  # fitted ones come on top of the experts'
+    if waiting and is_set and 0 < config.train.steps <= config.expert_steps:
         yield (
             f"[{waiting[0]}] begins after the experts' steps, which take up the whole run. "
             "Raise 'train.steps' above 'experts.steps'."

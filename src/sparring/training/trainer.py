@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -10,16 +10,15 @@ from typing import Any
 
 from sparring.cluster.faults import LearnerLost
 from sparring.engine.terms import Term
-from sparring.envs.replay import ReadyTask
-from sparring.evaluation.scores import assess
 from sparring.reporting.page import write_report
 from sparring.runs import machine
-from sparring.runs.checkpoints import sft_name, step_name
-from sparring.runs.episodes import read_episodes, write_episodes
-from sparring.runs.files import write_json, write_whole
+from sparring.runs.checkpoints import step_name
+from sparring.runs.episodes import read_episodes
+from sparring.runs.files import write_json
 from sparring.runs.folder import RunFolder
 from sparring.training.agent import LoadedAgent
 from sparring.training.curriculum import Curriculum
+from sparring.training.evaluations import Evaluations
 from sparring.training.interrupts import Interrupted, Interrupts
 from sparring.training.observer import Observer
 from sparring.training.preferences import Preferences
@@ -30,9 +29,8 @@ from sparring.training.settings import DpoSettings, SftSettings
 from sparring.training.setup import Setup
 from sparring.training.stages import Stages
 from sparring.training.trackers import Track
-from sparring.training.validating import Entry, beats, entry_of, has_stalled
+from sparring.training.validating import has_stalled
 from sparring.training.warm_start import WarmStart
-from sparring.types import Episode
 
 _SAVED_ANYWAY = 128  # steps of a long warm start, between its validations
 
@@ -57,7 +55,7 @@ class Trainer:
         self._curriculum = curriculum
         self._setup = setup
         self._config = setup.config
-        self._validation_tasks = setup.splits.get("validation_tasks", [])
+        self._evaluations = Evaluations(setup, agent, run, observer)
         self._agent = agent
         self._run = run
         self._observer = observer
@@ -113,10 +111,12 @@ class Trainer:
 
     def _until_reinforcement(self) -> dict[str, Any]:
         tasks = self._setup.eval_tasks
-        scores = {"base": self._evaluate("base", tasks)}
+        scores = {"base": self._evaluations.score("base", tasks)}
         if self._warm_start:
             self._imitate(self._warm_start)
-        scores["sft"] = self._evaluate("sft", tasks) if self._config.sft else scores["base"]
+        scores["sft"] = (
+            self._evaluations.score("sft", tasks) if self._config.sft else scores["base"]
+        )
         if self._state.step is None:
             with self._interrupts.deferred():
                 self._agent.engine.reset_optimizer()
@@ -129,10 +129,10 @@ class Trainer:
         self._observer.begin("Warm start", state.sft_step, settings.steps)
         terms = partial(warm_start.terms, advise=self._agent.advise)
         every = self._config.train.checkpoint_every
-        validated = warm_start.validated_steps if self._validation_tasks else []
+        validated = warm_start.validated_steps if "validation_tasks" in self._setup.splits else []
         while True:
             if state.sft_step in validated:
-                self._validate_imitation(state.sft_step)
+                self._evaluations.validate_imitation(state)
             stalled = has_stalled(state.sft_validation, settings.patience)
             if stalled or state.sft_step >= settings.steps:
                 break
@@ -144,14 +144,7 @@ class Trainer:
         if state.imitated != state.name:
             self._observer.note(f"The warm start was best at {state.imitated}.")
             self._agent.go_back_to(self._run.checkpoints.folder / state.imitated)
-        self._reuse(f"validation-{state.imitated}", f"validation-{step_name(0)}")
-
-    def _validate_imitation(self, step: int) -> None:
-        record = self._state.sft_validation
-        if all(entry["step"] != step for entry in record):
-            episodes = self._validation(sft_name(step))
-            is_worse = record and beats(self._validation(self._state.imitated), episodes)
-            self._enter(record, entry_of(step, episodes, eligible=not is_worse))
+        self._evaluations.reuse(f"validation-{state.imitated}", f"validation-{step_name(0)}")
 
     def _prefer(self, preferences: Preferences) -> dict[str, Any]:
         """Train RL's result on the pairs, and return the score that it had."""
@@ -159,7 +152,7 @@ class Trainer:
         start = self._run.checkpoints.folder / state.reinforced
         if not state.dpo:
             self._agent.go_back_to(start)
-        score = self._evaluate(state.reinforced, self._setup.eval_tasks)
+        score = self._evaluations.score(state.reinforced, self._setup.eval_tasks)
         if len(state.dpo) < settings.steps:
             terms = partial(preferences.terms, engine.frozen(start))
             self._observer.begin("Preferences", len(state.dpo), settings.steps)
@@ -195,56 +188,13 @@ class Trainer:
             ends_a_phase = step in (self._config.expert_steps, settings.steps)
             if step % settings.checkpoint_every == 0 or ends_a_phase:
                 self._reinforcement.catch_up()
-                self._validate(step)
+                self._evaluations.validate_reinforcement(state, step)
                 self._save()
-                if step < settings.steps and (reason := self._reason_to_stop(step)):
+                if step < settings.steps and (
+                    reason := self._evaluations.reason_to_stop(state, step)
+                ):
                     self._observer.note(f"RL stops at step {step}, since {reason}.")
                     break
-
-    def _reason_to_stop(self, step: int) -> str | None:
-        patience = self._config.train.patience
-        if not (patience and self._validation_tasks) or step < self._config.expert_steps:
-            return None
-        if all(map(self._setup.grader.is_perfect, self._validation(step_name(step)))):
-            return "every validation task is passed"
-        return "it gains nothing more" if has_stalled(self._state.validation, patience) else None
-
-    def _validate(self, step: int) -> None:
-        record = self._state.validation
-        if self._validation_tasks and all(entry["step"] != step for entry in record):
-            episodes = self._validation(step_name(step))
-            eligible = not record or beats(episodes, self._validation(step_name(0)))
-            self._enter(record, entry_of(step, episodes, eligible=eligible))
-
-    def _enter(self, record: list[Entry], entry: Entry) -> None:
-        self._observer.note(f"Validation at step {entry['step']}: success {entry['success']:.2f}")
-        record.append(entry)
-
-    def _validation(self, checkpoint: str) -> list[Episode]:
-        return self._episodes(f"validation-{checkpoint}", self._validation_tasks, validating=True)
-
-    def _evaluate(self, name: str, tasks: Sequence[ReadyTask]) -> dict[str, Any]:
-        score = assess(self._episodes(name, tasks))
-        self._observer.note(f"Success ({name}): {score['success']:.2f} on {score['tasks']} tasks")
-        return score
-
-    def _episodes(
-        self, name: str, tasks: Sequence[ReadyTask], *, validating: bool = False
-    ) -> list[Episode]:
-        """Play with the present weights, unless that evaluation is on disk already."""
-        path = self._run.episode_file(f"eval-{name}")
-        if not path.exists():
-            if not validating:
-                self._observer.begin(f"Evaluating ({name})")
-            episodes = self._agent.evaluate(tasks, validating=validating)
-            write_episodes(path, [[episode] for episode in episodes], self._config.env.redact)
-        return read_episodes(path)
-
-    def _reuse(self, done: str, wanted: str) -> None:
-        """Spare an evaluation whose weights have had it under another name."""
-        source, target = (self._run.episode_file(f"eval-{name}") for name in (done, wanted))
-        if source.exists() and not target.exists():
-            write_whole(target, source.read_bytes())
 
     def _save(self) -> None:
         def write_model(folder: Path) -> None:
@@ -272,10 +222,12 @@ class Trainer:
         if self._agent.adviser:
             methods["skills"] = len(self._agent.adviser.bank.having("kept"))
         if final == step_name(0):
-            self._reuse("sft" if self._config.sft else "base", final)
-        scores["final"] = self._evaluate(final, self._setup.eval_tasks)
+            self._evaluations.reuse("sft" if self._config.sft else "base", final)
+        scores["final"] = self._evaluations.score(final, self._setup.eval_tasks)
         extras = self._setup.extra_splits
-        extra_scores = {name: self._evaluate(f"{name}-{final}", extras[name]) for name in extras}
+        extra_scores = {
+            name: self._evaluations.score(f"{name}-{final}", extras[name]) for name in extras
+        }
         self._update_costs()
         summary = {
             "run": str(self._run.path),

@@ -122,11 +122,11 @@ def predict_seconds(setup: Setup, weights: str) -> int:
     seconds = playing(setup.eval_tasks, length=_RAMBLING) + stages * playing(setup.eval_tasks)
     seconds += sum(map(playing, setup.extra_splits.values()))
     seconds += train.steps * load.reinforcement_step(config, machine)
-    both_sides = config.dpo and SftSettings(
-        steps=config.dpo.steps, batch_size=2 * config.dpo.batch_size
-    )
-    for stage in filter(None, (config.sft, both_sides)):
-        seconds += stage.steps * load.imitation_step(stage, machine)
+    if config.sft:
+        seconds += config.sft.steps * load.imitation_step(config.sft, machine)
+    if config.dpo:
+        both_sides = SftSettings(batch_size=2 * config.dpo.batch_size)
+        seconds += config.dpo.steps * load.imitation_step(both_sides, machine)
     validation = playing(setup.splits.get("validation_tasks", []), VALIDATION_ORDERS)
     seconds += count_checkpoints(setup) * (validation + load.checkpoint(machine))
     return round(_START_SECONDS + seconds)

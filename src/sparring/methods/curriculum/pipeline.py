@@ -14,6 +14,7 @@ from sparring.methods.curriculum.padding import padded
 from sparring.methods.curriculum.profile import profile_of
 from sparring.methods.curriculum.traces import From, Rejected, Trace, calls_of, failed, with_calls
 from sparring.methods.curriculum.values import is_value, leaves, spell
+from sparring.rewards.grounding import Sources
 from sparring.types import Call, Task
 
 STAGES = ("plan", "execute", "rewrite", "critique", "augment")
@@ -95,6 +96,8 @@ class Pipeline:
                 return Rejected("unobtainable", f"The user never says {source.value!r}.")
         if not (await profile_of(trace, self.bench)).matches(self.brief.profile):
             return Rejected("other_profile", "The user gives away what a call should look up.")
+        if (stale := _untraced_values(trace)) and not _untraced_values(self.brief.seed):
+            return Rejected("stale_reply", f"A reply tells of {stale[0]}, which nothing gives.")
         self._require_new(trace.task)
         complaint = await self.author.judge(trace)
         return Rejected("incoherent", complaint) if complaint else None
@@ -114,6 +117,14 @@ class Pipeline:
     def _require_new(self, task: Task) -> None:
         if not self.known.isdisjoint(fingerprints(task)):
             raise Rejected("duplicate")
+
+
+def _untraced_values(trace: Trace) -> list[str]:
+    """Those in its replies that neither the user nor a call gives. Experts would teach them."""
+    task = trace.task
+    said = [task.system or "", *(turn.user for turn in task.turns)]
+    sources = Sources([*said, *trace.results, *(call.key for call in trace.calls)])
+    return [value for turn in task.turns for value in sources.lacking_in_reply(turn.reply or "")]
 
 
 def _misfits(trace: Trace) -> list[Call]:

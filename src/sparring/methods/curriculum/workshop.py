@@ -163,6 +163,8 @@ def lent_trace(ready: ReadyTask) -> Trace | None:
     """A task as an author borrows from it, if it has reference calls throughout."""
     if needs_solution(ready.task) or not is_scripted(ready.task):
         return None
+    if any(action.result.fault for turn in ready.reference or [] for action in turn.actions):
+        return None  # neither a failure nor its recovery makes sense elsewhere
     results = [action.result.text for turn in ready.reference or [] for action in turn.actions]
     return Trace(without_tool_gaps(_without_log(ready.task)), ready.tools, results)
 

@@ -18,6 +18,7 @@ from sparring.methods.curriculum.builtin.scenes import (
     joined,
     placed_slots,
     scenes_of,
+    with_reply,
 )
 from sparring.methods.curriculum.builtin.swaps import other_scene, other_wording, spelt_out
 from sparring.methods.curriculum.traces import From, Rejected, Trace, calls_of
@@ -150,10 +151,14 @@ class BuiltinAuthor(Author):
         return like(value, planned)
 
     async def _with_checks(self, trace: Trace) -> Task:
-        """The task with the answers and expected states that its calls lead to."""
+        """The task with the replies, answers and expected states that its calls lead to."""
         turns, index, made = list(trace.task.turns), -1, 0
+        told: dict[str, str] = {}
         states = await self._bench.states(trace.task) if any(t.expect for t in turns) else []
         for scene in self._scenes:
+            told |= scene.changed_values(trace.results[made : made + len(scene.calls)])
+            for own in range(index + 1, index + 1 + len(scene.turns)):
+                turns[own] = with_reply(turns[own], told)
             index, made = index + len(scene.turns), made + len(scene.calls)
             for slot in (slot for slot in scene.slots if slot.place == ANSWER and slot.link):
                 if (

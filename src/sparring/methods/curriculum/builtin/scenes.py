@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+from sparring.jsontext import json_or_text
 from sparring.methods.curriculum.traces import From, Source, Trace
-from sparring.methods.curriculum.values import Place, Renaming, mentions, spell
+from sparring.methods.curriculum.values import Place, Renaming, is_value, leaves, mentions, spell
 from sparring.types import Call, Task, Turn
 
 _PLAIN_WORDS = 20  # a longer request tells a story, which other values or tools may contradict
@@ -56,6 +57,7 @@ class Scene:
     slots: tuple[Slot, ...]
     origin: Trace
     follows: tuple[str, ...] | None  # the tools of the scene before it, if there is one
+    results: tuple[str, ...]  # of its calls
 
     @property
     def calls(self) -> list[Call]:
@@ -117,7 +119,18 @@ class Scene:
             for slot in self.slots
         ]
         turns = [renamed_turn(turn, rename) for turn in self.turns]
-        return replace(self, turns=tuple(turns), slots=tuple(slots))
+        results = tuple(map(rename, self.results))
+        return replace(self, turns=tuple(turns), slots=tuple(slots), results=results)
+
+    def changed_values(self, results: Sequence[str]) -> dict[str, str]:
+        """The values that its results held, each with what stands in its place in these."""
+        changed = {}
+        for old, new in zip(self.results, results, strict=False):
+            now = dict(leaves(json_or_text(new)))
+            for place, value in leaves(json_or_text(old)):
+                if is_value(value) and is_value(now.get(place)) and now[place] != value:
+                    changed[spell(value)] = spell(now[place])
+        return changed
 
 
 def scenes_of(trace: Trace) -> list[Scene]:
@@ -128,9 +141,15 @@ def scenes_of(trace: Trace) -> list[Scene]:
         if turn.calls or turn.answer or index == len(turns) - 1:
             slots = tuple(_slots(trace, index, first_call))
             follows = scenes[-1].tools if scenes else None
-            scenes.append(Scene(tuple(turns[start : index + 1]), slots, trace, follows))
+            results = tuple(trace.results[first_call : first_call + len(turn.calls or [])])
+            scenes.append(Scene(tuple(turns[start : index + 1]), slots, trace, follows, results))
             start, first_call = index + 1, first_call + len(turn.calls or [])
     return scenes
+
+
+def with_reply(turn: Turn, values: Mapping[str, str]) -> Turn:
+    """A turn whose reply tells these values in place of the old ones."""
+    return turn.model_copy(update={"reply": Renaming(values)(turn.reply)})
 
 
 def joined(scenes: Sequence[Scene], task: Task) -> Task:

@@ -75,8 +75,11 @@ def other_wording(
         options = [one for one in options if _asides(one) <= own or len(_asides(one)) < len(own)]
         fewest = min((len(_asides(one)) for one in options), default=0)
         options = [one for one in options if len(_asides(one)) == fewest] or [host]
+    # A question goes with the words that leave it open. A report goes with its own results.
     turns = [
-        ours.model_copy(update={"user": theirs.user, "reply": theirs.reply})
+        ours.model_copy(
+            update={"user": theirs.user, "reply": (ours if ours.calls else theirs).reply}
+        )
         for ours, theirs in zip(host.turns, rng.choice(options).turns, strict=True)
     ]
     return replace(host, turns=tuple(turns))
