@@ -49,7 +49,7 @@ def step_seconds(model, size):
             patches.enter_context(timed(owner, name, passes))
         overrides = {"model": model, "sft": False, "curriculum": True, "env.tasks": pool}
         overrides |= {"env.eval_tasks": held_out, "env.extra_eval_tasks": {}}
-        overrides |= {"train.steps": STEPS, "train.learning_rate": 1e-12}
+        overrides |= {"env.set_aside": 0, "train.steps": STEPS, "train.learning_rate": 1e-12}
         sparring.train("demo", out=Path(scratch, "run"), overrides=overrides, progress=False)
     whole = [end - start for start, end in steps[1:]]
     inside = sum(end - start for start, end in passes if steps[1][0] < start < steps[-1][1])

@@ -44,7 +44,7 @@ def step_seconds(model, tools, cluster):
         held_out.write_text(tasks.splitlines()[0])
         overrides = {"model": model, "sft": False, "cluster": cluster}
         overrides |= {"env.eval_tasks": held_out, "env.extra_eval_tasks": {}}
-        overrides |= {"train.steps": STEPS, "train.learning_rate": 1e-12}
+        overrides |= {"env.set_aside": 0, "train.steps": STEPS, "train.learning_rate": 1e-12}
         sparring.train("demo", out=out, overrides=overrides, tools=tools, progress=False)
         lines = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
     return fmean(line["seconds"] for line in lines[1:])

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 import tomli_w
-from support.models import tiny_model, tiny_tokenizer
+from support.models import save_terse, tiny_model, tiny_tokenizer
 from support.playing import FIND, Shop
 from support.runs import on_call, outcome
 
@@ -190,3 +190,25 @@ def test_a_run_from_before_these_settings_stays_the_run_it_was(bare, tmp_path):
     summary, after = train(bare, run, resume=True, train__steps=2)
     assert (summary["steps"], summary["validation"], after["sft"]["steps"]) == (2, [], 2)
     assert after["chat"]["brief_tools"]
+
+
+@pytest.mark.parametrize(("reward", "steps"), [(None, 0), (lambda _: 0.5, 16)])
+def test_rl_is_spared_only_where_validation_leaves_nothing_to_gain(bare, tmp_path, reward, steps):
+    model, tokenizer = tiny_model(), tiny_tokenizer()
+    bare["model"] = str(save_terse(model, tokenizer, tmp_path / "terse", 3))
+    bare["rollout"]["max_reply_tokens"] = 40
+    rows = [json.dumps({"prompt": f"Hello {n}.", "calls": []}) for n in range(40)]
+    (tmp_path / "train.jsonl").write_text("\n".join(rows))
+    overrides = {"env.eval_tasks": None}
+    passed = []
+    sparring.evaluate(
+        bare,
+        tools=Shop,
+        overrides=overrides,
+        reward=lambda e: passed.append(e) or 0,
+        progress=False,
+    )
+    easy = next(episode.task for episode in passed if episode.success)
+    (path := tmp_path / "easy.jsonl").write_text(easy.model_dump_json())
+    changes = {"sft": False, "env__validation_tasks": str(path), "train__shuffle_tools": False}
+    assert train(bare, tmp_path / "run", reward, **changes)[0]["steps"] == steps

@@ -57,9 +57,14 @@ class Grader:
         kinds = {"official": self._official, "qa": self._qa, "scored": self._scored}
         return Grader(RewardSettings(), None, self._judge, self.rules, **kinds)
 
+    @property
+    def has_maximum(self) -> bool:
+        """Whether the most that the reward gives is known."""
+        return not self._function and self._settings.kind != "judge"
+
     def is_perfect(self, episode: Episode) -> bool:
         """Whether the reward is the most there is. For one of unknown bounds, a success is."""
-        if self._function or self._settings.kind == "judge" or episode.reward is None:
+        if not self.has_maximum or episode.reward is None:
             return episode.success
         most = self._settings.weights.most if self._decomposed else 1.0
         return episode.reward > most or math.isclose(episode.reward, most)

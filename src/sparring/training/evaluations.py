@@ -59,7 +59,8 @@ class Evaluations:
         config = self.setup.config
         if not (config.train.patience and state.validation) or step < config.expert_steps:
             return None
-        if all(map(self.setup.grader.is_perfect, self._validation(step_name(step)))):
+        grader = self.setup.grader
+        if grader.has_maximum and all(map(grader.is_perfect, self._validation(step_name(step)))):
             return "every validation task is passed"
         is_stalled = has_stalled(state.validation, config.train.patience)
         return "it gains nothing more" if is_stalled else None

@@ -138,8 +138,8 @@ function transcript(episode, copies) {
     episode.messages.map(({ role, text, wrong, fault }) =>
       styled("div", `message ${role}${wrong ? " wrong" : ""}${fault ? " fault" : ""}`,
         wrong && element("small", {}, `First wrong call: ${wrong}`), text || "(empty)")),
-    distinct(episode.misses).map((miss) => styled("div", "message fault", `Miss: ${miss}`)),
-    episode.invented.map((value) => styled("div", "message fault", `From nowhere: ${value}`)),
+    distinct(episode.misses).map((miss) => styled("p", "bad", `Miss: ${miss}`)),
+    episode.invented.map((value) => styled("p", "bad", `From nowhere: ${value}`)),
     episode.unmet.map((criterion) => styled("div", "message fault", `Not met: ${criterion}`)),
     episode.broken.map((rule) => styled("div", "message fault", `Breaks the rule: ${rule}`)),
     episode.error && styled("div", "message fault", episode.error));
