@@ -195,7 +195,7 @@ def test_a_run_from_before_these_settings_stays_the_run_it_was(bare, tmp_path):
 @pytest.mark.parametrize(("reward", "steps"), [(None, 0), (lambda _: 0.5, 16)])
 def test_rl_is_spared_only_where_validation_leaves_nothing_to_gain(bare, tmp_path, reward, steps):
     model, tokenizer = tiny_model(), tiny_tokenizer()
-    bare["model"] = str(save_terse(model, tokenizer, tmp_path / "terse", 3))
+    bare["model"] = str(save_terse(model, tokenizer, tmp_path / "terse", 5))
     bare["rollout"]["max_reply_tokens"] = 40
     rows = [json.dumps({"prompt": f"Hello {n}.", "calls": []}) for n in range(40)]
     (tmp_path / "train.jsonl").write_text("\n".join(rows))
