@@ -36,7 +36,6 @@ class Workload:
     listing: float  # of the prompt that all tasks share
     own: float  # after that
     written: float  # of those, the agent's
-    replies: float
     decisions: float  # 1, unless it is a log
 
     @classmethod
@@ -46,7 +45,7 @@ class Workload:
         solved = spread(list(filter(has_solution, tasks)), _SAMPLE)
         if not solved:
             written = setup.referee.limits.max_reply_tokens
-            return cls(shape, setup.listing_tokens, 2 * written, written, 2, 1)
+            return cls(shape, setup.listing_tokens, 2 * written, written, 1)
         episodes = [demonstrate(setup.template, ready).segments for ready in solved]
         sizes = [tree_size([Term(tuple(segments), sum)]) for segments in episodes]
         prompts = [segments[0].context for segments in episodes]
@@ -56,7 +55,6 @@ class Workload:
             listing,
             max(1.0, fmean(sizes) - listing),
             fmean(sum(len(one.completion) for one in segments) for segments in episodes),
-            fmean(map(len, episodes)),
             count_decisions(solved) / len(solved),
         )
 
