@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: install demo test benchmark
+.PHONY: install demo test test-slow test-all benchmark
 
 install: .venv/installed
 
@@ -18,7 +19,13 @@ test: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(PYTEST)
+
+test-slow: install
+	$(PYTEST) -m 'slow and not (long or cuda or extra)'
+
+test-all: install
+	$(PYTEST) -m '' --hypothesis-profile thorough
 
 benchmark: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[benchmark]'

@@ -1,4 +1,9 @@
-"""The time that a step's necessary multiplies would take at this machine's rate."""
+"""The time that a step's necessary multiplies would take at this machine's rate.
+
+The rate is sampled during the step. Each distinct prefix counts once for sampling and, where there
+is an advantage, three times for training. The activation cache spares some of those multiplies, and
+the limit is not lowered for that.
+"""
 
 import time
 

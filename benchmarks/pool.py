@@ -17,11 +17,11 @@ from unittest.mock import patch
 import sparring
 from sparring.engine.engine import Engine
 from sparring.recipes import config_file
-from sparring.rollout.player import LocalPlayer
-from sparring.training.reinforcement import Reinforcement
+from sparring.rollout.runner import LocalRunner
+from sparring.training.step import GRPOStep
 
 SIZES, STEPS, TARGET = (64, 10_000), 7, 0.05
-IN_THE_MODEL = [(LocalPlayer, "play"), (Engine, "backward"), (Engine, "step")]
+IN_THE_MODEL = [(LocalRunner, "play"), (Engine, "backward"), (Engine, "step")]
 
 
 def timed(owner, name, spans):
@@ -44,7 +44,7 @@ def step_seconds(model, size):
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as patches:
         (pool := Path(scratch, "pool.jsonl")).write_text("\n".join(tasks))
         (held_out := Path(scratch, "one.jsonl")).write_text(lines[0])
-        patches.enter_context(timed(Reinforcement, "step", steps))
+        patches.enter_context(timed(GRPOStep, "run", steps))
         for owner, name in IN_THE_MODEL:
             patches.enter_context(timed(owner, name, passes))
         overrides = {"model": model, "sft": False, "curriculum": True, "env.tasks": pool}

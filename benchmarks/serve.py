@@ -1,4 +1,8 @@
-"""Times `sparring serve` under one client and under sixteen, on the same conversations."""
+"""Times `sparring serve` under one client and under sixteen, on the same conversations.
+
+It plays 48 of the demo's held-out conversations through the `openai` client, against a fresh server
+each time.
+"""
 
 import argparse
 import asyncio

@@ -1,6 +1,13 @@
 """Does the test of a skill tell help from noise, and who writes the better ones?
 
 Both questions are put to a model that `skills-small` has warmed or trained, on its warehouse.
+
+`planted` tests a helpful, an irrelevant and a misleading skill for one rule. It measures each one's
+effect on 1,024 rollouts a side, and how often it is promoted in 40 fresh trials.
+
+`writers` has the policy and the model at `--url` read the same failed rollout for each of the 24
+rules, with no bank. Each skill's utility is measured on 64 rollouts a side. The outside writer sees
+only three general examples.
 """
 
 import argparse
@@ -13,21 +20,21 @@ from statistics import fmean, stdev
 import numpy as np
 
 from sparring.api.settings import settings_to_play
+from sparring.launch.loading import load_on_backend
 from sparring.methods.skills.bank import Bank
 from sparring.methods.skills.prompts import telling_attempts
 from sparring.methods.skills.settings import SkillSettings, WriterSettings
-from sparring.methods.skills.similarity import Likeness
+from sparring.methods.skills.similarity import Similarity
 from sparring.methods.skills.skill import Skill
 from sparring.methods.skills.utility import measure
-from sparring.methods.skills.writer import Brief, outsider_writes, policy_writes
+from sparring.methods.skills.writer import Brief, write_skill
+from sparring.prepare.models import weights_of
+from sparring.prepare.setup import set_up
+from sparring.prepare.task_set import build_task_set, connect
+from sparring.progress import Observer
+from sparring.rollout.episode import RolloutRequest
 from sparring.rollout.loop import BackgroundLoop
-from sparring.rollout.referee import Attempt
-from sparring.training.adviser import query_of
-from sparring.training.agent import LoadedAgent
-from sparring.training.models import weights_of
-from sparring.training.observer import Observer
-from sparring.training.setup import set_up
-from sparring.training.world import build_world, connect
+from sparring.training.advisor import query_of
 
 GOODS = "glass"  # which must go by sea
 PLANTED = {
@@ -44,8 +51,8 @@ class Bench:
 
     def __init__(self, run, loop):
         config = settings_to_play("skills-small", {"model": run, "skills": False}, None)
-        setup = set_up(build_world(config, loop), weights := weights_of(config.model))
-        self.agent, self.seeds = LoadedAgent(setup, weights, Observer()), count()
+        setup = set_up(build_task_set(config, loop), weights := weights_of(config.model))
+        self.model, self.seeds = load_on_backend(setup, weights, Observer()), count()
         self.units = defaultdict(list)
         for ready in setup.splits["tasks"]:
             self.units[ready.task.state["goods"]].append(ready)
@@ -53,17 +60,20 @@ class Bench:
     def play(self, unit, skill, size):
         tips = (skill.tip,) if skill else ()
         attempts = [
-            [Attempt(replace(one, tips=tips), next(self.seeds), 1.0, None, 0) for _ in range(size)]
+            [
+                RolloutRequest(replace(one, tips=tips), next(self.seeds), 1.0, None, 0)
+                for _ in range(size)
+            ]
             for one in unit
         ]
-        return self.agent.player.play_groups(attempts)
+        return self.model.runner.play_groups(attempts)
 
     def outcomes(self, unit, skill, size):
         """Progress by task and rollout."""
         return np.array([[one.progress for one in group] for group in self.play(unit, skill, size)])
 
 
-def promotion_rate(base, augmented, margin, units, likeness):
+def promotion_rate(base, augmented, margin, units, similarity):
     """Of trials that each take the next rollouts of both tables, through a real bank."""
     settings = SkillSettings(margin=margin, trials=units)
     shape = (len(base), -1, units, HALF)
@@ -76,12 +86,12 @@ def promotion_rate(base, augmented, margin, units, likeness):
             bank.dismiss()
             if not bank.having():
                 break
-        promoted.append(bool(bank.promote(likeness)))
+        promoted.append(bool(bank.promote(similarity)))
     return fmean(promoted)
 
 
 def planted(bench):
-    unit, rng, nothing = bench.units[GOODS], np.random.default_rng(0), Likeness(None)
+    unit, rng, nothing = bench.units[GOODS], np.random.default_rng(0), Similarity(None)
     without = bench.outcomes(unit, None, LARGE_SAMPLE)
     fresh = TRIALS * HALF * max(units for _, units in RULES)
     results = {"success_without": without.mean()}
@@ -103,15 +113,16 @@ def planted(bench):
 
 def writers(bench, url, loop):
     """Both writers read the same rollouts. A skill that is malformed counts as no gain."""
-    player, units = bench.agent.player, list(bench.units.values())
+    runner, units = bench.model.runner, list(bench.units.values())
     briefs = [
         Brief(query_of(unit[0]), telling_attempts(bench.play(unit, None, HALF), 1), [], seed)
         for seed, unit in enumerate(units)
     ]
-    drafts = {"policy": player.gather([policy_writes(player, one, 32, 1.0) for one in briefs])}
+    policy = replace(runner.language_model(), reply_tokens=32)
+    drafts = {"policy": runner.gather([write_skill(policy, one, 1.0) for one in briefs])}
     if url:
         outsider = connect(WriterSettings(url=url, max_tokens=96, timeout=3600), loop)
-        asked = [loop.submit(outsider_writes(outsider, brief)) for brief in briefs]
+        asked = [loop.submit(write_skill(outsider, brief)) for brief in briefs]
         drafts["outside"] = [future.result() for future in asked]
     without = [bench.outcomes(unit, None, 16).mean() for unit in units]
     results = {"success_without": fmean(without)}

@@ -1,29 +1,34 @@
 """Sparring's side of the step benchmark, and the warm start that all sides share."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from limit import Meter, linear_flops, necessary_flops
 from workloads import REPLIES
 
 from sparring.chat.template import ChatTemplate
+from sparring.config.schema import Config
+from sparring.config.stages import SftSettings
 from sparring.engine.allocator import reused_memory
 from sparring.engine.engine import Engine
-from sparring.engine.loading import load_model, load_tokenizer, without_progress_bars
-from sparring.envs.kinds import env_factory
+from sparring.engine.loading import load_model, load_tokenizer
+from sparring.envs.providers import env_factory, provider_of
 from sparring.envs.replay import prepare_task
-from sparring.objectives.grpo import grpo_terms
+from sparring.model_errors import without_progress_bars
+from sparring.prepare.setup import Setup
+from sparring.rewards.reward import make_reward
 from sparring.rewards.scoring import Grader
+from sparring.rollout.episode import EpisodeRunner
 from sparring.rollout.loop import BackgroundLoop
-from sparring.rollout.player import LocalPlayer
-from sparring.rollout.referee import Referee
 from sparring.rollout.reference import demonstrate
+from sparring.rollout.runner import LocalRunner
 from sparring.runs import machine
-from sparring.training.config import Config
-from sparring.training.guide import Phase
-from sparring.training.order import Draw
-from sparring.training.step import roll_out
-from sparring.training.warm_start import imitation_terms
+from sparring.runs.checkpoints import RunState
+from sparring.training.advisor import Advisor
+from sparring.training.model import LoadedModel
+from sparring.training.step import GRPOStep
+from sparring.training.warm_start import WarmStart
 
 WARM_ENOUGH = 0.5
 WORTH_SAMPLING = 0.035  # above this loss the policy still rambles, which is slow to sample
@@ -32,7 +37,7 @@ SAMPLES = ("rewards", "prompts")
 
 
 class Side:
-    """A job's model, tasks and player."""
+    """A job's model, tasks and step."""
 
     def __init__(self, job, weights, tokenizer, loop, path="auto"):
         workload = job.workload
@@ -42,7 +47,7 @@ class Side:
             train={"tasks_per_step": job.task_count, "group_size": job.group_size} | workload.train,
         )
         self.template = template = ChatTemplate(tokenizer, config.chat)
-        factory = env_factory(config.env, workload.tools)
+        factory = env_factory(provider_of(config.env), workload.tools)
         self.tasks, self.examples = (
             [loop.submit(prepare_task(factory, task, task.id, 30)).result() for task in tasks]
             for tasks in (job.tasks, workload.tasks("train"))
@@ -54,16 +59,17 @@ class Side:
         if tokens := workload.completion_tokens:
             limits["max_reply_tokens"] = tokens
             limits["max_context_tokens"] = max(map(len, self.prompts)) + tokens
-        referee = Referee(factory, config.rollout.model_copy(update=limits), 30)
+        episode_runner = EpisodeRunner(factory, config.rollout.model_copy(update=limits), 30)
         self.engine = Engine(load_model(str(weights)), config.engine, print)
-        self.engine.expect(s for ready in self.tasks for s in demonstrate(template, ready).segments)
-        grader = Grader(config.reward, workload.reward)
-        self.player = LocalPlayer(referee, grader, loop, template, self.engine.sampler)
+        grader = Grader(make_reward(config.reward, workload.reward))
+        runner = LocalRunner(episode_runner, grader, loop, template, self.engine.sampler)
+        splits = {"tasks": self.tasks}
+        self.setup = Setup(config, splits, episode_runner, grader, loop, template, tokenizer)
+        model = LoadedModel(self.setup, self.engine, runner, Advisor())
+        self.step = GRPOStep(model, [], RunState(), log=None, interrupts=None, reference=None)
 
-    def roll_out(self, step):
-        config = self.config
-        phase = Phase(config.train.tasks_per_step, config.grpo)
-        return roll_out(self.player, Draw(self.tasks, 0, config.seed), config, step, phase)
+    def sample(self):
+        return self.step.sample(self.step.plan(1))
 
 
 def warm(job):
@@ -78,11 +84,12 @@ def warm(job):
         tokenizer.chat_template = template_file.read_text(encoding="utf-8")
     with BackgroundLoop() as loop, reused_memory(), without_progress_bars():
         side = Side(job, start, tokenizer, loop)
+        examples = replace(side.setup, splits={"tasks": side.examples})
+        warm_start = WarmStart(examples, SftSettings(batch_size=4), [])
         for step in range(1, MOST_WARM_STEPS + 1):
-            terms = imitation_terms(side.template, side.examples, 4, side.config, step)
-            loss = side.engine.backward(terms)
+            loss = side.engine.backward(warm_start.terms(step, Advisor()))
             side.engine.step(2e-5 if earlier else 5e-5, 1.0)
-            reward = side.roll_out(1).metrics()["reward"] if loss < WORTH_SAMPLING else 0
+            reward = side.sample().metrics()["reward"] if loss < WORTH_SAMPLING else 0
             print(f"warm start {step}: loss {loss:.3f}, reward {reward:.2f}", file=sys.stderr)
             if reward >= WARM_ENOUGH:
                 side.engine.policy.model.save_pretrained(job.weights)
@@ -104,12 +111,12 @@ def step(job, path="auto"):
 
 
 def timed_step(side, meter):
-    config, engine, policy = side.config, side.engine, side.engine.policy
+    engine, policy = side.engine, side.engine.policy
     computed, replayed = engine.tokens_computed, engine.tokens_replayed
     meter.lap()
-    batch = engine.sample_for_training(lambda: side.roll_out(1))
+    batch = side.sample()
     sampling_seconds, sampling_rate = meter.lap()
-    terms = grpo_terms(batch.trained, config.grpo, config.train.temperature)
+    terms = side.step.grpo_losses(batch)
     engine.backward(terms)
     training_seconds, training_rate = meter.lap()
     engine.step(0.0, 1.0)  # all of Adam's work, but the next step gets the same weights

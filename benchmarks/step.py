@@ -1,4 +1,21 @@
-"""Times one optimiser step of Sparring and of its baselines on the same work, one at a time."""
+"""Times one optimiser step of Sparring and of its baselines on the same work, one at a time.
+
+    python benchmarks/step.py --workload tools
+    python benchmarks/step.py --workload retrieval --size medium
+    python benchmarks/step.py --workload compact
+    python benchmarks/step.py --workload long --size medium --against --once --precision fp32
+
+It needs the `benchmark` extra and a quiet machine: shares of the limit vary by up to ten points
+between runs on a shared one. `tools` is JSON calls after a 559-token prompt, and `compact` is the
+demo's episodes. In `retrieval`, each lookup returns 300 tokens that no other rollout sees. `long`
+is four turns after a 3,800-token tool list.
+
+Both sides have the same weights, prompt tokens, precision, limits and reward, and a frozen
+embedding. The weights are warmed until the timed tasks earn half the reward. Against TRL, Sparring
+does not cut episodes short, and TRL runs without activation checkpointing, in micro-batches of
+four. Sparring's guesses come from the timed tasks' references, as in training. The benchmark fails
+if the prompts differ, or the mean rewards by more than two standard errors.
+"""
 
 import argparse
 import importlib

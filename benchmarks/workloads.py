@@ -7,7 +7,7 @@ from pathlib import Path
 from desks import ArchiveEnv, CrowdedEnv, DeskEnv, solved
 
 import sparring
-from sparring.envs.tasks import read_tasks
+from sparring.data.tasks import read_tasks
 from sparring.recipes import recipe_files
 from sparring.recipes.helpdesk import HelpDesk
 

@@ -5,25 +5,23 @@ import inspect
 import json
 from itertools import pairwise
 from pathlib import Path
-from types import UnionType
-from typing import get_args
+from typing import get_origin
 
-from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from sparring.launch.registry import FullConfig
 from sparring.remote.settings import Access
-from sparring.training.config import Config
+from sparring.settings import ABLATION, COMMON, FITTED, Settings, traits_of
+from sparring.validation import model_in
 
 PAGE = Path(__file__).with_name("settings.md")
 OPENING = """\
 <!-- Written by write_settings.py. Edit the docstrings of the settings classes. -->
 # Settings
 
-A configuration is a TOML file. Unknown keys are errors. Paths are relative to the file, and those \
-in `--set` to the working directory. Most projects need only `model`, `[env]` and `[sft]`.
-
-A table that is marked *optional* is on when it is present, even empty. `--set sft=true` turns \
-`[sft]` on, `--set sft=false` turns it off, and so with the others at the top level."""
+A configuration is a TOML file, in which unknown keys are errors. Paths are relative to the file, \
+and those in `--set` to the working directory. An *optional* table is on when it is present, and \
+`--set sft=false` turns it off. *Fitted* values [follow from your data](defaults.md)."""
 LONGEST_DEFAULT = 50
 
 
@@ -38,46 +36,53 @@ def meanings(model):
     return found
 
 
-def table_of(field):
-    """The settings class of a field that is a table."""
-    kind = field.annotation
-    kind = get_args(kind)[0] if isinstance(kind, UnionType) else kind
-    return kind if isinstance(kind, type) and issubclass(kind, BaseModel) else None
-
-
 def default_of(field):
     if field.is_required():
         return "required"
-    if field.json_schema_extra:
-        return "[fitted](defaults.md)"
+    if FITTED in traits_of(field):
+        return "fitted"
     text = json.dumps(to_jsonable_python(field.default))
     return "" if field.default is None or len(text) > LONGEST_DEFAULT else f"`{text}`"
 
 
-def sections(model, prefix=""):
-    """A table's own keys, and then the tables inside it."""
-    told = meanings(model)
-    is_helper = issubclass(model, Access) and model is not Access
-    fields = {
-        n: f for n, f in model.model_fields.items() if not is_helper or n not in Access.model_fields
-    }
-    if is_helper:
-        yield "It also takes the keys of [`[remote]`](#remote)."
-    rows = [
-        f"| `{prefix}{name}` | {default_of(field)} | {told.get(name, '')} |".replace("|  |", "| |")
-        for name, field in fields.items()
-        if not table_of(field)
-    ]
-    yield "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows])
-    for name, field in fields.items():
-        if table := table_of(field):
-            yield f"{'###' if prefix else '##'} `[{prefix}{name}]`"
-            yield "*Optional.* " * (field.default is None) + " ".join(table.__doc__.split())
-            yield from sections(table, f"{prefix}{name}.")
+def tables(model, prefix="", shared=0, optional=False):
+    """Each table's heading, its description, and a row with its traits for each key."""
+    told, is_helper = meanings(model), issubclass(model, Access) and model is not Access
+    about = "*Optional.* " * optional + " ".join(model.__doc__.split())
+    about += " It also takes the keys of [`[remote]`](#remote)." * is_helper
+    rows, inner = [], []
+    for name, field in model.model_fields.items():
+        traits, table = traits_of(field) | shared, model_in(field.annotation)
+        if table and issubclass(table, Settings):
+            key = prefix + name + ".NAME" * (get_origin(field.annotation) is dict)
+            inner += (
+                [] if name == "watch" else tables(table, f"{key}.", traits, field.default is None)
+            )
+        if name in told and not (is_helper and name in Access.model_fields):
+            rows.append((f"| `{prefix}{name}` | {default_of(field)} | {told[name]} |", traits))
+        assert name in told or table, f"Describe {prefix}{name}."
+    return [(prefix.rstrip("."), about, rows), *inner]
+
+
+def listing(rows):
+    return "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows]).replace("|  |", "| |")
 
 
 def page():
-    return "\n\n".join([OPENING, *sections(Config)]) + "\n"
+    found = tables(FullConfig)
+    every_row = [row for *_, rows in found for row in rows]
+    parts = [OPENING, "## What most people change"]
+    parts += [
+        listing(row for row, traits in every_row if COMMON in traits),
+        "## The rest, by table",
+    ]
+    for name, about, rows in found:
+        parts += [f"### `[{name}]`", about] if name else []
+        if rest := [row for row, traits in rows if not traits & (COMMON | ABLATION)]:
+            parts.append(listing(rest))
+    parts += ["## Ablations", "These reproduce [the papers'](papers.md) baselines."]
+    parts.append(listing(row for row, traits in every_row if ABLATION in traits))
+    return "\n\n".join(parts) + "\n"
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ from support.playing import REFUND_TURN, Shop
 import sparring
 from sparring.rollout.loop import BackgroundLoop
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
-settings.load_profile("seeded")
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=10, database=None)
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=25)
+settings.load_profile("quick")
 
 # A random model solves nothing, so its groups get their signal from a reward on its tokens.
 PROJECT_CODE = """

@@ -109,6 +109,7 @@ def test_a_kernel_that_raises_fails_the_self_test(monkeypatch):
     assert "no compiler" in selftest.disagreement(policy)
 
 
+@pytest.mark.cuda
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 def test_cuda_keeps_flex_attention():
     notes = []

@@ -12,9 +12,9 @@ from support.playing import play_in, results
 import sparring
 from sparring.envs.games.alfworld.games import KINDS, game_tasks, read_games
 from sparring.envs.games.settings import GameSettings
+from sparring.launch.registry import read_config
+from sparring.prepare.task_set import build_task_set
 from sparring.rollout.loop import BackgroundLoop
-from sparring.training.config_files import read_config
-from sparring.training.world import build_world
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -50,15 +50,17 @@ def test_missing_games_are_explained(tmp_path, name):
         read_games(GameSettings(data=tmp_path / name))
 
 
+@pytest.mark.extra
 def test_the_planner_wins_a_sample_of_50_games_and_no_process_is_left(games):
     env = {"kind": "alfworld", "game": games | {"tasks": 2, "held_out": 24}}
     with BackgroundLoop() as loop:
-        splits = build_world(read_config({"env": env}, {}), loop).splits
+        splits = build_task_set(read_config({"env": env}, {}), loop).splits
     scores = [ready.reference[0].state["score"] for tasks in splits.values() for ready in tasks]
     assert (len(scores), sum(scores) >= 48) == (50, True)
     assert not [one for one in psutil.Process().children() if "worker.py" in str(one.cmdline())]
 
 
+@pytest.mark.extra
 def test_episodes_read_as_in_the_unmodified_engine(games, loop):
     import textworld
     from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
@@ -83,6 +85,7 @@ def test_episodes_read_as_in_the_unmodified_engine(games, loop):
     assert episodes[0].messages[0].content.startswith("You are in the middle of a room.")
 
 
+@pytest.mark.extra
 @pytest.mark.parametrize("recipe", ["alfworld-small", "sapo-alfworld"])
 def test_the_recipes_train_and_report_seen_and_unseen_rooms(recipe, games, model_folder, tmp_path):
     small = {"model": str(model_folder), "skills.embedder": str(model_folder)}

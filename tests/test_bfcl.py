@@ -12,21 +12,22 @@ import pytest
 
 import sparring
 from sparring.chat.compact import write_call
+from sparring.data.tasks import read_tasks
 from sparring.envs.bfcl import wheel
 from sparring.envs.bfcl.env import BfclEnv
 from sparring.envs.bfcl.tasks import CATEGORIES, all_tasks, split_files
+from sparring.envs.providers import provider_of
 from sparring.envs.replay import prepare_task
 from sparring.envs.session import open_session
-from sparring.envs.tasks import read_tasks
+from sparring.envs.settings import EnvSettings
 from sparring.rewards.scoring import Grader
-from sparring.rewards.settings import RewardSettings
-from sparring.rollout.referee import Attempt, Referee
+from sparring.rollout.episode import EpisodeRunner, RolloutRequest
 from sparring.rollout.settings import RolloutSettings
 from sparring.types import Call, Fault, Message
 
 PUBLISHED_SPLIT = Path(__file__).parents[2] / "shared/data/bfcl"
-REFEREE = Referee(BfclEnv, RolloutSettings(), 30.0)
-GRADER = Grader(RewardSettings(), official=True)
+REFEREE = EpisodeRunner(BfclEnv, RolloutSettings(), 30.0)
+GRADER = Grader(verdict=provider_of(EnvSettings(kind="bfcl")).verdict)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -84,13 +85,13 @@ class Scripted:
     def offer(self, tools):
         self.offered.append([tool.name for tool in tools])
 
-    async def speak(self):
+    async def reply(self):
         self.add(Message("assistant", "Done."))
         return next(self._replies)
 
 
 async def played(ready, turns, agent=None):
-    episode = await REFEREE.play(Attempt(ready, 0, 1.0), lambda _: agent or Scripted(turns))
+    episode = await REFEREE.play(RolloutRequest(ready, 0, 1.0), lambda _: agent or Scripted(turns))
     await GRADER.grade(episode)
     assert episode.error is None
     return episode
@@ -126,6 +127,7 @@ def mutated(ready, kind, rng):
     return turns
 
 
+@pytest.mark.slow
 def test_all_800_references_pass(references):
     async def play_all():
         return [await played(ready, solution(ready)) for ready in references]
@@ -136,9 +138,10 @@ def test_all_800_references_pass(references):
     }
 
 
-def test_verdicts_on_2000_mutated_solutions_are_the_official_ones(references, official):
+@pytest.mark.parametrize("stride", [11, pytest.param(1, marks=pytest.mark.slow)])
+def test_verdicts_on_mutated_solutions_are_the_official_ones(references, official, stride):
     rng, kinds = random.Random(0), ["dropped", "reordered", "extra", "wrong argument"]
-    cases = [(references[n % 800], kinds[(n + n // 800) % 4]) for n in range(2000)]
+    cases = [(references[n % 800], kinds[(n + n // 800) % 4]) for n in range(0, 2000, stride)]
     scripts = [mutated(ready, kind, rng) for ready, kind in cases]
 
     async def play_all():
@@ -154,8 +157,8 @@ def test_verdicts_on_2000_mutated_solutions_are_the_official_ones(references, of
     ]
     assert differing == []
     verdicts = Counter((kind, e.success) for (_, kind), e in zip(cases, episodes, strict=True))
-    assert all(verdicts[kind, False] > 25 for kind in kinds)
-    assert min(verdicts["reordered", True], verdicts["extra", True]) > 100
+    assert all(verdicts[kind, False] > 25 // stride for kind in kinds)
+    assert min(verdicts["reordered", True], verdicts["extra", True]) > 100 // stride
 
 
 def test_a_call_in_a_no_call_turn_costs_progress_but_not_the_official_pass(references):

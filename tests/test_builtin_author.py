@@ -22,10 +22,10 @@ from sparring.envs.bfcl import wheel
 from sparring.envs.bfcl.env import BfclEnv
 from sparring.envs.bfcl.tasks import CATEGORIES, all_tasks
 from sparring.errors import SparringError
-from sparring.methods.curriculum.gaps import has_gap, without_tool_gaps
+from sparring.methods.curriculum.gaps import without_tool_gaps
 from sparring.methods.curriculum.profile import Profile
+from sparring.methods.curriculum.synthesizer import lent_trace, solution_among
 from sparring.methods.curriculum.values import Renaming, mentions
-from sparring.methods.curriculum.workshop import lent_trace, solution_among
 from sparring.recipes.parcel_desk import ParcelDesk
 from sparring.scaffold import shop
 from sparring.scaffold.starter import starter_tasks
@@ -106,7 +106,7 @@ def test_tools_and_wordings_are_swapped_within_the_seeds_graph(seed):
     assert len({variant.turns[0].user.split()[0] for variant in found}) > 2
     for variant in found:
         assert profile(ParcelDesk, variant) == profile(ParcelDesk, seed)
-        assert (variant.kind, has_gap(variant)) == (seed.kind, has_gap(seed))
+        assert (variant.kind, variant.has_gap) == (seed.kind, seed.has_gap)
         asked = [v for c in calls(variant) for k, v in c.arguments.items() if "_id" not in k]
         assert all(mentions(" ".join(words(variant)), value) for value in asked)
 
@@ -281,10 +281,10 @@ def test_bfcl_seeds_of_each_type_give_variants(kind):
     seed = all_tasks()[f"multi_turn_{kind}_160"]
     [variant] = variants(BfclEnv, seed)
     assert variant.state["TravelAPI"]["access_token"] != seed.state["TravelAPI"]["access_token"]
-    assert (variant.kind, has_gap(variant)) == (kind, kind.startswith("miss"))
+    assert (variant.kind, variant.has_gap) == (kind, kind.startswith("miss"))
     shapes = [profile(BfclEnv, without_tool_gaps(one)) for one in (seed, variant)]
     assert shapes[0] == shapes[1]
-    assert asyncio.run(bench_of(BfclEnv).ready(variant)).reference
+    assert asyncio.run(bench_of(BfclEnv).prepare(variant)).reference
 
 
 def test_a_found_solution_leaves_out_calls_that_reported_an_error():

@@ -79,7 +79,7 @@ def test_closing_tags_inside_arguments_are_data():
         pytest.param("a=" + "[" * 5000 + "]" * 5000, id="deep"),
     ],
 )
-def test_pitfall_21_arguments_are_literals_or_nothing(arguments):
+def test_arguments_are_literals_or_nothing(arguments):
     with pytest.raises(MalformedCall):
         read_calls(CompactFormat(), f"[ping({arguments})]")
 
@@ -95,7 +95,7 @@ def test_the_format_follows_the_template_and_can_be_forced(text, name):
         assert template.render([Message("user", "Hi")], TOOLS).count("Ping.") == 1
 
 
-def test_pitfall_1_sampled_ids_are_never_re_encoded():
+def test_sampled_ids_are_never_re_encoded():
     template, conversation = start()
     segment = reply(template, conversation, "ca", "t")
     assert len(segment.completion) == len(template.encode("cat")) + 2
@@ -104,7 +104,7 @@ def test_pitfall_1_sampled_ids_are_never_re_encoded():
     assert conversation.context()[: len(seen)] == seen
 
 
-def test_pitfall_2_rewritten_history_makes_a_branch():
+def test_rewritten_history_makes_a_branch():
     template, conversation = start(DROPS_REASONING)
     first = reply(template, conversation, "<think>secret</think>Hello")
     conversation.add(Message("user", "More"))
@@ -114,7 +114,7 @@ def test_pitfall_2_rewritten_history_makes_a_branch():
     assert conversation.segments == [first, second]
 
 
-def test_pitfall_3_one_newline_follows_the_end_of_turn_in_the_context():
+def test_one_newline_follows_the_end_of_turn_in_the_context():
     template, conversation = start(HERMES)
     segment = reply(template, conversation, template.call_format.write([PING]))
     conversation.add(Message("tool", "pong"))
@@ -148,6 +148,7 @@ def test_a_model_without_a_template_is_refused():
         start(None)
 
 
+@pytest.mark.extra
 @pytest.mark.parametrize(
     ("file", "name"),
     [("qwen2_5", "hermes"), ("qwen3", "hermes"), ("llama3_1", "llama"), ("llama3_2", "llama")],

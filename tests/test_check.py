@@ -89,6 +89,7 @@ def test_a_probe_reports_zones_and_costs_and_stores_nothing(project, monkeypatch
     assert "100% hard" in run("check", project, "--probe").stdout
 
 
+@pytest.mark.slow
 def test_the_4b_recipe_fits_24_gb_and_full_training_would_not(tmp_path):
     transformers.Qwen3Config(**QWEN3_4B, tie_word_embeddings=True).save_pretrained(tmp_path)
     tiny_tokenizer().save_pretrained(tmp_path)
@@ -98,6 +99,7 @@ def test_the_4b_recipe_fits_24_gb_and_full_training_would_not(tmp_path):
     assert full["memory_mb"] > 60 * 1024
 
 
+@pytest.mark.slow
 def test_the_4b_recipe_runs_a_step_on_a_tiny_qwen3(tmp_path):
     tokenizer = tiny_tokenizer()
     if trl := find_spec("trl"):  # the published template, where `make benchmark` has installed it

@@ -8,7 +8,7 @@ import sys
 import pytest
 from support.commands import assert_refused, run
 
-from sparring.envs.tasks import read_tasks
+from sparring.data.tasks import read_tasks
 from sparring.terminal import printable
 
 GOOD = '{"prompt": "Hi", "answer": "x"}\n'
@@ -119,3 +119,10 @@ def test_model_text_cannot_control_the_terminal():
 def test_the_command_starts_without_torch():
     code = "import sys, sparring.cli.app; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_starting_up_imports_nothing_slow():
+    program = (
+        "import sys, sparring.cli.app; print({'torch', 'transformers', 'ray'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

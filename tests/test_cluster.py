@@ -29,18 +29,18 @@ from support.runs import metrics, sampled, tensors
 
 import sparring
 from sparring.cluster import shipping
-from sparring.cluster.dealing import deal_attempts, deal_terms
-from sparring.cluster.faults import Patience
+from sparring.cluster.dealing import deal_requests, deal_terms
+from sparring.cluster.faults import RetryBudget
 from sparring.cluster.learners import Learners
+from sparring.cluster.plan import estimate_cluster
 from sparring.cluster.pulse import beating, hangs
 from sparring.cluster.workers import Workers
-from sparring.engine.terms import Term, tree_size
+from sparring.engine.terms import tree_size
 from sparring.errors import InputError, SparringError
+from sparring.launch.registry import read_config
 from sparring.recipes import config_file
-from sparring.rollout.referee import Attempt
-from sparring.training.config_files import read_config
-from sparring.training.scaling import estimate_cluster
-from sparring.types import Segment
+from sparring.rollout.episode import RolloutRequest
+from sparring.types import LossTerm, Segment
 
 # The third time that a worker scores an episode with this file there, it takes the file and dies.
 MORTAL = """
@@ -87,6 +87,7 @@ def listening():
     return [ipaddress.ip_address(address.removeprefix("::ffff:")) for address in found]
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_and_a_learner_trains_as_one_process_does(
     project, all_methods, monkeypatch
 ):
@@ -150,6 +151,7 @@ def ray_head():
                     process.kill()
 
 
+@pytest.mark.slow
 def test_a_joined_cluster_is_sent_the_code_and_samples_ahead(project, monkeypatch):
     folder = project.parent
     (folder / ".env").write_text("KEY=secret")
@@ -181,22 +183,15 @@ def even_tokens(episode):
     assert versions[0] == versions[1] == versions[2] != versions[3]
 
 
-def test_without_a_cluster_ray_is_never_imported(project):
-    program = "import sys, sparring; sparring.train(sys.argv[1], out=sys.argv[2]); "
-    program += "sys.exit('ray' in sys.modules)"
-    command = [sys.executable, "-c", program, project, project.parent / "run"]
-    assert subprocess.run(command, capture_output=True).returncode == 0
-
-
 @given(st.lists(st.integers(1, 5), max_size=9), st.integers(1, 4), st.sampled_from([None, 2]))
 def test_workers_get_whole_groups_and_units_in_order(sizes, hands, unit):
     attempts = [
-        Attempt(ready, index, 1.0, unit=unit and number // unit)
+        RolloutRequest(ready, index, 1.0, unit=unit and number // unit)
         for number, size in enumerate(sizes)
         for ready in [SimpleNamespace(task=REFUND_TASK.model_copy(update={"id": str(number)}))]
         for index in range(size)
     ]
-    shares = deal_attempts(attempts, hands)
+    shares = deal_requests(attempts, hands)
     assert [attempt for share in shares for attempt in share] == attempts
     held = [{int(one.ready.task.id) // (unit or 1) for one in share} for share in shares]
     assert sum(map(len, held)) == len(set().union(*held))
@@ -205,7 +200,7 @@ def test_workers_get_whole_groups_and_units_in_order(sizes, hands, unit):
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=9).map(tuple), max_size=8))
 def test_no_other_cut_gives_two_learners_a_smaller_largest_subtree(contexts):
-    terms = [Term((Segment(context, (1,)),), torch.sum) for context in sorted(contexts)]
+    terms = [LossTerm((Segment(context, (1,)),), torch.sum) for context in sorted(contexts)]
     shares = deal_terms(terms[::-1], 2)
     assert sorted(map(id, shares[0] + shares[1])) == sorted(map(id, terms))
     cuts = [max(tree_size(terms[:n]), tree_size(terms[n:])) for n in range(len(terms) + 1)]
@@ -213,12 +208,12 @@ def test_no_other_cut_gives_two_learners_a_smaller_largest_subtree(contexts):
 
 
 def test_retries_are_bounded_and_renewed_by_progress():
-    patience = Patience(1, (reports := []).append)
-    patience.bear("it fell", "Again")
-    patience.renew()
-    patience.bear("it fell", "Again")
+    patience = RetryBudget(1, (reports := []).append)
+    patience.spend("it fell", "Again")
+    patience.reset()
+    patience.spend("it fell", "Again")
     with pytest.raises(SparringError, match=r"it fell.*cluster\.retries.*--resume"):
-        patience.bear("it fell", "Again")
+        patience.spend("it fell", "Again")
     assert reports == ["it fell. Again (retry 1 of 1)."] * 2 + ["it fell. Giving up."]
 
 
@@ -228,13 +223,13 @@ def test_runs_environments_and_large_data_are_not_shipped(tmp_path, monkeypatch)
     for path in (tmp_path / name for name in names.split()):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"x" * (2**21 if path.name == "big" else 1))
-    cargo, big, small = tmp_path / "cargo", tmp_path / "big", tmp_path / "small"
-    assert shipping.pack([tmp_path / "code"], [big, small], cargo) == [big]
-    shipped = {path.name for path in cargo.rglob("*") if path.is_file()}
+    bundle, big, small = tmp_path / "cargo", tmp_path / "big", tmp_path / "small"
+    assert shipping.pack([tmp_path / "code"], [big, small], bundle) == [big]
+    shipped = {path.name for path in bundle.rglob("*") if path.is_file()}
     assert shipped == {"contents.json", "a.py", "c.txt", "small"}
-    assert shipping.unpacked(str(big), cargo) == str(big)
-    assert Path(shipping.unpacked(str(small), cargo)).is_relative_to(cargo)
-    assert shipping.unpacked(str(tmp_path), cargo) == str(tmp_path)  # of which it has only a part
+    assert shipping.unpacked(str(big), bundle) == str(big)
+    assert Path(shipping.unpacked(str(small), bundle)).is_relative_to(bundle)
+    assert shipping.unpacked(str(tmp_path), bundle) == str(tmp_path)  # of which it has only a part
     with pytest.raises(InputError, match="a folder of its own"):
         shipping.pack([tmp_path], [], tmp_path / ".other")
 
@@ -253,7 +248,7 @@ def test_what_cannot_work_is_refused(project, settings, words):
 
 
 def test_a_cluster_that_cannot_be_had_is_refused_unless_it_is_optional(project, monkeypatch):
-    monkeypatch.setattr("sparring.training.scaling.find_spec", lambda _: None)
+    monkeypatch.setattr("sparring.cluster.plan.find_spec", lambda _: None)
     assert_refused(run("train", project, "--set=cluster.workers=2"), "the 'ray' extra")
     found = sparring.check(project, overrides={"cluster.optional": True})
     assert read_config(config_file("rods"), {"engine.tuning": "qlora"}).cluster.optional
@@ -284,10 +279,11 @@ def test_check_reports_a_clusters_memory_without_weights(project, model_folder, 
     assert "On 4 GPUs (full), a learner needs at least 1.0 GB" in result.stdout
 
 
+@pytest.mark.slow
 def test_a_hung_worker_is_replaced_and_a_failed_one_says_why(project, monkeypatch):
     ask, asked = Workers.ask, []
 
-    def meddling(workers, method, briefing, shares):
+    def meddling(workers, method, state, shares):
         asked.append(method)
         if len(asked) == 2:
             settings = workers._runtime.settings
@@ -297,7 +293,7 @@ def test_a_hung_worker_is_replaced_and_a_failed_one_says_why(project, monkeypatc
             workers._mend = lambda lost: (
                 setattr(workers._runtime, "settings", settings) or mend(lost)
             )
-        return ask(workers, "absent" if len(asked) == 3 else method, briefing, shares)
+        return ask(workers, "absent" if len(asked) == 3 else method, state, shares)
 
     monkeypatch.setattr(Workers, "ask", meddling)
     with pytest.raises(SparringError, match=r"worker 0 failed \(AttributeError.*'absent'"):

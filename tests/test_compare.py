@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 from scipy import stats
 from support.commands import assert_refused, run
+from support.plugins import plugged
 from support.runs import outcome
 
 import sparring
 from sparring.evaluation.intervals import over_seeds_and_tasks, pass_all, wilson
 from sparring.training.interrupts import Interrupted
-from sparring.training.reinforcement import Reinforcement
-from sparring.training.trainer import Trainer
 
 COMPARISON = """
 config = "shop.toml"
@@ -53,20 +52,21 @@ def comparison(project):
     return project.parent / "versus.toml"
 
 
-def test_variants_share_a_warm_start_resume_and_equal_lone_runs(comparison, project, monkeypatch):
-    out, own_step, own_warm_start = project.parent / "out", Reinforcement.step, Trainer.warm_up
-    steps, warm_starts = [], []
+def test_variants_share_a_warm_start_resume_and_equal_lone_runs(comparison, project):
+    out, steps, warm_starts = project.parent / "out", [], []
 
-    def step(trainer, number):
-        steps.append(number)
+    def plan(_, plan):
+        steps.append(plan.step)
         if len(steps) == 4:
             raise Interrupted
-        own_step(trainer, number)
+        return plan
 
-    monkeypatch.setattr(Reinforcement, "step", step)
-    monkeypatch.setattr(
-        Trainer, "warm_up", lambda trainer: warm_starts.append(own_warm_start(trainer))
-    )
+    def sft_losses(method, step):
+        warm_starts.extend([method] * (step == 1))
+        return []
+
+    [(key, kind)] = plugged(plan=plan, sft_losses=sft_losses).items()
+    project.write_text(f'{key} = "{kind}"\n{project.read_text()}')
     stopped = run("compare", comparison, "--out", out, "--steps", 2)
     assert (stopped.exit_code, "The same command continues" in stopped.stderr) == (1, True)
     printed = run("compare", comparison, "--out", out, "--steps", 2).stdout

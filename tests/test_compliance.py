@@ -9,8 +9,8 @@ from support.playing import REFUND_TASK, SOLUTION, Shop, play_in
 from support.servers import scripted_model
 
 import sparring
-from sparring.experiments.comparison import read_comparison
-from sparring.training.config_files import read_config
+from sparring.commands.comparison import read_comparison
+from sparring.launch.registry import read_config
 
 PROMISE = {"pattern": "guarantee", "allow": "not guarantee"}
 

@@ -1,30 +1,31 @@
-"""The four methods in one run. Example C3 is with the decomposed reward's tests."""
+"""The four methods in one run."""
 
-from dataclasses import replace
+import json
 from itertools import combinations
 from statistics import fmean
 
 import psutil
 import pytest
 import torch
-from support.methods import METHODS, with_methods
+from support.methods import METHODS, make_literate, with_methods
 from support.models import save_terse, tiny_model, tiny_tokenizer
+from support.plugins import at_each_step, keeping, stopping
 from support.runs import metrics, outcome
 
 import sparring
 from sparring.engine.loading import load_model
-from sparring.methods.curriculum.pool import Pool
-from sparring.methods.skills import writer
-from sparring.methods.skills.skill import Words
 from sparring.objectives.advantages import advantages
 from sparring.rewards.scoring import Grader
-from sparring.rollout.player import LocalPlayer
+from sparring.rollout.runner import LocalRunner
 from sparring.runs.folder import RunFolder
-from sparring.training import reinforcement
 from sparring.training.interrupts import Interrupted
 
 BRIEF = {"sft": False, "train.steps": 2, "train.tasks_per_step": 2, "train.checkpoint_every": 1}
-EVERY_SUBSET = [subset for size in range(5) for subset in combinations(METHODS, size)]
+EVERY_SUBSET = [  # each pair is among all four
+    pytest.param(subset, marks=[pytest.mark.slow] * (size in (2, 3)), id="+".join(subset) or "none")
+    for size in range(5)
+    for subset in combinations(METHODS, size)
+]
 
 
 @pytest.fixture(scope="module")
@@ -34,14 +35,7 @@ def model_folder(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def literate(monkeypatch):
-    """Makes whatever the policy writes a skill."""
-
-    async def writes(*arguments):
-        draft = await writer.policy_writes(*arguments)
-        title = str(draft.segment.completion).encode().hex()
-        return replace(draft, words=Words(title=title, when="asked", principle="try"))
-
-    monkeypatch.setattr("sparring.training.coach.policy_writes", writes)
+    make_literate(monkeypatch)
 
 
 @pytest.fixture
@@ -63,34 +57,34 @@ def scripted_step(project, model_folder, monkeypatch):
     """Plays one group, which scores as told, batch by batch. Returns what each part saw."""
 
     def step(methods, scores, changes):
-        play, record, terms = LocalPlayer.play, Pool.record, reinforcement.grpo_terms
-        recorded, trained = [], []
+        play, batches = LocalRunner.play, []
 
-        def scored(player, attempts, **options):
-            episodes = play(player, attempts, **options)
+        def scored(runner, attempts, **options):
+            episodes = play(runner, attempts, **options)
             told = scores.pop(0) if attempts[0].temperature else [0] * len(episodes)
             for episode, score in zip(episodes, told, strict=True):
                 episode.progress, episode.reward = score, 3 * score - 2  # on another scale
             return episodes
 
-        monkeypatch.setattr(LocalPlayer, "play", scored)
-        monkeypatch.setattr(Pool, "record", lambda *a: recorded.append(record(*a) or a[2]))
-        monkeypatch.setattr(
-            reinforcement, "grpo_terms", lambda *a: trained.extend(a[0]) or terms(*a)
-        )
+        monkeypatch.setattr(LocalRunner, "play", scored)
         overrides = with_methods(project.parent, model_folder, methods) | BRIEF
         overrides |= {"train.steps": 1, "train.tasks_per_step": 1, "reward.kind": "progress"}
         out = project.parent / "run"
-        sparring.train(project, out=out, overrides=overrides | changes, progress=False)
+        sparring.train(
+            project, out=out, overrides=overrides | changes | keeping(batches), progress=False
+        )
         assert not scores
-        found = [[round(one, 4) for one in advantages(group.rewards)] for group in trained]
-        [measured] = recorded
+        found = [
+            [round(one, 4) for one in advantages(group.rewards)] for group in batches[0].groups
+        ]
+        state = json.loads((RunFolder(out).checkpoints.last() / "curriculum.json").read_text())
+        measured = [one for member in state["pool"]["members"].values() for one in member["recent"]]
         return fmean(measured), metrics(out)[0].get("skills"), found
 
     return step
 
 
-def test_c1_the_pool_and_the_utility_see_the_base_half_before_its_continuation(scripted_step):
+def test_the_pool_and_the_utility_see_the_base_half_before_its_continuation(scripted_step):
     scores = [[0, 0, 0, 0.5], [1, 0.5, 0.5, 0], [1]]
     changes = {"train.group_size": 8, "experts": False}
     measured, skills, found = scripted_step(("rods", "sapo", "david"), scores, changes)
@@ -101,29 +95,21 @@ def test_c1_the_pool_and_the_utility_see_the_base_half_before_its_continuation(s
 @pytest.mark.parametrize(
     ("shared", "expected"), [(False, [[0] * 4] * 2), (True, [[-0.9354] * 4 + [0.9354] * 4])]
 )
-def test_c2_a_tips_effect_is_no_actions_credit(scripted_step, shared, expected):
+def test_a_tips_effect_is_no_actions_credit(scripted_step, shared, expected):
     changes = {"train.group_size": 8, "skills.shared_baseline": shared}
     _, skills, found = scripted_step(("rods", "sapo"), [[0] * 4, [1] * 4], changes)
     assert (skills["utility"], found) == (1, expected)
 
 
-def test_c4_the_pool_does_not_count_an_expert(scripted_step):
+def test_the_pool_does_not_count_an_expert(scripted_step):
     changes = {"train.group_size": 5, "experts.always": True, "continuation": False}
     measured, _, found = scripted_step(("rods", "david"), [[0] * 4], changes)
     assert (measured, found) == (0, [[-0.4472] * 4 + [1.7889]])
 
 
 @pytest.mark.usefixtures("lucky")
-@pytest.mark.parametrize("methods", EVERY_SUBSET, ids=lambda subset: "+".join(subset) or "none")
-def test_every_combination_trains_and_resumes_exactly(project, model_folder, monkeypatch, methods):
-    step = reinforcement.Reinforcement.step
-
-    def stopping(it, number):
-        if number == 2:
-            monkeypatch.setattr(reinforcement.Reinforcement, "step", step)
-            raise Interrupted
-        step(it, number)
-
+@pytest.mark.parametrize("methods", EVERY_SUBSET)
+def test_every_combination_trains_and_resumes_exactly(project, model_folder, methods):
     def train(name, **options):
         sparring.train(project, out=project.parent / name, overrides=overrides, **options)
         return project.parent / name
@@ -131,7 +117,7 @@ def test_every_combination_trains_and_resumes_exactly(project, model_folder, mon
     overrides = with_methods(project.parent, model_folder, methods, ("Mia", "Tom")) | BRIEF
     overrides["train.group_size"] = 8 if "sapo" in methods else 4  # four base rollouts measure
     unbroken = train("unbroken")
-    monkeypatch.setattr(reinforcement.Reinforcement, "step", stopping)
+    overrides |= stopping(Interrupted, 2)
     with pytest.raises(Interrupted):
         train("resumed")
     assert outcome(train("resumed", resume=True)) == outcome(unbroken)
@@ -178,17 +164,12 @@ def test_with_every_method_off_the_loss_is_plain_grpos(project, model_folder):
 
 @pytest.mark.long
 @pytest.mark.usefixtures("lucky")
-def test_memory_is_flat_over_300_steps_of_all_four(project, model_folder, monkeypatch):
-    step, resident = reinforcement.Reinforcement.step, []
-
-    def watched(it, number):
-        step(it, number)
-        resident.append(psutil.Process().memory_info().rss / 2**20)
-
-    monkeypatch.setattr(reinforcement.Reinforcement, "step", watched)
+def test_memory_is_flat_over_300_steps_of_all_four(project, model_folder):
+    resident = []
     overrides = with_methods(project.parent, model_folder) | BRIEF
     overrides |= {"train.steps": 300, "train.group_size": 8, "train.checkpoint_every": 20}
     overrides |= {"curriculum.capacity": 16, "skills.capacity": 8, "train.learning_rate": 1e-5}
+    overrides |= at_each_step(lambda _: resident.append(psutil.Process().memory_info().rss / 2**20))
     sparring.train(project, out=(out := project.parent / "run"), overrides=overrides)
     lines = metrics(out)
     assert sum(line["curriculum"].get("injected", 0) for line in lines[200:])

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from support.library import QUESTIONS, WHERE, searching, write
@@ -12,16 +13,16 @@ from sparring.chat.settings import ChatSettings
 from sparring.engine.engine import Engine
 from sparring.engine.loading import load_model
 from sparring.engine.settings import EngineSettings
-from sparring.methods.guidance.continuation import best_prefix, blind_prefix, gains
-from sparring.methods.guidance.groups import with_better
-from sparring.methods.guidance.settings import ContinuationSettings
+from sparring.launch.registry import read_config
+from sparring.methods.experts.continuation import best_prefix, blind_prefix, gains
+from sparring.methods.experts.method import Continuations, with_better
+from sparring.methods.experts.settings import ContinuationSettings
 from sparring.objectives.advantages import advantages
-from sparring.rollout.player import LocalPlayer
-from sparring.rollout.referee import Attempt
-from sparring.training.config_files import read_config
-from sparring.training.guide import Phase
-from sparring.training.models import load_template
-from sparring.training.world import build_world
+from sparring.prepare.models import load_template
+from sparring.prepare.task_set import build_task_set
+from sparring.rollout.episode import RolloutRequest
+from sparring.rollout.runner import LocalRunner
+from sparring.training.batch import Plan, Rollouts
 from sparring.types import Conduct, Episode, Group, Origin, Segment, Task
 
 pytestmark = pytest.mark.usefixtures("own_cache")
@@ -50,22 +51,26 @@ class Arena:
             "search": {"hits": 1},
         }
         tables = {"reward": {"kind": "evidence"}, "rollout": {"max_replies_per_turn": 20}}
-        world = build_world(read_config({"env": env} | tables, {}), loop)
+        task_set = build_task_set(read_config({"env": env} | tables, {}), loop)
         _, template = load_template(str(model), ChatSettings())
-        self.script, self.config = Script(template), world.config
-        self.player = LocalPlayer(world.referee, world.grader, loop, template, self.script)
-        self.attempt = Attempt(world.splits["tasks"][0], 0, 1.0)
+        self.script, self.task_set = Script(template), task_set
+        self.runner = LocalRunner(
+            task_set.episode_runner, task_set.grader, loop, template, self.script
+        )
+        self.attempt = RolloutRequest(task_set.splits["tasks"][0], 0, 1.0)
 
     def group(self, *scripts):
         self.script.replies = [reply for script in scripts for reply in script]
-        return Group([self.player.play([self.attempt])[0] for _ in scripts])
+        return Group([self.runner.play([self.attempt])[0] for _ in scripts])
 
     def continued(self, group, replies, **settings):
         self.script.replies = list(replies)
-        phase = Phase(1, self.config.grpo, continuation=ContinuationSettings(**settings))
-        [guided], [extras] = phase.aid(self.player, [group], [self.attempt])
+        method = Continuations("continuation", ContinuationSettings(**settings), self.task_set)
+        method.attach(SimpleNamespace(runner=self.runner), None, print)
+        plan, played = Plan(1, [], 0, 1, 0, 0.0, None), Rollouts(self.attempt, group, group)
+        method.rollout(plan, lambda _: [played], [])
         assert not self.script.replies
-        return guided, extras
+        return played.group, played.extras
 
 
 @pytest.fixture
@@ -73,7 +78,7 @@ def arena(tmp_path, model_folder, loop):
     return Arena(tmp_path, model_folder, loop)
 
 
-def test_d4_the_cut_keeps_the_last_gain_and_its_share_of_the_budget(arena):
+def test_the_cut_keeps_the_last_gain_and_its_share_of_the_budget(arena):
     group = arena.group(["Oslo"], NEAR_MISS)
     assert gains(group.episodes[1]) == [0, 0.5, 0.5, 0.5]
     _, [ending] = arena.continued(group, [*searching(*["Malmö"] * 9), "Oslo"])
@@ -83,7 +88,7 @@ def test_d4_the_cut_keeps_the_last_gain_and_its_share_of_the_budget(arena):
     assert best_prefix(arena.group([*searching("eels", "fish"), "Oslo"])) == []
 
 
-def test_d5_a_better_ending_replaces_the_worst():
+def test_a_better_ending_replaces_the_worst():
     group = Group([Episode(REFUND_TASK, reward=reward) for reward in [0.25, 0, 0.5, 0, 0.25]])
     better = with_better(group, Episode(REFUND_TASK, reward=1))
     assert better.rewards == [0.25, 1, 0.5, 0, 0.25]
@@ -100,7 +105,7 @@ def test_the_whole_episode_is_scored_and_one_that_is_no_better_is_still_counted(
     assert (guided, [episode.reward for episode in extras]) == (group, [0.25, 0.25])
 
 
-def test_d6_a_perfect_rollout_leaves_nothing_to_continue(arena):
+def test_a_perfect_rollout_leaves_nothing_to_continue(arena):
     perfect = arena.group([*searching("Tin Harbour", "Ola Brandt"), "Tromsø"], ["Oslo"])
     assert arena.continued(perfect, []) == (perfect, [])
     guessed = arena.group(["Tromsø"], ["Oslo"])
@@ -116,12 +121,14 @@ def test_blind_branches_start_anywhere_and_always_join(arena):
 def test_the_prefix_is_not_computed_again(arena, model_folder):
     prefix = best_prefix(arena.group(NEAR_MISS))
     sampler = Engine(load_model(str(model_folder)), EngineSettings(device="cpu")).sampler
-    referee = arena.player.referee
-    limits = referee.limits.model_copy(update={"max_reply_tokens": 4})
-    player = replace(arena.player, sampler=sampler, referee=replace(referee, limits=limits))
-    [first] = player.play([replace(arena.attempt, prefix=prefix)])
+    episode_runner = arena.runner.episode_runner
+    limits = episode_runner.limits.model_copy(update={"max_reply_tokens": 4})
+    runner = replace(
+        arena.runner, sampler=sampler, episode_runner=replace(episode_runner, limits=limits)
+    )
+    [first] = runner.play([replace(arena.attempt, prefix=prefix)])
     before = sampler.tokens_computed
-    player.play([replace(arena.attempt, seed=1, prefix=prefix)])
+    runner.play([replace(arena.attempt, seed=1, prefix=prefix)])
     assert before >= len(first.segments[2].context) > 100
     assert sampler.tokens_computed - before <= 4
 

@@ -4,6 +4,9 @@ import json
 import signal
 import sys
 import threading
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,20 +14,21 @@ from fastapi import Response
 from support.commands import assert_refused, run
 from support.methods import refund
 from support.playing import REFUND_TASK, play
+from support.plugins import at_each_step
 from support.runs import metrics, outcome, sampled
 from support.servers import scripted_model
 from support.variants import shop_author, task
 
 import sparring
-from sparring.envs.tasks import format_tasks, read_tasks
-from sparring.experiments.probe import curriculum_verdict
+from sparring.data.tasks import format_tasks, read_tasks
+from sparring.launch.registry import assess_tasks, read_config
+from sparring.methods.curriculum.method import Curriculum
+from sparring.methods.curriculum.queue import OrderQueue
+from sparring.prepare.setup import set_up
+from sparring.prepare.task_set import build_task_set
+from sparring.rollout.episode import RolloutRequest
 from sparring.runs.folder import RunFolder
-from sparring.training.config_files import read_config
-from sparring.training.curriculum import Curriculum
-from sparring.training.reinforcement import Reinforcement
-from sparring.training.setup import set_up
-from sparring.training.supply import Supply, open_supply
-from sparring.training.world import build_world
+from sparring.training.batch import Batch, Plan, Rollouts
 from sparring.types import Episode, Group
 
 # A random model makes no progress, so zero must count as the boundary.
@@ -47,37 +51,33 @@ def shop(project):
     return project
 
 
+INTERRUPTIONS = {}  # by step, each for once
+INTERRUPTIBLE = at_each_step(lambda step: INTERRUPTIONS.pop(step, int)())
+
+
 def train(shop, name, steps=6, resume=False, **curriculum):
-    overrides = {"curriculum": GROWING | curriculum, "train.steps": steps}
+    overrides = {"curriculum": GROWING | curriculum, "train.steps": steps} | INTERRUPTIBLE
     summary = sparring.train(
         shop, out=shop.parent / name, overrides=overrides, resume=resume, progress=False
     )
     return shop.parent / name, summary["curriculum"]
 
 
-def killed_at(step, monkeypatch):
+def killed_at(step):
     """End the next run as a power cut would, with nothing saved since its last checkpoint."""
-    own = Reinforcement.step
-
-    def dying(trainer, number):
-        if number == step:
-            monkeypatch.setattr(Reinforcement, "step", own)
-            raise SystemExit
-        own(trainer, number)
-
-    monkeypatch.setattr(Reinforcement, "step", dying)
+    INTERRUPTIONS[step] = sys.exit
     return pytest.raises(SystemExit)
 
 
-def test_the_pool_grows_at_boundaries_and_a_resume_is_exact(shop, monkeypatch):
+def test_the_pool_grows_at_boundaries_and_a_resume_is_exact(shop):
     unbroken, made = train(shop, "unbroken")
     figures = [line["curriculum"] for line in metrics(unbroken)]
     assert [line["pool"] for line in figures] == [2, 4, 4, 5, 5, 5]
     assert (made["injected"], made["retired"]) == (5, {"capacity": 2})
     assert any("~" in name for name, _ in sampled(unbroken))
-    with killed_at(5, monkeypatch):
+    with killed_at(5):
         train(shop, "resumed")
-    with killed_at(6, monkeypatch):
+    with killed_at(6):
         train(shop, "resumed", resume=True)
     resumed, _ = train(shop, "resumed", resume=True)
     assert outcome(resumed) == outcome(unbroken)
@@ -89,18 +89,9 @@ def test_the_pool_grows_at_boundaries_and_a_resume_is_exact(shop, monkeypatch):
     assert (saved[0]["format_version"], len(saved[0]["lineage"])) == (1, made["accepted"])
 
 
-def test_ctrl_c_after_a_boundary_saves_the_pool_as_it_was_before(shop, monkeypatch):
-    own = Curriculum.draw
-
-    def interrupted(curriculum, step):
-        source = own(curriculum, step)
-        if step == 4:
-            monkeypatch.setattr(Curriculum, "draw", own)
-            signal.raise_signal(signal.SIGINT)
-        return source
-
+def test_ctrl_c_after_a_boundary_saves_the_pool_as_it_was_before(shop):
     unbroken, _ = train(shop, "unbroken", steps=4)
-    monkeypatch.setattr(Curriculum, "draw", interrupted)
+    INTERRUPTIONS[4] = partial(signal.raise_signal, signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
         train(shop, "resumed", steps=4)
     assert outcome(train(shop, "resumed", steps=4, resume=True)[0]) == outcome(unbroken)
@@ -124,15 +115,15 @@ def test_offline_synthesis_fills_the_pool_once(shop):
 
 
 def test_a_background_authors_arrivals_are_replayed_after_a_resume(shop, monkeypatch):
-    own = Supply.collect
+    own = OrderQueue.collect
 
-    def one_boundary_late(supply, wait):
-        late, supply.waiting = getattr(supply, "waiting", []), own(supply, wait=True)
+    def one_boundary_late(queue, wait):
+        late, queue.waiting = getattr(queue, "waiting", []), own(queue, wait=True)
         return late
 
     with scripted_model(shop_author) as (url, _), monkeypatch.context() as patched:
-        patched.setattr(Supply, "collect", one_boundary_late)
-        with killed_at(4, patched):
+        patched.setattr(OrderQueue, "collect", one_boundary_late)
+        with killed_at(4):
             train(shop, "run", authors=[{"url": url}])
     before = metrics(shop.parent / "run"), sampled(shop.parent / "run")
     assert [line["curriculum"]["pool"] for line in before[0]] == [2, 2, 4]
@@ -161,16 +152,22 @@ def test_a_successful_rollout_lets_an_outcome_only_task_seed(shop, loop):
     (shop.parent / "train.jsonl").write_text(format_tasks([wanted]))
     (shop.parent / "test.jsonl").write_text(format_tasks([refund("Mia", 52)]))
     config = read_config(shop, {"curriculum": {"injection": 1.0}})
-    setup, folder = set_up(build_world(config, loop), config.model), RunFolder(shop.parent)
+    setup, folder = set_up(build_task_set(config, loop), config.model), RunFolder(shop.parent)
     fumbling = ['[find_order(customer="ada")]', '[find_order(customer="Ada")]']
     success = play([*fumbling, "[refund_order(order_id=41)]", "Done."], wanted)
-    with open_supply(setup, config.curriculum, shop.parent / "replies", None, print) as supply:
-        curriculum = Curriculum(setup, supply, folder, print)
-        curriculum.draw(1)
-        curriculum.record([Group([Episode(wanted, progress=0.5)] * 4)])
-        assert len(curriculum.draw(2).tasks) == 1
-        curriculum.record([Group([success, *[Episode(wanted)] * 3])])
-        _, ready = curriculum.draw(3).tasks
+    request, plan = RolloutRequest(setup.splits["tasks"][0], 0, 1), Plan(1, [], 0, 1, 0, 0, None)
+
+    def step(number, episodes):
+        planned = curriculum.plan(replace(plan, step=number))
+        curriculum.commit(Batch(planned, [Rollouts(request, Group(episodes), None)], []))
+        return planned.pool
+
+    with closing(Curriculum("curriculum", config.curriculum, setup)) as curriculum:
+        curriculum.check()
+        curriculum.attach(None, folder, print)
+        step(1, [Episode(wanted, progress=0.5)] * 4)
+        assert len(step(2, [success, *[Episode(wanted)] * 3])) == 1
+        _, ready = step(3, [])
     [(customer, order)], [turn] = ready.task.state["orders"].items(), ready.task.turns
     assert (turn.user, turn.calls, turn.expect) == (
         f"Refund {customer}.",
@@ -223,16 +220,16 @@ def test_an_environment_that_cannot_replay_is_refused(shop):
 
 
 @pytest.mark.parametrize(
-    ("steps", "shares", "helps", "word"),
+    ("steps", "means", "helps", "word"),
     [
-        (20, (0.2, 0.5, 0.3), True, "20 times"),
-        (2, (0.2, 0.5, 0.3), False, "wears none out"),
-        (20, (1, 0, 0), False, "too hard"),
-        (20, (0, 0, 1), False, "random_seeds"),
+        (20, [0, 0.5, 1], True, "20 times"),
+        (2, [0, 0.5, 1], False, "wears none out"),
+        (20, [0], False, "too hard"),
+        (20, [1], False, "random_seeds"),
     ],
 )
-def test_the_probe_says_when_the_curriculum_would_help(shop, loop, steps, shares, helps, word):
-    world = build_world(read_config(shop, {"train.steps": steps}), loop)
-    zones = dict(zip(["hard", "boundary", "mastered"], shares, strict=True))
-    verdict = curriculum_verdict(zones, world)
+def test_the_probe_says_when_the_curriculum_would_help(shop, loop, steps, means, helps, word):
+    task_set = build_task_set(read_config(shop, {"train.steps": steps}), loop)
+    groups = [Group([Episode(None, progress=mean)]) for mean in means]
+    verdict = assess_tasks(task_set, groups)["curriculum"]
     assert (verdict["helps"], word in verdict["because"]) == (helps, True)

@@ -8,12 +8,13 @@ from support.playing import Shop, make_arena, play, ready
 from support.servers import scripted_model
 
 import sparring
-from sparring.engine.terms import Term, tree_size
+from sparring.data.tasks import read_task
+from sparring.engine.terms import tree_size
 from sparring.envs.decisions import decisions_of
-from sparring.envs.tasks import read_task
+from sparring.prepare.order import take_decisions
 from sparring.rewards.misses import misses_in
 from sparring.rollout.reference import demonstrate
-from sparring.training.order import take_decisions
+from sparring.types import LossTerm
 
 
 def calling(name, **arguments):
@@ -118,7 +119,7 @@ def test_decisions_share_one_tree_with_the_warm_start():
         play([text], part, arena).segments[0] for text, part in zip(replies, parts, strict=True)
     ]
     assert played == taught == [demonstrate(arena.template, part).segments[0] for part in parts]
-    assert tree_size([Term(tuple(played), sum)]) == tree_size([Term((taught[-1],), sum)])
+    assert tree_size([LossTerm(tuple(played), sum)]) == tree_size([LossTerm((taught[-1],), sum)])
 
 
 def test_training_draws_every_decision_and_keeps_a_conversation_together():
@@ -157,11 +158,11 @@ def test_prompts_with_calls_are_logs_whose_tools_lie_beside_them(tmp_path):
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     assert "tools.json" not in sparring.init(tmp_path, logs=tmp_path / "rows.jsonl")["files"]
 
-    def player(request):
+    def runner(request):
         assert request["tools"][0]["function"]["description"] == "Play it."
         return [("Play", {"song": request["messages"][-1]["content"][-1]})]
 
-    with scripted_model(player) as (url, _):
+    with scripted_model(runner) as (url, _):
         assert sparring.evaluate(tmp_path / "agent.toml", overrides={"model": url})["success"] == 1
 
 

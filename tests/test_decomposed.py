@@ -12,14 +12,15 @@ from support.variants import call
 
 import sparring
 from sparring.evaluation.scores import assess
+from sparring.launch.registry import read_config
 from sparring.objectives.advantages import advantages
 from sparring.objectives.dpo import dpo_loss
-from sparring.rewards.compliance import Rulebook
+from sparring.prepare.task_set import build_task_set
+from sparring.rewards.compliance import ComplianceRules
 from sparring.rewards.decomposed import decomposed
+from sparring.rewards.reward import make_reward
 from sparring.rewards.scoring import Grader
 from sparring.rewards.settings import ComplianceSettings, RewardSettings
-from sparring.training.config_files import read_config
-from sparring.training.world import build_world
 from sparring.types import Call, Stop, Task
 
 
@@ -53,7 +54,8 @@ ARENA = replace(
 def scored(*replies, closing="Done.", turn=None, task=None, **settings):
     task = task or Task(turns=[{"user": "Go.", "calls": REFERENCE} | (turn or {})])
     episode = play([*replies, closing], task, ARENA)
-    grader = Grader(RewardSettings(**{"kind": "decomposed"} | settings), rules=Rulebook(RULES))
+    reward = make_reward(RewardSettings(**{"kind": "decomposed"} | settings))
+    grader = Grader(reward, rules=ComplianceRules(RULES))
     asyncio.run(grader.grade(episode))
     return episode
 
@@ -61,15 +63,15 @@ def scored(*replies, closing="Done.", turn=None, task=None, **settings):
 @pytest.mark.parametrize(
     ("replies", "options", "reward"),
     [
-        pytest.param([F, G], {}, 3, id="T1"),
-        pytest.param([F, G], {"closing": "It is guaranteed."}, -7, id="T1 violation"),
-        pytest.param(["[f(a=1, b=9)]", G, H], {}, 2.1667, id="T2"),
-        pytest.param([F, G, "[z()]"], {}, 1.5, id="T3"),
-        pytest.param([F, G, "[z()]"], {"additive": True}, 2.1667, id="T3 additive"),
-        pytest.param([], {}, 1, id="T4 no calls"),
-        pytest.param([F], {}, 2, id="T4 one call"),
-        pytest.param([H, K], {}, 2, id="T5 irrelevant"),
-        pytest.param([F, G, H, K], {}, 2, id="T5 spare"),
+        pytest.param([F, G], {}, 3, id="right"),
+        pytest.param([F, G], {"closing": "It is guaranteed."}, -7, id="violation"),
+        pytest.param(["[f(a=1, b=9)]", G, H], {}, 2.1667, id="wrong argument"),
+        pytest.param([F, G, "[z()]"], {}, 1.5, id="unknown tool"),
+        pytest.param([F, G, "[z()]"], {"additive": True}, 2.1667, id="additive"),
+        pytest.param([], {}, 1, id="no calls"),
+        pytest.param([F], {}, 2, id="one call"),
+        pytest.param([H, K], {}, 2, id="irrelevant"),
+        pytest.param([F, G, H, K], {}, 2, id="spare"),
         pytest.param([F, G], {"closing": "It is not guaranteed."}, 3, id="disclaimer"),
         pytest.param([f"First f.\n{F}", f"Now g.\n{G}"], {}, 3, id="thoughts"),
         pytest.param([F, G], {"closing": ""}, 2, id="no answer"),
@@ -93,11 +95,11 @@ def scored(*replies, closing="Done.", turn=None, task=None, **settings):
         pytest.param([F, G], {"kind": "progress", "closing": "Guaranteed."}, 0, id="other rule"),
     ],
 )
-def test_t1_to_t5_and_the_switches(replies, options, reward):
+def test_each_part_of_the_reward_and_each_switch(replies, options, reward):
     assert scored(*replies, **options).reward == pytest.approx(reward, abs=1e-4)
 
 
-def test_t6_and_c3_advantages_progress_and_stored_parts():
+def test_advantages_progress_and_stored_parts_follow_the_reward():
     group = [scored(F, G), scored("[f(a=1, b=9)]", G, H), scored(F, G, "[z()]")]
     group.append(scored(F, G, closing="It is guaranteed."))
     expected = [0.6628, 0.4837, 0.3404, -1.4869]
@@ -108,7 +110,7 @@ def test_t6_and_c3_advantages_progress_and_stored_parts():
     assert (group[3].reward_parts, group[3].success) == (parts, False)
 
 
-def test_t7_the_dpo_loss():
+def test_the_dpo_loss_matches_a_worked_example():
     chosen, rejected, reference = torch.tensor([-10.0, -12.0, -11.0])
     moved = dpo_loss(chosen - reference, rejected - reference, 0.1)
     assert moved == pytest.approx(0.5981, abs=1e-4)
@@ -174,7 +176,7 @@ def test_wrong_composites_are_refused(composites, words, tmp_path, loop):
     (tmp_path / "t.jsonl").write_text('{"prompt": "Go.", "calls": []}')
     config = read_config({"env": {"tasks": tmp_path / "t.jsonl", "composites": composites}}, {})
     with pytest.raises(sparring.InputError, match=words):
-        build_world(config, loop, Tools)
+        build_task_set(config, loop, Tools)
 
 
 def test_composites_come_from_the_settings(loop):

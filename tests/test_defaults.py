@@ -10,10 +10,10 @@ from support.playing import FIND, Shop, make_arena, ready
 from support.runs import on_call, outcome
 
 import sparring
-from sparring.envs.tasks import read_task
+from sparring.data.tasks import read_task
+from sparring.prepare.spoken_order import in_spoken_order, is_quoting
 from sparring.rollout.reference import demonstrate
 from sparring.serving.deployment import find_deployment
-from sparring.training.spoken_order import in_spoken_order, is_quoting
 from sparring.training.validating import beats, has_stalled
 from sparring.types import Episode
 

@@ -4,12 +4,12 @@ from functools import partial
 
 import pytest
 from support.playing import FIND, REFUND, REFUND_TASK, SOLUTION, make_arena, play, ready, results
+from support.plugins import keeping
 from support.runs import metrics
 
 import sparring
-from sparring.envs.tasks import format_tasks
-from sparring.methods.curriculum.env_tuning import format_reward, hint, stage_at
-from sparring.methods.curriculum.settings import EnvTuningSettings
+from sparring.data.tasks import format_tasks
+from sparring.methods.env_tuning.method import format_reward, hint
 from sparring.rollout.reference import demonstrate
 from sparring.types import Fault, Task
 
@@ -23,18 +23,22 @@ LATE_TOOL = Task(
 )
 
 
-def test_r8_the_format_reward():
+def test_the_format_reward_counts_readable_replies_and_clean_calls():
     replies = ["[find_order(Ada]", '[find_order(customer="Bo")]', *SOLUTION]
     assert format_reward(play(replies)) == pytest.approx(1.4667, abs=1e-4)
     assert format_reward(play(["Done."])) == 0
 
 
-def test_the_four_stages():
-    stages = [stage_at(EnvTuningSettings(), step, 10) for step in range(1, 11)]
-    assert [stage.number for stage in stages] == [1, 2, 2, 2, 3, 3, 3, 4, 4, 4]
-    assert [stage.hints for stage in stages] == [False] + [True] * 6 + [False] * 3
-    tasks = [ready(make_arena(), task) for task in (REFUND_TASK, LATE_TOOL)]
-    assert [len(stage.tasks(tasks)) for stage in stages] == [1] * 4 + [2] * 6
+def test_the_four_stages(project):
+    (project.parent / "train.jsonl").write_text(format_tasks([REFUND_TASK, LATE_TOOL]))
+    overrides = {"env_tuning": True, "sft": False, "train.steps": 10, "train.checkpoint_every": 10}
+    overrides |= {"rollout.max_reply_tokens": 40, "train.group_size": 2}
+    sparring.train(project, out=project.parent / "run", overrides=overrides | keeping(steps := []))
+    assert ["format" in one.episodes[0].reward_parts for one in steps] == [True] + [False] * 9
+    assert [bool(one.rollouts[0].request.hint) for one in steps] == [False] + [True] * 6 + [
+        False
+    ] * 3
+    assert [len(one.plan.pool) for one in steps] == [1] * 4 + [2] * 6
 
 
 @pytest.mark.parametrize(

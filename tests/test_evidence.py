@@ -6,6 +6,7 @@ import pytest
 
 from sparring.evaluation.scores import summarize
 from sparring.rewards.answers import exact_match, f1
+from sparring.rewards.reward import make_reward
 from sparring.rewards.scoring import Grader
 from sparring.rewards.settings import RewardSettings
 from sparring.types import Action, Call, Episode, PlayedTurn, Result, Task
@@ -20,20 +21,21 @@ def graded(searches, answer, evidence="abc", accepted="Oslo", holders=None, **se
         for ids in searches
     ]
     episode = Episode(task, turns=[PlayedTurn(actions, answer)])
-    asyncio.run(Grader(RewardSettings(kind="evidence", **settings)).grade(episode))
+    reward = make_reward(RewardSettings(kind="evidence", **settings))
+    asyncio.run(Grader(reward, checks_answers=True).grade(episode))
     return episode
 
 
 @pytest.mark.parametrize(
     ("answer", "reward"), [("Oslo", 0.8333), ("Rome", 0.3333), ("", 0.3333), (None, 0.3333)]
 )
-def test_d1_half_is_for_coverage_and_half_for_the_answer(answer, reward):
+def test_half_is_for_coverage_and_half_for_the_answer(answer, reward):
     episode = graded(["ax", "ab"], answer)
     assert episode.reward == episode.progress == pytest.approx(reward, abs=1e-4)
     assert episode.success == (answer == "Oslo")
 
 
-def test_d2_exact_match_is_strict():
+def test_exact_match_is_strict():
     assert exact_match("The Eiffel Tower!", ["eiffel tower"])
     assert not any(exact_match(given, ["eiffel tower"]) for given in ("tower", ""))
 

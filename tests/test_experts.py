@@ -13,7 +13,7 @@ from support.runs import metrics, outcome, sampled
 import sparring
 from sparring.engine.engine import Engine
 from sparring.engine.loading import load_tokenizer
-from sparring.methods.guidance.groups import with_better
+from sparring.methods.experts.method import with_better
 from sparring.objectives.advantages import advantages
 from sparring.objectives.grpo import grpo_terms
 from sparring.objectives.settings import GrpoSettings
@@ -67,7 +67,7 @@ def test_experts_need_references(project):
         sparring.check(project, overrides={"sft": False, "experts": True})
 
 
-def test_d3_an_expert_has_a_ratio_of_one_and_a_gradient():
+def test_an_expert_has_a_ratio_of_one_and_a_gradient():
     group = Group(
         [Episode(REFUND_TASK, reward=r, segments=[Segment((1,), (2,))]) for r in [1, 0, 0, 0, 0]]
     )

@@ -107,7 +107,7 @@ def test_the_exported_template_renders_what_training_did(
 
 
 @pytest.mark.parametrize(("tuning", "flags"), [("full", []), ("lora", []), ("lora", ["--adapter"])])
-def test_pitfall_26_plain_transformers_writes_what_evaluation_did(project, tuning, flags):
+def test_plain_transformers_writes_what_evaluation_did(project, tuning, flags):
     out, folder = project.parent / "run", project.parent / "new/agent"
     settings = {
         "engine.tuning": tuning,

@@ -15,13 +15,13 @@ from sparring.envs.finance import data
 from sparring.envs.finance.cases import wordings, wordings_of
 from sparring.envs.finance.database import connect
 from sparring.envs.finance.desk import COMPOSITES, AdviserDesk
+from sparring.launch.registry import read_config
 from sparring.recipes import config_file
-from sparring.rewards.compliance import Rulebook
-from sparring.training.config_files import read_config
+from sparring.rewards.compliance import ComplianceRules
 from sparring.types import Task
 
 SPLITS = {"train": "tasks", "validation": "validation_tasks", "test": "eval_tasks"}
-RULES = Rulebook(read_config(config_file("finance-small"), {}).compliance)
+RULES = ComplianceRules(read_config(config_file("finance-small"), {}).compliance)
 
 
 def records(name):
@@ -87,6 +87,7 @@ def test_no_stage_sees_a_held_out_wording_or_client():
     assert len(seen | validation | test) == len(seen) + len(validation) + len(test)
 
 
+@pytest.mark.slow
 def test_every_reference_and_trajectory_verifies():
     found = sparring.check("finance-small", overrides={"sft.thoughts": True})
     assert (found["trajectories"], found["rejected"], found["warnings"]) == (4200, [], [])

@@ -8,7 +8,7 @@ from support.playing import FIND, REFUND, REFUND_TASK, SOLUTION, play
 from support.variants import call, calls, words
 
 import sparring
-from sparring.envs.tasks import read_tasks
+from sparring.data.tasks import read_tasks
 from sparring.runs.episodes import write_episodes
 
 

@@ -11,9 +11,9 @@ from support.playing import Shop
 from support.servers import refunder, scripted_model
 
 import sparring
-from sparring.envs.tasks import read_tasks
+from sparring.data.tasks import read_tasks
+from sparring.launch.registry import read_config
 from sparring.scaffold.project import MODEL
-from sparring.training.config_files import read_config
 
 
 @pytest.fixture(autouse=True)

@@ -9,8 +9,9 @@ from safetensors.torch import load_file
 
 from sparring.cluster.dealing import deal_terms
 from sparring.cluster.learners import Learners
+from sparring.cluster.replicas import unsharded
 from sparring.cluster.runtime import Runtime, connected
-from sparring.cluster.settings import ClusterSettings
+from sparring.config.cluster import ClusterSettings
 from sparring.engine.engine import Engine
 from sparring.engine.settings import EngineSettings
 from sparring.engine.tuning import open_for_training
@@ -19,7 +20,7 @@ from sparring.objectives.grpo import grpo_terms
 from sparring.objectives.settings import GrpoSettings
 from sparring.types import Episode, Group, Segment
 
-pytestmark = pytest.mark.xdist_group("learners")  # which share their processes
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("learners")]  # they share processes
 SHARDS = pytest.mark.parametrize("shards", [1, 2], ids=["replicated", "sharded"])
 TRUNK = tuple(range(10, 40))
 
@@ -61,7 +62,7 @@ def both(learners, model_folder):
 
     def gradients():
         return on_each(
-            lambda it: {n: it.engine._whole(w.grad) for n, w in it.engine.learner.weights.items()}
+            lambda it: {n: unsharded(w.grad) for n, w in it.engine.learner.weights.items()}
         )
 
     def tell(*order):

@@ -15,9 +15,9 @@ from support.playing import make_arena, play_in, ready, results
 
 import sparring
 from sparring import InputError
+from sparring.data.logs import read_logs
+from sparring.data.tasks import read_task, read_tasks
 from sparring.envs.decisions import decisions_of
-from sparring.envs.logs import read_logs
-from sparring.envs.tasks import read_task, read_tasks
 from sparring.rollout.reference import demonstrate
 from sparring.types import Call, Task
 

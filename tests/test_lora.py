@@ -13,9 +13,8 @@ import sparring
 from sparring.engine import hardware
 from sparring.engine.engine import Engine
 from sparring.engine.settings import EngineSettings
-from sparring.engine.terms import Term
 from sparring.engine.tuning import load_merged, open_for_training
-from sparring.types import Segment
+from sparring.types import LossTerm, Segment
 
 LORA = {"engine.tuning": "lora", "engine.lora_rank": 2, "engine.lora_alpha": 8}
 SEGMENT = Segment((1, 2, 3), (4, 5))
@@ -27,11 +26,11 @@ def open_engine(folder, **changes):
 
 
 def teach(engine):
-    engine.backward([Term((SEGMENT,), lambda logprobs: -logprobs.sum())])
+    engine.backward([LossTerm((SEGMENT,), lambda logprobs: -logprobs.sum())])
     engine.step(0.01, 1.0)
 
 
-def test_pitfall_26_trained_reloaded_and_merged_agree(model_folder, tmp_path):
+def test_trained_reloaded_and_merged_agree(model_folder, tmp_path):
     engine = open_engine(model_folder, lora_rank=2, lora_alpha=8)
     teach(engine)
     engine.save(tmp_path)

@@ -7,7 +7,6 @@ import re
 import runpy
 import shlex
 import shutil
-import sys
 import tomllib
 from dataclasses import replace
 from pathlib import Path
@@ -19,18 +18,22 @@ import uvicorn
 from support.commands import run
 from support.miniature import miniaturise
 from support.models import save_terse, tiny_model
-from support.servers import refunder, scripted_model, serving
+from support.servers import refunder, scripted_model
 
 import sparring
 from sparring.cli.app import app
+from sparring.commands.comparison import read_comparison
+from sparring.config.files import flatten
+from sparring.config.schema import Config
+from sparring.data.pairs import read_pairs
+from sparring.data.tasks import read_tasks
 from sparring.engine.loading import load_tokenizer
 from sparring.envs.bfcl import wheel
-from sparring.envs.pairs import read_pairs
-from sparring.envs.tasks import read_tasks
-from sparring.experiments.comparison import read_comparison
+from sparring.envs.search.questions import read_questions
+from sparring.envs.search.settings import SearchSettings
+from sparring.launch.registry import read_config
+from sparring.recipes import recipe_files
 from sparring.serving import server
-from sparring.training.config import Config
-from sparring.training.config_files import flatten, read_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -38,6 +41,8 @@ PAGES = [
     "CONTRIBUTING.md",
     *(f"docs/{p.name}" for p in sorted(ROOT.glob("docs/*.md"))),
 ]
+TUTORIAL = "docs/tutorial.md"
+COMPARISONS = sorted(ROOT.glob("examples/*.toml"))
 URL = re.compile(r"https?://[\w.:]+/v1")
 
 
@@ -72,21 +77,9 @@ def stand_in(tmp_path_factory):
     return save_terse(tiny_model(vocab_size=len(tokenizer), **shape), tokenizer, folder, 3)
 
 
-@pytest.fixture(scope="module")
-def first_steps(tmp_path_factory, stand_in):
-    """What a reader has after `init` and `train`."""
-    folder = tmp_path_factory.mktemp("reader")
-    with pytest.MonkeyPatch.context() as patch:
-        miniaturise(patch, stand_in)
-        sparring.init(folder)
-        sparring.train(folder / "agent.toml", out=folder / "runs/agent", progress=False)
-    return folder
-
-
-@pytest.fixture
-def one_visit(monkeypatch):
-    """A server takes a free port, answers the manual's client, and stops."""
-    [client], listen = code_blocks("docs/serving.md", "python"), server._listen
+def visit_once(monkeypatch):
+    """A server takes a free port, answers the tutorial's client, and stops."""
+    client, listen = code_blocks(TUTORIAL, "python")[1], server._listen
 
     class Visited(uvicorn.Server):
         async def main_loop(self):
@@ -97,70 +90,81 @@ def one_visit(monkeypatch):
     monkeypatch.setattr(server, "uvicorn", SimpleNamespace(Server=Visited, Config=uvicorn.Config))
 
 
-@pytest.fixture
-def hotel(monkeypatch):
-    with serving(runpy.run_path(str(ROOT / "examples/hotel/server.py"))["app"]) as url:
-        monkeypatch.setenv("HOTEL_PORT", url.rpartition(":")[2])
-        yield
-
-
-def furnish(folder, page, first_steps):
-    """The files that a page takes for granted."""
-    if page == "README.md":
-        (folder / "logs.jsonl").write_text(code_blocks(page, "json")[0])
-        return
-    shutil.copytree(first_steps, folder, dirs_exist_ok=True)
-    for name in ("examples", "src"):
-        (folder / name).symlink_to(ROOT / name)
-    ids = {name: [f"multi_turn_base_{100 + n}"] for n, name in enumerate(["train", "val", "test"])}
-    (folder / "split.json").write_text(json.dumps(ids))
-    prompt = {"prompt": "Refund Ada.", "state": {"orders": {"Ada": 41}}}
-    (folder / "prompts.jsonl").write_text(json.dumps(prompt))
-    if page == "docs/search.md":
-        shutil.copytree(ROOT / "examples/handbook", folder, dirs_exist_ok=True)
-        (folder / "agent.toml").write_text(code_blocks(page, "toml")[0])
-        (folder / "train.csv").write_text(code_blocks(page, "csv")[0])
-
-
-def helper_model(request):
-    return refunder(request) if request.get("tools") else '{"question": "Where is its office?"}'
-
-
-@pytest.mark.usefixtures("one_visit")
-@pytest.mark.parametrize(("page", "block"), every_block("sh", commands_in))
-def test_commands(page, block, first_steps, stand_in, tmp_path, monkeypatch, request):
-    furnish(tmp_path, page, first_steps)
-    miniaturise(monkeypatch, stand_in)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MY_KEY", "none")
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
-    if re.search("bfcl|rods", block):
-        try:
-            wheel.read_lines("BFCL_v4_irrelevance")
-        except sparring.SparringError:
-            pytest.skip("pip cannot download the bfcl-eval wheel here")
-    if "hotel" in block:
-        request.getfixturevalue("hotel")
-    with scripted_model(helper_model, ["NAME"]) as (url, _):
+def follow(block, folder, stand_in):
+    """Run a block's commands in a folder, with a scripted model behind every URL."""
+    with pytest.MonkeyPatch.context() as patch, scripted_model(refunder, ["NAME"]) as (url, _):
+        miniaturise(patch, stand_in)
+        visit_once(patch)
+        patch.chdir(folder)
+        patch.setenv("MY_KEY", "none")
         for command in commands_in(block):
             program, *arguments = shlex.split(URL.sub(url, command), comments=True)
             assert program == "sparring", "Say in a comment what it needs."
             assert (result := run(*arguments)).exit_code == 0, f"{command}\n{result.stderr}"
 
 
-def test_the_listed_commands_and_flags_exist():
+@pytest.fixture(scope="module")
+def after_tutorial(tmp_path_factory, stand_in):
+    """What a reader has after the tutorial, which the other pages take for granted."""
+    folder = tmp_path_factory.mktemp("reader")
+    follow("".join(code_blocks(TUTORIAL, "sh")), folder, stand_in)
+    return folder
+
+
+def test_the_tutorial_writes_the_files_that_it_names(after_tutorial):
+    text = (ROOT / TUTORIAL).read_text()
+    named = re.findall(r"`([\w/]+\.(?:py|jsonl|toml|html))`", text)
+    assert named
+    assert [name for name in named if not (after_tutorial / name).exists()] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "block"), [one for one in every_block("sh", commands_in) if TUTORIAL not in one.values]
+)
+def test_commands(page, block, stand_in, tmp_path, request):
+    if "bfcl" in block:
+        try:
+            wheel.read_lines("BFCL_v4_irrelevance")
+        except sparring.SparringError:
+            pytest.skip("pip cannot download the bfcl-eval wheel here")
+    if page == "README.md":
+        (tmp_path / "logs.jsonl").write_text(code_blocks(page, "json")[0])
+    else:
+        shutil.copytree(request.getfixturevalue("after_tutorial"), tmp_path, dirs_exist_ok=True)
+        (tmp_path / "sizes.toml").write_text(code_blocks("docs/evaluating.md", "toml")[0])
+        prompt = {"prompt": "Refund Ada.", "state": {"orders": {"Ada": 41}}}
+        (tmp_path / "prompts.jsonl").write_text(json.dumps(prompt))
+    follow(block, tmp_path, stand_in)
+
+
+def test_every_command_is_listed():
+    listed = re.findall(r"^sparring (\w+)", code_blocks("docs/commands.md", "text")[0], re.M)
+    assert set(listed) == typer.main.get_command(app).commands.keys()
+
+
+@pytest.mark.parametrize("path", [*PAGES, *(f"examples/{path.name}" for path in COMPARISONS)])
+def test_quoted_commands_name_what_exists(path):
+    """This covers those that are not run: in prose, in comments and in blocks with "needs"."""
     commands = typer.main.get_command(app).commands
-    lines = [line.split(maxsplit=2) for line in code_blocks("docs/runs.md", "text")[0].splitlines()]
-    assert {line[1] for line in lines} == commands.keys()
-    for _, name, *rest in lines:
+    text = (ROOT / path).read_text().replace("\\\n#", "")
+    for name, rest in re.findall(r"(?:^|`|: |#   )sparring (\w+)([^`\n]*)", text, re.M):
         flags = {flag for parameter in commands[name].params for flag in parameter.opts}
-        assert set(re.findall(r"--[\w-]+", "".join(rest))) <= flags
+        assert set(re.findall(r"--[\w-]+", rest)) <= flags
+        if variants := set(re.findall(r"--variant ([a-z]\S*)", rest)):
+            file = ROOT / rest.split()[0]
+            assert variants <= tomllib.loads(file.read_text())["variants"].keys()
+    assert set(re.findall(r"\b[a-z]+-small\b", text)) <= recipe_files().keys()
+
+
+@pytest.mark.parametrize("path", COMPARISONS, ids=lambda path: path.stem)
+def test_the_comparisons_are_valid(path):
+    assert read_comparison(path, {}, None)[0]
 
 
 @pytest.mark.parametrize(("page", "block"), every_block("toml"))
 def test_settings_are_valid(page, block, tmp_path):
     (tmp_path / "agent.toml").write_text('env.tasks = "train.jsonl"')
-    (tmp_path / "rules.toml").write_text(code_blocks("docs/compliance.md", "toml")[2])
+    shutil.copytree(ROOT / "examples/extending", tmp_path, dirs_exist_ok=True)
     (path := tmp_path / "block.toml").write_text(block)
     if "variants" in (table := tomllib.loads(block)):
         assert read_comparison(path, {}, None)[0].keys() == table["variants"].keys()
@@ -178,19 +182,26 @@ def test_records_are_read(page, block, tmp_path):
     assert len(found) == len(block.splitlines())
 
 
+def test_questions_are_read(tmp_path):
+    (path := tmp_path / "train.csv").write_text(code_blocks("docs/environments.md", "csv")[0])
+    [question] = read_questions(path, SearchSettings()).values()
+    assert len(question.task.evidence) == 2
+
+
 def test_the_examples_train(tmp_path, model_folder):
-    [toolbox], [config] = code_blocks("README.md", "python"), code_blocks("README.md", "toml")
-    (tmp_path / "tools.py").write_text(toolbox + code_blocks("docs/tasks.md", "python")[0])
+    toolbox, [config] = code_blocks(TUTORIAL, "python")[0], code_blocks(TUTORIAL, "toml")
+    (tmp_path / "tools.py").write_text(toolbox + code_blocks("docs/rewards.md", "python")[0])
     (tmp_path / "shop.toml").write_text(config)
-    (tmp_path / "train.jsonl").write_text(code_blocks("README.md", "json")[1])
+    (tmp_path / "train.jsonl").write_text(code_blocks(TUTORIAL, "json")[0])
     (tmp_path / "test.jsonl").write_text(code_blocks("docs/tasks.md", "json")[0])
     overrides = {
         "model": str(model_folder),
+        "sft.steps": 1,
         "train.steps": 1,
         "reward.kind": f"{tmp_path}/tools.py:brief",
     }
     summary = sparring.train(tmp_path / "shop.toml", out=tmp_path / "run", overrides=overrides)
-    assert summary["eval"]["final"]["tasks"] == 1  # the other is the training task
+    assert summary["eval"]["final"]["tasks"] == 1
     assert summary["eval"]["final"]["reward_parts"]["length"] < 0
 
 
@@ -209,10 +220,9 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in titles]
 
 
-def test_the_papers_table_names_real_modules():
-    modules = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/papers.md").read_text())
-    assert modules
-    assert [one for one in modules if not (ROOT / "src/sparring" / one).exists()] == []
+def test_the_readme_lists_every_page():
+    index = (ROOT / "README.md").read_text().partition("## Manual")[2]
+    assert [page for page in PAGES[1:] if f"({page})" not in index] == []
 
 
 def test_the_benchmarks_import_only_what_exists():

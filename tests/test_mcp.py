@@ -79,6 +79,7 @@ def test_a_server_killed_between_episodes_costs_none(stdio, tmp_path):
     assert [episode.success for episode in play(stdio | KEPT, scripts())] == [True, True]
 
 
+@pytest.mark.slow
 def test_a_hung_server_is_killed_even_if_it_ignores_being_asked(stdio):
     hung, following = play(stdio | KEPT | {"timeout": 4}, [["[hang()]"], RIGHT])
     assert (hung.stop, following.success) == (Stop.TIMEOUT, True)

@@ -2,6 +2,7 @@
 
 import json
 import time
+from types import SimpleNamespace
 
 import pytest
 from fastapi import Response
@@ -11,9 +12,20 @@ from support.servers import scripted_model
 from support.variants import arrivals, asked_for, calls, shop_author, words
 
 import sparring
-from sparring.envs.tasks import read_tasks
-from sparring.methods.curriculum.scribe import Backbone
+from sparring.data.tasks import read_tasks
+from sparring.llm import Completion
+from sparring.methods.curriculum.json_client import AuthorModel
 from sparring.methods.curriculum.settings import AuthorSettings
+
+
+def scripted(answer):
+    """An author whose text and count of tokens come from `answer`."""
+
+    async def reply(messages, *, schema, seed, **_):
+        text, tokens = await answer(messages, schema, seed)
+        return Completion(text, [], False, tokens)
+
+    return AuthorModel(AuthorSettings(model="scripted"), SimpleNamespace(reply=reply))
 
 
 def write(seed=REFUND_TASK, replies=None, **settings):
@@ -27,8 +39,7 @@ def write(seed=REFUND_TASK, replies=None, **settings):
         said = waiting.pop(0) if waiting else shop_author(requests[-1])
         return said if isinstance(said, str) else json.dumps(said), 100
 
-    backbone = Backbone(AuthorSettings(model="scripted"), reply)
-    return arrivals(Shop, seed, backbones=[backbone], **settings)[0], requests
+    return arrivals(Shop, seed, authors=[scripted(reply)], **settings)[0], requests
 
 
 def test_each_role_is_played_and_a_patch_mends_the_state():
@@ -99,7 +110,7 @@ def test_a_tool_that_keeps_failing_is_not_planned_again():
             return json.dumps({"edits": []}), 1
         return json.dumps({"name": plans[-1][-1], "arguments": {"customer": "A"}}), 1
 
-    arrivals(Wider, REFUND_TASK, backbones=[Backbone(AuthorSettings(model="m"), reply)], attempts=2)
+    arrivals(Wider, REFUND_TASK, authors=[scripted(reply)], attempts=2)
     assert plans == [["find_order", "guess_order"], ["find_order"]]
 
 

@@ -37,7 +37,7 @@ def gradient(episodes, capacity=100, **settings):
     return loss, policy.model.model.norm.weight.grad
 
 
-def test_g1_advantages():
+def test_advantages_are_standardised_or_leave_one_out():
     assert advantages([1, 0.5, 0.5, 0]) == near([1.2247, 0, 0, -1.2247])
     assert advantages([0.7, 0.7, 0.7]) == [0, 0, 0]
 
@@ -46,16 +46,16 @@ def test_g1_advantages():
     ("ratio", "advantage", "high", "loss"),
     [(1.5, 1, 0.2, -1.2), (1.5, 1, 0.28, -1.28), (0.5, -1, 0.2, 0.8), (1.5, -1, 0.2, 1.5)],
 )
-def test_g2_clipping(ratio, advantage, high, loss):
+def test_the_ratio_is_clipped_on_the_side_that_gains(ratio, advantage, high, loss):
     assert clipped_loss(torch.tensor(ratio), advantage, 0.2, high).item() == near(loss)
 
 
-def test_g3_divergence():
+def test_the_divergence_is_the_k3_estimate():
     assert k3_divergence(torch.tensor(-1.0), torch.tensor(-1.5)).item() == near(0.1065)
 
 
 @pytest.mark.parametrize(("average", "loss"), [("rollout", 3), ("token", 2.6667)])
-def test_g4_averages(average, loss):
+def test_tokens_are_averaged_by_rollout_or_all_together(average, loss):
     first, second = token_weights([2, 1], average)  # the masked 9 is context, not completion
     assert first * (1 + 3) + second * 4 == near(loss)
 
@@ -84,7 +84,7 @@ def test_the_kl_penalty_also_covers_uninformative_groups():
 
 
 @pytest.mark.parametrize("average", ["rollout", "token"])
-def test_pitfall_9_the_gradient_does_not_depend_on_the_batching(average):
+def test_the_gradient_does_not_depend_on_the_batching(average):
     episodes = [episode(1, 1), episode(0, 9, first=8)]
     together, apart = (gradient(episodes, capacity, average=average) for capacity in (100, 1))
     torch.testing.assert_close(together, apart)
@@ -92,14 +92,14 @@ def test_pitfall_9_the_gradient_does_not_depend_on_the_batching(average):
 
 
 @pytest.mark.parametrize("average", ["rollout", "token"])
-def test_pitfall_10_excluded_episodes_do_not_dilute_the_loss(average):
+def test_excluded_episodes_do_not_dilute_the_loss(average):
     episodes = [episode(1, 2), episode(0, 3, first=8)]
     with_excluded = gradient([*episodes, episode(None, 50)], average=average)
     torch.testing.assert_close(with_excluded, gradient(episodes, average=average))
     assert gradient([episode(None, 5)] * 2, average=average) == (0, None)
 
 
-def test_pitfall_13_degenerate_groups():
+def test_equal_or_missing_rewards_give_no_advantage():
     assert advantages([0.35] * 8) == [0] * 8
     assert advantages([0.35] * 7 + [0]) == near([0.3536] * 7 + [-2.4749])
     assert advantages([0.35]) == [0]

@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.playing import REFUND_TASK
 
-from sparring.methods.curriculum.pool import Member, Pool
+from sparring.methods.curriculum.pool import Member, Pool, priority, zone
 from sparring.methods.curriculum.settings import CurriculumSettings
-from sparring.methods.curriculum.zones import priority, zone
 
 PAPER = CurriculumSettings()
 
@@ -26,13 +25,13 @@ def originals(count):
     return [Member(id=f"original-{n}", kind="ab"[n % 2]) for n in range(count)]
 
 
-def test_r3_zones_and_priorities():
+def test_boundary_tasks_are_ranked_by_their_variance():
     zones = [zone(mean, PAPER) for mean in (0.19, 0.20, 0.85, 0.86)]
     assert zones == ["hard", "boundary", "boundary", "mastered"]
     assert [priority(0.20), priority(0.85)] == pytest.approx([0.64, 0.51], abs=1e-4)
 
 
-def test_r4_quotas_by_type_and_a_cooldown():
+def test_seeds_keep_to_quotas_and_cool_down():
     means = [("base", 0.5), ("base", 0.55), ("miss_func", 0.7), ("miss_func", 0.9)]
     pool = pool_of(*(Member(id=str(mean), kind=kind, recent=[mean] * 4) for kind, mean in means))
     settings, rounds = CurriculumSettings(seeds=2, seeds_per_kind=1), []
@@ -41,7 +40,7 @@ def test_r4_quotas_by_type_and_a_cooldown():
     assert rounds == [["0.5", "0.7"], ["0.55"], ["0.5", "0.7"]]  # unused quota lapses
 
 
-def test_r5_the_pool_grows_by_a_fifth_up_to_its_capacity():
+def test_the_pool_grows_by_a_fifth_up_to_its_capacity():
     pool, sizes = pool_of(*originals(400)), [400]
     pool.queue = list(map(variant, range(1000)))
     for _ in range(4):
@@ -53,7 +52,7 @@ def test_r5_the_pool_grows_by_a_fifth_up_to_its_capacity():
     assert (sizes, len(injected), len(pruned)) == ([400, 480, 576, 691, 800], 138, 29)
 
 
-def test_r6_the_lowest_variance_is_pruned_first():
+def test_the_lowest_variance_is_pruned_first():
     groups = {"wide": [1, 0, 1, 0], "narrow": [0.75, 0.25, 0.75, 0.25], "flat": [0.5] * 4}
     pool, settings = pool_of(*originals(2), *map(variant, groups)), CurriculumSettings(capacity=3)
     for task, progress in groups.items():
@@ -64,7 +63,7 @@ def test_r6_the_lowest_variance_is_pruned_first():
     assert len(pool.queue) == 2  # nothing measured is left to make room
 
 
-def test_r7_burn_in_and_drift():
+def test_variants_retire_when_too_hard_or_mastered():
     visits = {"hard": [0.1, 0.5], "easy": [0.5, 0.9], "done": [0.5, 0.96], "lost": [0.5, 0.1]}
     pool = pool_of(*map(variant, visits))
     for task, means in visits.items():

@@ -13,8 +13,8 @@ from support.library import PARAGRAPHS, QUESTIONS, WHERE, hotpot, write
 from sparring import InputError
 from sparring.envs.search.questions import format_questions, read_questions
 from sparring.envs.search.settings import SearchSettings
+from sparring.launch.registry import read_config
 from sparring.textfiles import read_text
-from sparring.training.config_files import read_config
 
 ON_THE_HUB = {
     "id": hotpot()["_id"],

@@ -12,7 +12,7 @@ from sparring.engine.learner import Learner
 from sparring.engine.loading import load_model, load_tokenizer
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.settings import EngineSettings
-from sparring.engine.terms import Term
+from sparring.types import LossTerm
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GRANITE = "ibm-granite/granite-4.0-350m"
@@ -28,11 +28,12 @@ def tokenizer():
 
 
 @pytest.mark.usefixtures("tokenizer")
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 @pytest.mark.parametrize(
     ("model", "rounding"),  # Granite's output layer alone rounds by 1e-4 in fp32
     [(MODEL, 1e-4), pytest.param(GRANITE, 3e-4, marks=pytest.mark.long)],
 )
+@pytest.mark.slow
 def test_tree_equals_plain(model, rounding, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
@@ -52,7 +53,7 @@ def test_tree_equals_plain(model, rounding, device):
 
     gradients = []
     for learner in (engine.learner, plain):
-        learner.backward([Term((segment,), torch.mean) for segment in segments])
+        learner.backward([LossTerm((segment,), torch.mean) for segment in segments])
         weights = engine.policy.model.parameters()
         gradients.append(torch.cat([w.grad.flatten() for w in weights if w.requires_grad]))
     assert (gradients[0] - gradients[1]).norm() < rounding * gradients[1].norm()

@@ -8,13 +8,12 @@ import pytest
 from playwright.sync_api import sync_playwright
 from support.commands import assert_refused, run
 from support.playing import REFUND_TASK, SOLUTION, play
+from support.plugins import at_each_step
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import sparring
 from sparring.reporting import sample
 from sparring.runs.episodes import write_episodes
-from sparring.runs.folder import RunFolder
-from sparring.training.reinforcement import Reinforcement
 
 ATTACK = "</script><script>document.title='taken'</script><img src=x onerror=alert(1)><!--"
 WRONG = [SOLUTION[0], "[refund_order(order_id=7)]", "[refund_order(order_id=8)]", ATTACK]
@@ -52,6 +51,7 @@ def opened(browser, path, width=1300):
 
 
 @pytest.mark.parametrize("width", [1300, 360])
+@pytest.mark.slow
 def test_episodes_show_as_text_side_by_side_and_can_be_filtered(browser, trained, width):
     write_episodes(trained / "episodes/step-000002.jsonl.gz", [GROUP])
     lines = (
@@ -75,6 +75,7 @@ def test_episodes_show_as_text_side_by_side_and_can_be_filtered(browser, trained
         assert page.locator("#groups li").count() == 0
 
 
+@pytest.mark.slow
 def test_zones_and_each_variant_beside_its_seed(browser, project):
     turn = REFUND_TASK.turns[0].model_copy(update={"user": f"Refund Ada. {ATTACK}"})
     seed = REFUND_TASK.model_copy(update={"turns": [turn]})
@@ -84,12 +85,13 @@ def test_zones_and_each_variant_beside_its_seed(browser, project):
     sparring.train(project, out=project.parent / "run", overrides=overrides, progress=False)
     with opened(browser, project.parent / "run/report.html") as page:
         assert "Zones" in page.inner_text("#charts")
-        page.select_option("#variants [aria-label=Fate]", "retired: too hard")
-        before, after = page.locator("#variants article").all_inner_texts()
+        page.select_option("#panel-variants [aria-label=Fate]", "retired: too hard")
+        before, after = page.locator("#panel-variants article").all_inner_texts()
         assert ("Refund Ada." in before, "Refund Ada." in after) == (True, False)
         assert (ATTACK in after, "41" in before) == (True, False)
 
 
+@pytest.mark.slow
 def test_violations_are_shown_by_rule_and_stage(browser, project):
     (pairs := project.parent / "pairs.jsonl").write_text(
         '{"prompt":"a","chosen":"b","rejected":"c"}'
@@ -106,6 +108,7 @@ def test_violations_are_shown_by_rule_and_stage(browser, project):
         assert "Breaks the rule: speaks" in page.locator("#groups article").first.inner_text()
 
 
+@pytest.mark.slow
 def test_runs_are_overlaid(browser, trained):
     shutil.copytree(trained, other := trained.with_name("<b>other"))
     sparring.report(trained, other, out=trained.parent / "both.html")
@@ -115,6 +118,7 @@ def test_runs_are_overlaid(browser, trained):
         assert "by part: <b>other" in page.inner_text("#charts")
 
 
+@pytest.mark.slow
 def test_a_long_run_is_sampled_and_says_so(browser, trained, monkeypatch):
     write_episodes(source := trained / "episodes/step-000001.jsonl.gz", [GROUP[:1] * 8] * 25)
     line = json.loads((trained / "metrics.jsonl").read_text().splitlines()[0]) | {"rollouts": 200}
@@ -132,15 +136,14 @@ def test_a_long_run_is_sampled_and_says_so(browser, trained, monkeypatch):
         assert page.locator("#groups li").last.inner_text().count("step 500") == 1
 
 
-def test_the_report_is_refreshed_at_each_checkpoint(browser, project, monkeypatch):
-    own, out, seen = Reinforcement.step, project.parent / "run", []
+@pytest.mark.slow
+def test_the_report_is_refreshed_at_each_checkpoint(browser, project):
+    out, seen = project.parent / "run", []
 
-    def step(trainer, number):
-        seen.append(shutil.copyfile(out / "report.html", project.parent / f"{number}.html"))
-        own(trainer, number)
+    def copy(step):
+        seen.append(shutil.copyfile(out / "report.html", project.parent / f"{step}.html"))
 
-    monkeypatch.setattr(Reinforcement, "step", step)
-    sparring.train(project, out=out, progress=False)
+    sparring.train(project, out=out, overrides=at_each_step(copy), progress=False)
     for path, facts in [(seen[0], "0 of 4 steps"), (seen[2], "2 of 4 steps")]:
         with opened(browser, path) as page:
             assert facts in page.inner_text("#facts")
@@ -173,7 +176,8 @@ def test_tensorboard_and_wandb_get_each_step(project, monkeypatch):
     assert not [path for path in files if b"hunter2" in path.read_bytes()]
 
 
-def test_the_bank_shows_as_text(browser, trained):
+@pytest.mark.slow
+def test_the_bank_shows_as_text(browser, project, model_folder):
     skill = {
         "title": ATTACK,
         "when": "b",
@@ -182,8 +186,10 @@ def test_the_bank_shows_as_text(browser, trained):
         "error": 0.1,
         "tasks": 4,
     }
-    (RunFolder(trained).checkpoints.final() / "skills.json").write_text(json.dumps([skill]))
-    sparring.report(trained)
+    (bank := project.parent / "bank.json").write_text(json.dumps([skill]))
+    skills = {"bank": str(bank), "frozen": True, "embedder": str(model_folder)}
+    overrides = {"skills": skills, "sft": False, "train.steps": 0}
+    sparring.train(project, out=(trained := project.parent / "run"), overrides=overrides)
     with opened(browser, trained / "report.html", 360) as page:
-        cells = page.locator("#skills td").all_text_contents()
+        cells = page.locator("#panel-skills td").all_text_contents()
     assert cells == [ATTACK, "b", "c", "+0.50 (+0.30 to +0.70)", "given", "0"]

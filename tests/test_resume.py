@@ -30,9 +30,7 @@ def unbroken(project, **options):
         (signal.SIGTERM, "save", 3, "step-000002"),
     ],
 )
-def test_pitfalls_23_to_25_signals_save_and_resume_is_exact(
-    project, monkeypatch, number, method, call, checkpoint
-):
+def test_signals_save_and_resume_is_exact(project, monkeypatch, number, method, call, checkpoint):
     overrides = {"train.steps": 8, "grpo.beta": 0.1}
     expected, run = unbroken(project, overrides=overrides), project.parent / "run"
     on_call(monkeypatch, method, call, lambda: os.kill(os.getpid(), number))
@@ -47,6 +45,7 @@ def test_pitfalls_23_to_25_signals_save_and_resume_is_exact(
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks a process that has imported torch")
+@pytest.mark.slow
 def test_sigkill_between_any_file_operations(project):
     script = Path(__file__).parent / "support/killer.py"
     subprocess.run([sys.executable, script, project, project.parent], check=True, timeout=500)
@@ -94,6 +93,7 @@ def test_nothing_is_overwritten(project):
     assert outcome(run) == expected
 
 
+@pytest.mark.slow
 def test_a_second_process_cannot_write_to_a_run(project):
     run = RunFolder(project.parent / "run")
     command = [sys.executable, "-m", "sparring", "train", project, "--out", run.path, "--resume"]

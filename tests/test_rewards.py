@@ -6,12 +6,13 @@ import pytest
 from support.playing import REFUND_TASK, REFUND_TURN, SOLUTION, make_arena, one_turn, play
 
 from sparring.objectives.advantages import advantages
-from sparring.rewards.checks import answer_matches, contains_all, first_wrong_call, state_holds
+from sparring.rewards.checks import contains_all, first_wrong_call, state_holds
+from sparring.rewards.matching import answer_matches
 from sparring.rewards.progress import progress
 from sparring.types import Action, Call, Episode, PlayedTurn, Result, Task
 
 
-def test_r1_unreached_turns_count_as_failed():
+def test_unreached_turns_count_as_failed():
     call = Call(name="f")
 
     def played(result):
@@ -22,12 +23,12 @@ def test_r1_unreached_turns_count_as_failed():
     assert progress(episode) == 0.5
 
 
-def test_r2_results_are_a_multiset():
+def test_results_are_a_multiset():
     assert contains_all("baca", "aab")
     assert not contains_all("ab", "aab")
 
 
-def test_pitfall_15_silence_ranks_below_an_attempt():
+def test_silence_ranks_below_an_attempt():
     right = play(SOLUTION)
     attempt = play([SOLUTION[0], "[refund_order(order_id=7)]", "Done."])
     broken, silent = play(["[find_order(", "Sorry."]), play([""])
@@ -96,7 +97,7 @@ def test_answers_are_strict(reply, answer, matches):
 
 
 @pytest.mark.parametrize("prompt", ["Capital?", "Capital? Write as in <answer>Rome</answer>."])
-def test_pitfall_16_only_the_models_text_is_graded(prompt):
+def test_only_the_models_text_is_graded(prompt):
     assert play(["<answer>Paris</answer>"], one_turn(prompt, answer="Paris")).reward == 1
     assert play(["No idea."], one_turn(prompt, answer="Rome")).reward == 0
 
@@ -113,7 +114,7 @@ def test_an_async_reward_may_have_parts_and_cannot_change_success():
 @pytest.mark.parametrize(
     "broken", [lambda _: 1 / 0, lambda _: float("nan"), lambda _: "1", lambda _: None]
 )
-def test_pitfall_14_a_failed_reward_is_recorded_not_scored(broken):
+def test_a_failed_reward_is_recorded_not_scored(broken):
     episodes = [play(SOLUTION), play(SOLUTION, reward=broken), play(SOLUTION)]
     assert "the reward failed" in episodes[1].error
     assert [episode.reward for episode in episodes] == [1, None, 1]

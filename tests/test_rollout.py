@@ -12,15 +12,15 @@ from sparring.engine.engine import Engine
 from sparring.engine.requests import Request
 from sparring.engine.sampling import LocalSampler
 from sparring.engine.settings import EngineSettings
-from sparring.engine.terms import Term
 from sparring.errors import SparringError
 from sparring.objectives.sft import sft_terms
+from sparring.rewards.reward import make_reward
 from sparring.rewards.scoring import Grader
 from sparring.rewards.settings import RewardSettings
-from sparring.rollout.player import LocalPlayer
-from sparring.rollout.referee import Attempt
+from sparring.rollout.episode import RolloutRequest
 from sparring.rollout.reference import demonstrate
-from sparring.types import Fault, Stop, Task
+from sparring.rollout.runner import LocalRunner
+from sparring.types import Fault, LossTerm, Stop, Task
 
 
 class EchoSampler(LocalSampler):
@@ -43,9 +43,11 @@ class EchoSampler(LocalSampler):
 
 
 def play_together(loop, arena, prompts, reward=None):
-    grader = Grader(RewardSettings(), reward)
-    player = LocalPlayer(arena, grader, loop, arena.template, EchoSampler(arena.template))
-    return player.play([Attempt(ready(arena, one_turn(prompt)), 0, 1.0) for prompt in prompts])
+    grader = Grader(make_reward(RewardSettings(), reward))
+    runner = LocalRunner(arena, grader, loop, arena.template, EchoSampler(arena.template))
+    return runner.play(
+        [RolloutRequest(ready(arena, one_turn(prompt)), 0, 1.0) for prompt in prompts]
+    )
 
 
 def long_result():
@@ -58,7 +60,7 @@ def test_several_calls_in_a_reply_run_in_order():
     assert episode.success
 
 
-def test_pitfall_5_only_the_agents_tokens_count_and_carry_loss():
+def test_only_the_agents_tokens_count_and_carry_loss():
     episode = play(["[long_result()]", "yes"], one_turn(), make_arena([long_result]))
     trained = [
         segment.completion for term in sft_terms(episode.segments) for segment in term.segments
@@ -66,7 +68,7 @@ def test_pitfall_5_only_the_agents_tokens_count_and_carry_loss():
     assert episode.generated_tokens == sum(map(len, trained)) == len("[long_result()]yes") + 2
 
 
-def test_pitfall_17_context_limits():
+def test_an_episode_stops_at_the_context_limit():
     prompt = len(play(["yes"], one_turn(), make_arena([long_result])).segments[0].context)
 
     def with_room(room, replies):
@@ -91,7 +93,7 @@ def test_running_out_keeps_the_reward_already_earned():
     "body",
     ['{"name": "refund_order"', '{"arguments": {}}', '{"name": "refund_order", "arguments": "41"}'],
 )
-def test_pitfall_18_a_malformed_call_runs_nothing_and_uses_a_reply(body):
+def test_a_malformed_call_runs_nothing_and_uses_a_reply(body):
     good = '<tool_call>{"name": "refund_order", "arguments": {"order_id": 41}}</tool_call>'
     arena = make_arena(call_format="hermes", max_replies_per_turn=2)
     episode = play([f"{good}<tool_call>{body}</tool_call>"] * 2, arena=arena)
@@ -108,8 +110,8 @@ def test_training_can_cut_lost_episodes_short():
     assert play(["No."], task, spare_calls=9).stop == Stop.OFF_COURSE
 
 
-def test_pitfall_19_a_hung_tool_costs_only_its_episode(loop):
-    release = threading.Event()
+def test_a_hung_tool_costs_only_its_episode(loop):
+    release, before = threading.Event(), set(threading.enumerate())
 
     def hang():
         release.wait()
@@ -120,7 +122,7 @@ def test_pitfall_19_a_hung_tool_costs_only_its_episode(loop):
     arena = make_arena([hang, hang_async, long_result], timeout=1)
     episodes = play_together(loop, arena, ["[hang()]", "[hang_async()]", "[long_result()]"])
     assert [episode.stop for episode in episodes] == [Stop.TIMEOUT, Stop.TIMEOUT, Stop.DONE]
-    assert all(t.daemon for t in threading.enumerate() if t is not threading.main_thread())
+    assert {thread.daemon for thread in set(threading.enumerate()) - before} == {True}
     release.set()
 
 
@@ -139,8 +141,8 @@ def test_a_slow_tool_does_not_hold_up_sampling_for_others(loop):
     assert slow.turns[0].actions[0].result.text == "true"
 
 
-@pytest.mark.parametrize(("seconds", "taped"), [(0, True), (0.6, False)])
-def test_batches_that_a_slow_tool_shaped_never_reach_a_gradient(loop, seconds, taped):
+@pytest.mark.parametrize(("seconds", "cached"), [(0, True), (0.6, False)])
+def test_batches_that_a_slow_tool_shaped_never_reach_a_gradient(loop, seconds, cached):
     engine = Engine(tiny_model(), EngineSettings(device="cpu", precision="fp32"))
 
     async def ask(delay):
@@ -152,8 +154,8 @@ def test_batches_that_a_slow_tool_shaped_never_reach_a_gradient(loop, seconds, t
         engine.sampler.serve(lambda: sum(not request.done() for request in asking))
         return asking[0].result()
 
-    engine.backward([Term((engine.sample_for_training(play),), torch.sum)])
-    assert bool(engine.tokens_replayed) == taped
+    engine.backward([LossTerm((engine.sample_for_training(play),), torch.sum)])
+    assert bool(engine.tokens_replayed) == cached
 
 
 @pytest.mark.parametrize(
@@ -167,7 +169,7 @@ def test_one_long_wait_is_borne_and_a_second_is_not(monkeypatch, waits, patience
     assert (given[-1], sampler.repeatable) == (patience, patience > 0)
 
 
-def test_pitfall_14_persistent_failure_stops_the_run(loop):
+def test_persistent_failure_stops_the_run(loop):
     with pytest.raises(SparringError, match=r"3 of 3 episodes .*ZeroDivisionError"):
         play_together(loop, make_arena(concurrency=2), ["yes"] * 3, lambda _: 1 / 0)
 

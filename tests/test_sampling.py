@@ -12,18 +12,17 @@ from support.models import PLAIN_FAMILIES, TREE_FAMILIES, tiny_model
 from support.playing import sample
 
 from sparring.engine.decoding import decoding_layers
+from sparring.engine.drafter import NgramDrafter
 from sparring.engine.engine import Engine
-from sparring.engine.guesser import Guesser
 from sparring.engine.learner import Learner
 from sparring.engine.plain_sampler import PlainSampler
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
 from sparring.engine.requests import Request
-from sparring.engine.sampling import Distributions, Draft
+from sparring.engine.sampling import Distributions, PendingReply
 from sparring.engine.settings import EngineSettings
-from sparring.engine.terms import Term
 from sparring.engine.tree_sampler import TreeSampler
-from sparring.types import Segment
+from sparring.types import LossTerm, Segment
 
 FP32 = EngineSettings(device="cpu", precision="fp32")
 CONTEXTS = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8), min_size=1, max_size=8)
@@ -41,7 +40,7 @@ def assert_own_logprobs(policy, segments, temperature=1.0):
 def test_samples_do_not_depend_on_eviction_or_guesses(family, contexts, capacity, guessing):
     policy = small_vocabulary(family)
     expected = sample(PlainSampler(policy, 1000), contexts, 5, 0.8, {3})
-    sampler = TreeSampler(policy, capacity, Guesser(expected[:2] * 2 if guessing else ()))
+    sampler = TreeSampler(policy, capacity, NgramDrafter(expected[:2] * 2 if guessing else ()))
     sizes = []
     with decoding_layers(policy):
         found = sample(sampler, contexts, 5, 0.8, {3}, lambda: sizes.append(len(sampler.tree)))
@@ -54,8 +53,8 @@ def test_samples_do_not_depend_on_eviction_or_guesses(family, contexts, capacity
 
 def test_guessing_leaves_the_frequencies_those_of_plain_sampling_and_of_the_model():
     policy, contexts = small_vocabulary("llama"), [(1, 2)] * 4000
-    guessing = TreeSampler(policy, 100, Guesser([Segment((1, 2), (0, 1, 2))] * 9))
-    assert guessing.guesser.guess((1, 2), 1, 1) == [0]
+    guessing = TreeSampler(policy, 100, NgramDrafter([Segment((1, 2), (0, 1, 2))] * 9))
+    assert guessing.drafter.draft((1, 2), 1, 1) == [0]
     pairs = [Segment((1, 2), (a, b)) for a in range(4) for b in range(4)]
     scores = Learner(policy, PlainScorer(policy, 1000)).score(pairs)
     expected = [len(contexts) * score.sum().exp().item() for score in scores]
@@ -74,13 +73,13 @@ def test_a_draw_inverts_the_whole_distribution(vocabulary):
     logits[:, : vocabulary // 3] = -torch.inf
     distributions, ends = Distributions(logits), (logits[1] / 0.7).double().softmax(0).cumsum(0)
     for seed in range(300):
-        distributions.draw(1, draft := Draft(Request((0,), 1, 0.7, seed, frozenset())))
+        distributions.draw(1, draft := PendingReply(Request((0,), 1, 0.7, seed, frozenset())))
         assert draft.tokens[-1] == torch.searchsorted(ends, random.Random(seed).random())
 
 
 def test_a_guess_tells_tasks_apart_and_is_bolder_in_a_small_pass():
     replies = [Segment((task, *range(10, 20)), (1, 2, task, 9)) for task in (3, 3, 3, 4, 5)]
-    guess = Guesser(replies).guess
+    guess = NgramDrafter(replies).draft
     assert guess((4, *range(10, 20)), 9, branches=8) == [1, 2, 4]
     assert guess((6, *range(10, 20)), 9, branches=1) == [1, 2, 3]
     assert guess((6, *range(10, 20)), 9, branches=64) == [1, 2]
@@ -97,7 +96,7 @@ def test_rollouts_on_one_node_share_its_pass_also_across_turns():
 def test_a_right_guess_takes_one_pass():
     policy, passes = Policy(tiny_model()), []
     [reply] = sample(TreeSampler(policy, 100), [(1, 2, 3, 4)], 8, temperature=0)
-    sampler = TreeSampler(policy, 100, Guesser([reply] * 2))
+    sampler = TreeSampler(policy, 100, NgramDrafter([reply] * 2))
     [again] = sample(sampler, [reply.context], 8, 0, on_advance=lambda: passes.append(1))
     assert (again.completion, len(passes)) == (reply.completion, 1)
 
@@ -109,7 +108,7 @@ def test_the_fallback_samples_the_models_own_distribution(family):
 
 
 @pytest.mark.parametrize("path", ["auto", "plain"])
-def test_pitfall_6_the_models_generation_defaults_are_ignored(path):
+def test_the_models_generation_defaults_are_ignored(path):
     model = tiny_model()
     model.generation_config.update(do_sample=True, top_k=1, repetition_penalty=5.0)
     engine = Engine(model, FP32.model_copy(update={"path": path}))
@@ -118,14 +117,14 @@ def test_pitfall_6_the_models_generation_defaults_are_ignored(path):
     assert_own_logprobs(engine.policy, segments)
 
 
-def test_pitfall_7_temperature_is_in_the_logprob():
-    drafts = [Draft(Request((0,), 1, 0.5, seed, frozenset())) for seed in range(20)]
+def test_temperature_is_in_the_logprob():
+    drafts = [PendingReply(Request((0,), 1, 0.5, seed, frozenset())) for seed in range(20)]
     for draft in drafts:
         Distributions(torch.tensor([[0.0, 1.0]])).draw(0, draft)
     assert {round(d.logprobs[0], 3) for d in drafts if d.tokens[-1] == 1} == {-0.127}
 
 
-def test_pitfall_7_the_ratio_is_one_before_an_update():
+def test_the_ratio_is_one_before_an_update():
     engine = Engine(tiny_model(), FP32)
     segments = sample(engine.sampler, [(1, 2, 3)] * 8, 6, temperature=0.5)
     for segment, score in zip(segments, engine.learner.score(segments, 0.5), strict=True):
@@ -134,9 +133,9 @@ def test_pitfall_7_the_ratio_is_one_before_an_update():
         )
 
 
-def test_pitfall_8_the_cache_does_not_outlive_the_weights():
+def test_the_cache_does_not_outlive_the_weights():
     engine = Engine(tiny_model(), FP32)
-    engine.backward([Term((Segment((1, 2, 3), (4,)),), torch.sum)])
+    engine.backward([LossTerm((Segment((1, 2, 3), (4,)),), torch.sum)])
     before = sample(engine.sampler, [(1, 2, 3)])
     engine.step(0.05, 1.0)
     after = sample(engine.sampler, [(1, 2, 3)])

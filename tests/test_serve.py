@@ -13,6 +13,7 @@ from contextlib import contextmanager
 
 import httpx2
 import openai
+import openai.lib.streaming  # or sixteen threads would race to import it
 import pytest
 import torch
 from support.commands import assert_refused, run
@@ -23,12 +24,12 @@ from support.servers import serving
 from sparring.chat.openai_format import tool_entry
 from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
+from sparring.data.tasks import read_tasks
 from sparring.engine.batcher import Batcher
 from sparring.engine.requests import Request
-from sparring.engine.sampling import Distributions, Draft, LocalSampler
+from sparring.engine.sampling import Distributions, LocalSampler, PendingReply
 from sparring.engine.settings import EngineSettings
 from sparring.engine.tree_sampler import TreeSampler
-from sparring.envs.tasks import read_tasks
 from sparring.envs.toolbox import Toolbox
 from sparring.rollout.settings import RolloutSettings
 from sparring.serving.deployment import Deployment, find_deployment
@@ -248,12 +249,15 @@ def test_wrong_routes_and_callers(url):
 
 def test_top_p_keeps_the_likeliest_tokens_in_proportion():
     distributions = Distributions(torch.tensor([[0.1, 0.6, 0.3]]).log())
-    drafts = [Draft(Request((), 1, 1.0, seed, frozenset(), top_p=0.8)) for seed in range(900)]
+    drafts = [
+        PendingReply(Request((), 1, 1.0, seed, frozenset(), top_p=0.8)) for seed in range(900)
+    ]
     for draft in drafts:
         distributions.draw(0, draft)
     assert Counter(d.tokens[0] for d in drafts) == pytest.approx({1: 600, 2: 300}, abs=45)
 
 
+@pytest.mark.slow
 def test_the_command_serves_sixteen_clients_as_it_does_one(trained):
     log = trained.parent / "requests.jsonl"
     command = [sys.executable, "-m", "sparring", "serve", trained, "--port", "0", "--log", log]

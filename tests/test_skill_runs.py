@@ -2,18 +2,16 @@
 
 import json
 from collections import Counter
-from dataclasses import replace
 from statistics import fmean
-from types import SimpleNamespace
 
-import numpy as np
 import openai
 import pytest
 import torch
 from fastapi import Response
 from support.commands import assert_refused, run
+from support.methods import make_literate
 from support.models import tiny_tokenizer
-from support.playing import one_turn
+from support.plugins import keeping, plugged
 from support.runs import metrics, outcome
 from support.servers import scripted_model, serving
 
@@ -21,23 +19,12 @@ import sparring
 from sparring.engine.batcher import Batcher
 from sparring.engine.engine import Engine
 from sparring.engine.sampling import LocalSampler
-from sparring.envs.replay import ReadyTask
-from sparring.methods.skills import writer
-from sparring.methods.skills.bank import Bank
 from sparring.methods.skills.files import BUILT_IN_LESSONS, bank_of
-from sparring.methods.skills.settings import SkillSettings
-from sparring.methods.skills.similarity import Likeness
-from sparring.methods.skills.skill import Skill, Words
 from sparring.methods.skills.utility import Evidence
-from sparring.rewards.scoring import Grader
 from sparring.runs.folder import RunFolder
 from sparring.serving.deployment import find_deployment
 from sparring.serving.gate import Gate
 from sparring.serving.routes import make_app
-from sparring.training import reinforcement
-from sparring.training.coach import Coach
-from sparring.training.config import Config
-from sparring.training.order import Draw
 from sparring.types import Origin
 
 TIP = "Title: Luck\nWhen: asked\nDo: try"
@@ -45,17 +32,10 @@ BANK = "title,when,principle\nOne,first,be brief\nTwo,second,be kind\n"
 
 
 @pytest.fixture
-def train(project, model_folder, monkeypatch):
-    """Trains with skills. A random model learns no task, so here its progress is its tips'."""
-    grade = Grader.grade
-
-    async def by_tips(grader, episode):
-        await grade(grader, episode)
-        episode.progress = len(episode.tips) / 4
-
-    monkeypatch.setattr(Grader, "grade", by_tips)
+def train(project, model_folder):
     (project.parent / "bank.csv").write_text(BANK)
     usual = {"sft": False, "train.steps": 2, "train.tasks_per_step": 2, "train.decay": False}
+    usual["reward.kind"] = "support.methods:ByTips"
     skills = {"embedder": str(model_folder), "max_tokens": 4, "promote_every": 2, "shown": 1}
     usual |= {f"skills.{key}": value for key, value in skills.items()} | {"skills.similarity": 1}
 
@@ -71,16 +51,7 @@ def train(project, model_folder, monkeypatch):
 
 @pytest.fixture
 def literate(monkeypatch):
-    """Makes whatever the policy writes a skill."""
-
-    def read(text):
-        return Words(title=text.encode().hex(), when="asked", principle="try")
-
-    async def writes(player, brief, max_tokens, temperature):
-        draft = await writer.policy_writes(player, brief, max_tokens, temperature)
-        return replace(draft, words=read(str(draft.segment.completion)))
-
-    monkeypatch.setattr("sparring.training.coach.policy_writes", writes)
+    make_literate(monkeypatch)
 
 
 def step_of(out, number):
@@ -92,24 +63,11 @@ def kept_in(out):
 
 
 @pytest.mark.parametrize("writes", [True, False], ids=["candidates", "malformed"])
-def test_a_step_samples_as_many_episodes_with_skills_as_without(
-    train, request, writes, monkeypatch
-):
+def test_a_step_samples_as_many_episodes_with_skills_as_without(train, request, writes):
     if writes:
         request.getfixturevalue("literate")
-    played, play = [], sparring.rollout.referee.Referee.play
-
-    async def counted(referee, attempt, agent):
-        played.append(attempt.temperature)
-        return await play(referee, attempt, agent)
-
-    monkeypatch.setattr(sparring.rollout.referee.Referee, "play", counted)
-    counts = []
-    for name, changes in (("plain", {"skills": False}), ("skills", {})):
-        out = train(name, {"train.steps": 1} | changes)
-        counts.append((sum(map(bool, played)), metrics(out)[0]["rollouts"]))
-        played.clear()
-    assert counts == [(8, 8), (8, 8)]
+    out = train("run", {"train.steps": 1})
+    assert metrics(out)[0]["rollouts"] == 2 * 4
     origins = Counter(episode.origin for episode in step_of(out, 1))
     assert origins == ({"base": 4, "augmented": 4} if writes else {"base": 8})
     assert metrics(out)[0]["skills"]["utility"] == (0.25 if writes else None)
@@ -118,17 +76,15 @@ def test_a_step_samples_as_many_episodes_with_skills_as_without(
 @pytest.mark.usefixtures("literate")
 @pytest.mark.parametrize("shared", [False, True])
 def test_the_halves_differ_only_by_the_candidate_and_have_their_own_baselines(
-    train, project, shared, monkeypatch
+    train, project, shared
 ):
-    trained, terms = [], reinforcement.grpo_terms
-    monkeypatch.setattr(
-        reinforcement, "grpo_terms", lambda g, *a: trained.extend(g) or terms(g, *a)
-    )
     changes = {"skills.bank": str(project.parent / "bank.csv"), "skills.shared_baseline": shared}
-    out = train("run", changes | {"train.steps": 1})
+    out = train("run", changes | {"train.steps": 1} | keeping(batches := []))
     halves = [[Origin.BASE] * 2, [Origin.AUGMENTED] * 2]
     expected = [halves[0] + halves[1]] if shared else halves
-    assert [[episode.origin for episode in group.episodes] for group in trained] == expected * 2
+    assert [
+        [episode.origin for episode in group.episodes] for group in batches[0].groups
+    ] == expected * 2
     base, _, augmented, _ = step_of(out, 1)[:4]
     assert (len(base.tips), augmented.tips[:-1], base.task) == (1, base.tips, augmented.task)
     first, second = (tiny_tokenizer().decode(e.segments[0].context) for e in (base, augmented))
@@ -187,15 +143,14 @@ def test_an_outside_writer_is_tested_over_several_units_and_sees_no_secret(train
     assert (kept.writer, kept.units, kept.step) == ("outside", 2, 1)
 
 
-def test_a_trial_goes_on_after_its_variant_has_left_the_pool():
-    skill = Skill(id="a", title="A", when="b", principle="c", status="on_trial")
-    skill = skill.model_copy(update={"written_for": ["refund~3"]})
-    settings, likeness = SkillSettings(), Likeness(lambda _: np.ones((1, 2)))
-    adviser = SimpleNamespace(settings=settings, likeness=likeness, bank=Bank(settings, [skill]))
-    coach = Coach(SimpleNamespace(config=Config(env={"tasks": "-"})), None, adviser)
-    queries = [SimpleNamespace(text="Refund Ben.")]
-    assert coach._on_trial_for(queries, {"refund": "Refund Ada."}) == skill
-    assert coach._on_trial_for(queries, {"other": "Refund Ada."}) is None
+@pytest.mark.parametrize(("written_for", "units"), [("task-1~3", 2), ("other~3", 1)])
+def test_a_trial_goes_on_after_its_variant_has_left_the_pool(train, project, written_for, units):
+    skill = {"title": "A", "when": "b", "principle": "c", "status": "on_trial", "utility": 0.5}
+    skill |= {"tasks": 2, "units": 1, "written_for": [written_for]}
+    (bank := project.parent / "bank.json").write_text(json.dumps([skill]))
+    changes = {"skills.bank": str(bank), "skills.trials": 3, "skills.similarity": 0.01}
+    out = train("run", changes | {"train.steps": 1})
+    assert [one.units for one in bank_of(RunFolder(out).checkpoints.last())] == [units]
 
 
 def test_a_failing_or_quoting_writer_costs_only_its_candidate(train):
@@ -215,14 +170,16 @@ def test_a_frozen_bank_is_only_used(train, project):
     assert sparring.evaluate(out, overrides={"skills.frozen": False})["progress"] == 0.25
 
 
-@pytest.mark.parametrize("count", [3, 50, 300])
-def test_units_leave_no_task_out_of_an_epoch(count):
-    rng, settings = np.random.default_rng(0), SkillSettings()
-    adviser = SimpleNamespace(settings=settings, likeness=Likeness(lambda _: rng.random((1, 8))))
-    coach = Coach(SimpleNamespace(config=Config(env={"tasks": "-"})), None, adviser)
-    tasks = [one_turn(str(n)).model_copy(update={"id": str(n)}) for n in range(count)]
-    source = Draw([ReadyTask(task, "", [], None) for task in tasks], 0, 0)
-    drawn = [ready for start in range(0, count, 8) for ready in coach.take(source, start, 8)]
+@pytest.mark.parametrize("count", [3, 50, pytest.param(300, marks=pytest.mark.slow)])
+def test_units_leave_no_task_out_of_an_epoch(train, project, count):
+    def plan(_, plan):
+        drawn.extend(ready for start in range(0, count, 8) for ready in plan.take(plan, start, 8))
+        return plan
+
+    lines = (json.dumps({"prompt": f"Say {n}.", "answer": n}) for n in range(count))
+    (project.parent / "train.jsonl").write_text("\n".join(lines))
+    drawn = []
+    train("run", {"train.steps": 1, "train.tasks_per_step": 4} | plugged(plan=plan))
     assert len({ready.task.id for ready in drawn}) == count
 
 

@@ -13,6 +13,7 @@ from support.playing import SOLUTION, one_turn, play
 from sparring import InputError
 from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
+from sparring.chat.tips import Query
 from sparring.engine.learner import Learner
 from sparring.engine.policy import Policy
 from sparring.engine.tree_scorer import TreeScorer
@@ -25,11 +26,11 @@ from sparring.methods.skills.files import (
     read_lessons,
 )
 from sparring.methods.skills.leaks import quotes_an_answer
-from sparring.methods.skills.losses import Written, generator_loss, scorer_loss, skill_terms
-from sparring.methods.skills.prompts import Query, telling_attempts
-from sparring.methods.skills.retrieval import Retriever
+from sparring.methods.skills.losses import generator_loss, scorer_loss, skill_terms
+from sparring.methods.skills.prompts import Written, telling_attempts
+from sparring.methods.skills.retrieval import Ranker
 from sparring.methods.skills.settings import SkillSettings
-from sparring.methods.skills.similarity import Likeness, in_units
+from sparring.methods.skills.similarity import Similarity, in_units
 from sparring.methods.skills.skill import Skill, read_words
 from sparring.methods.skills.utility import Evidence, measure
 from sparring.types import Segment
@@ -41,16 +42,16 @@ def skill(name, **record):
     return Skill(title=name, when="always", principle="so", id=name, **record)
 
 
-def likeness(**vectors):
+def similarity(**vectors):
     """Each text has the vector named by its first word, or else an axis of its own."""
     axes = {}
 
-    def embed(texts):
-        name = texts[0].split(".")[0]
+    def embed(text):
+        name = text.split(".")[0]
         own = np.eye(32)[axes.setdefault(name, 31 - len(axes))]
-        return [np.pad(vectors[name], (0, 32 - len(vectors[name]))) if name in vectors else own]
+        return np.pad(vectors[name], (0, 32 - len(vectors[name]))) if name in vectors else own
 
-    return Likeness(embed)
+    return Similarity(embed)
 
 
 def outcomes(successes):
@@ -65,7 +66,7 @@ def names(skills):
     return [one.id for one in skills]
 
 
-def test_s1_utility_and_its_error():
+def test_utility_is_the_mean_gain_with_its_error():
     assert [unit([b], [a]).utility for b, a in [(1, 3), (2, 2), (0, 2), (3, 2)]] == [
         0.5,
         0,
@@ -78,7 +79,7 @@ def test_s1_utility_and_its_error():
     assert (evidence.passes(0), evidence.passes(1.645)) == (True, False)
 
 
-def test_s2_a_useless_skill_passes_by_chance():
+def test_a_useless_skill_passes_by_chance():
     chance = {unit([b], [a]): 0.0 for b in range(5) for a in range(5)}
     for base, augmented in itertools.product(range(5), repeat=2):
         chance[unit([base], [augmented])] += math.comb(4, base) * math.comb(4, augmented) / 256
@@ -90,31 +91,32 @@ def test_s2_a_useless_skill_passes_by_chance():
     assert passing == pytest.approx({0: 0.4300, 1.645: 0.0575}, abs=1e-4)
 
 
-def test_s3_only_the_best_share_is_considered_and_only_if_it_is_new():
+def test_only_the_best_share_is_considered_and_only_if_it_is_new():
     bank = Bank(SkillSettings(), [skill("old")])
     for number, utility in enumerate([0.5, 0.3, 0.2, *[0.1] * 7]):
         bank.store(skill(f"s{number}"), Evidence(utility, 0.1, 4))
     near = {f"s{n}": [cosine, math.sqrt(1 - cosine**2)] for n, cosine in enumerate([0.8, 0.4, 0.1])}
-    assert names(bank.promote(likeness(old=[1.0], **near))) == ["s1"]
+    assert names(bank.promote(similarity(old=[1.0], **near))) == ["s1"]
     assert names(bank.having()) == ["old", "s1"]
 
 
 @pytest.mark.parametrize(("utility", "loss"), [(0.25, 0.05), (-0.25, -0.5), (0, 0)])
-def test_s4_the_generator_loss(utility, loss):
+def test_the_generator_loss_suppresses_harm_more_than_it_rewards_help(utility, loss):
     assert float(generator_loss(torch.tensor([-1.0, -3.0]), utility, 0.1)) == pytest.approx(loss)
 
 
-def test_s5_skills_rank_by_their_mean_log_probability():
+def test_skills_rank_by_their_mean_log_probability():
     def logprobs(segments):
         return [
-            [-0.5] * 6 if "long" in TEMPLATE.decode(s.completion) else [-1] * 2 for s in segments
+            torch.tensor([-0.5] * 6 if "long" in TEMPLATE.decode(s.completion) else [-1] * 2)
+            for s in segments
         ]
 
-    retriever = Retriever(SkillSettings(shown=1), likeness(), TEMPLATE, logprobs)
+    retriever = Ranker(SkillSettings(shown=1), similarity(), TEMPLATE, logprobs)
     assert names(retriever.retrieve([Query("q")], [skill("short"), skill("long")])[0]) == ["long"]
 
 
-def test_s6_the_scorer_loss_moves_only_the_student():
+def test_the_scorer_loss_moves_only_the_student():
     teacher, student = (
         torch.tensor([p] * 3).log().requires_grad_() for p in ([0.8, 0.2], [0.5, 0.5])
     )
@@ -123,7 +125,7 @@ def test_s6_the_scorer_loss_moves_only_the_student():
     assert (teacher.grad, bool(student.grad.any())) == (None, True)
 
 
-def test_c2_a_skill_that_always_helps_has_utility_one():
+def test_a_skill_that_always_helps_has_utility_one():
     assert unit([0], [4]) == Evidence(1.0, 0.0, 1)
 
 
@@ -145,13 +147,15 @@ def test_both_losses_reach_the_weights_as_the_formulas_say(scoring):
 def test_the_reranker_chooses_from_the_shortlist_and_knows_what_it_has_chosen():
     def logprobs(segments):
         asked = [(TEMPLATE.decode(s.context), TEMPLATE.decode(s.completion)[7]) for s in segments]
-        return [[{"a": -3, "b": -1, "c": -9 if "- b." in p else -2, "d": 0}[n]] for p, n in asked]
+        return torch.tensor(
+            [[{"a": -3, "b": -1, "c": -9 if "- b." in p else -2, "d": 0}[n]] for p, n in asked]
+        )
 
-    near = likeness(q=[1.0], a=[0.9], b=[0.8], c=[0.7], d=[0.1])
+    near = similarity(q=[1.0], a=[0.9], b=[0.8], c=[0.7], d=[0.1])
     skills = list(map(skill, "dcba"))
     for scoring, expected in ((True, ["b", "a"]), (False, ["a", "b"])):
         settings = SkillSettings(shortlist=3, shown=2, scoring=scoring)
-        [found] = Retriever(settings, near, TEMPLATE, logprobs).retrieve([Query("q")], skills)
+        [found] = Ranker(settings, near, TEMPLATE, logprobs).retrieve([Query("q")], skills)
         assert names(found) == expected
 
 
@@ -159,7 +163,7 @@ def test_a_candidate_is_not_promoted_beside_its_twin():
     bank = Bank(SkillSettings(promoted_share=1))
     for name, utility in (("a", 0.2), ("b", 0.4), ("c", 0.0)):
         bank.store(skill(name), Evidence(utility, 0.0, 4))
-    assert names(bank.promote(likeness(a=[1.0], b=[1.0]))) == ["b"]
+    assert names(bank.promote(similarity(a=[1.0], b=[1.0]))) == ["b"]
 
 
 def test_evidence_adds_up_over_units_until_it_passes():
@@ -168,9 +172,9 @@ def test_evidence_adds_up_over_units_until_it_passes():
         bank.store(skill("harmful"), Evidence(gain, 0.1, 4))
     bank.dismiss()
     for _ in range(3):
-        assert not bank.promote(likeness())
+        assert not bank.promote(similarity())
         bank.store(skill("weak"), weak)
-    [kept] = bank.promote(likeness())
+    [kept] = bank.promote(similarity())
     assert (kept.units, kept.tasks, names(bank.having())) == (3, 12, ["weak"])
     assert (kept.utility, kept.error) == pytest.approx((weak.utility, weak.error / 3**0.5))
 
@@ -180,7 +184,7 @@ def test_without_validation_all_are_kept_up_to_the_capacity(worth, left):
     bank = Bank(SkillSettings(validation=False, capacity=2))
     for name in "abc":
         bank.store(skill(name), Evidence(-0.5, 0.1, 4))
-    assert len(bank.promote(likeness())) == 3
+    assert len(bank.promote(similarity())) == 3
     bank.prune(worth)
     assert names(bank.having("kept")) == list(left)
 

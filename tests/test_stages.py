@@ -16,19 +16,19 @@ from support.variants import call
 from transformers import AutoModelForCausalLM
 
 import sparring
+from sparring.data.pairing import reports_error
+from sparring.data.pairs import read_pairs
 from sparring.engine.engine import Engine
 from sparring.engine.settings import EngineSettings
-from sparring.envs.pairing import reports_error
-from sparring.envs.pairs import read_pairs
+from sparring.launch.registry import read_config
 from sparring.objectives.dpo import dpo_terms
+from sparring.prepare.setup import set_up
+from sparring.prepare.task_set import build_task_set
+from sparring.progress import Observer
 from sparring.runs.folder import RunFolder
-from sparring.training.config_files import read_config
-from sparring.training.observer import Observer
+from sparring.training.advisor import Advisor
 from sparring.training.preferences import Preferences
-from sparring.training.setup import set_up
-from sparring.training.trainer import Trainer
 from sparring.training.warm_start import WarmStart
-from sparring.training.world import build_world
 from sparring.types import Segment
 
 ROOMY = {"rollout.max_reply_tokens": 80}
@@ -59,7 +59,7 @@ SLIP = calling("ToolError: unknown function", "lookup", customer="Ada")
 
 def setup_of(project, loop, overrides):
     config = read_config(project, ROOMY | overrides)
-    return set_up(build_world(config, loop), config.model)
+    return set_up(build_task_set(config, loop), config.model)
 
 
 def taught_text(setup, terms):
@@ -99,7 +99,7 @@ def test_the_recovery_is_taught_but_not_the_slip(project, loop, thoughts, though
     file = written(project.parent / "logs.jsonl", [trajectory(SLIP, FIND)])
     overrides = {"sft.trajectories": file, "sft.examples": 0, "sft.thoughts": thoughts}
     setup = setup_of(project, loop, overrides)
-    terms = WarmStart(setup, setup.config.sft).terms(1)
+    terms = WarmStart(setup, setup.config.sft, []).terms(1, Advisor())
     assert taught_text(setup, terms) == [f'{thought}[find_order(customer="Ada")]', "Refunded."]
     assert "Error: no tool is named lookup." in setup.template.decode(terms[0].segments[0].context)
 
@@ -162,7 +162,7 @@ def test_a_teachers_trajectory_withholds_the_tools_that_its_task_did(project, lo
     written(project.parent / "train.jsonl", [{"state": REFUND_TASK.state, "turns": turns}])
     with scripted_model(lambda _: "I cannot.") as (url, _):
         setup = setup_of(project, loop, {"sft.teacher.url": url})
-        (start := WarmStart(setup, setup.config.sft)).complete(Observer())
+        (start := WarmStart(setup, setup.config.sft, [])).complete(Observer())
     [taught] = start.trajectories
     assert [turn.new_tools for turn in taught.task.turns] == [None, ["refund_order"]]
 
@@ -231,6 +231,7 @@ def test_dpo_resumes_exactly(with_dpo, monkeypatch, method, number):
     assert outcome(out) == outcome(whole)
 
 
+@pytest.mark.slow
 def test_seeds_share_one_warm_start_and_dpo_goes_on_from_its_twin(with_dpo, monkeypatch):
     (file := with_dpo.parent / "versus.toml").write_text(
         'config = "shop.toml"\nseeds = [0, 1]\nwarm_start_seed = 0\n'
@@ -239,10 +240,13 @@ def test_seeds_share_one_warm_start_and_dpo_goes_on_from_its_twin(with_dpo, monk
     with_dpo.write_text(with_dpo.read_text() + '[compliance.watch.e]\npattern = "[a-m]"\n')
     alone, out = with_dpo.parent / "alone", with_dpo.parent / "out"
     sparring.train(with_dpo, out=alone)
-    updates, own = [], Trainer._update
-    monkeypatch.setattr(Trainer, "_update", lambda *given: updates.append(1) or own(*given))
-    printed = run("compare", file, "--out", out).stdout
-    assert len(updates) == 3 + 2 * 5
+    result = run("compare", file, "--out", out)
+    printed, stages = result.stdout, [line.split()[0] for line in result.stderr.splitlines()]
+    assert (stages.count("Warm"), stages.count("Preferences"), stages.count("Training")) == (
+        3,
+        10,
+        8,
+    )
     assert outcome(out / "both/seed-0") == outcome(alone) != outcome(out / "both/seed-1")
     _, both = json.loads((out / "comparison.json").read_text())["variants"]
     watched = outcome(alone)[3]["final"]["watched"]["e"]

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from sparring import InputError
-from sparring.envs.tasks import read_tasks
-from sparring.training.config_files import read_config
+from sparring.data.tasks import read_tasks
+from sparring.launch.registry import read_config
 
 TASKS = [
     {"prompt": "Café, or tea; which?", "answer": "4"},

@@ -33,7 +33,7 @@ def results(episode):
     return [action.result.text for turn in episode.turns for action in turn.actions]
 
 
-def test_pitfall_20_schemas_from_hints():
+def test_type_hints_become_schemas():
     def tool(mode: Literal["a", "b"], grid: list[list[int]], limit: Optional[int] = None):  # noqa: UP045
         """Do it.
 
@@ -55,7 +55,7 @@ def opaque(value: sqlite3.Connection): ...
 
 
 @pytest.mark.parametrize("function", [unhinted, variadic, opaque])
-def test_pitfall_20_unsupported_hints_fail_at_registration(function):
+def test_unsupported_hints_fail_at_registration(function):
     with pytest.raises(sparring.InputError, match=f"tool '{function.__name__}'"):
         make_arena([function])
 
@@ -78,14 +78,14 @@ def test_arguments_arrive_as_the_hinted_types():
         ("[find_order(customer='Bob')]", Fault.TOOL_ERROR, "KeyError: 'Bob'"),
     ],
 )
-def test_pitfall_21_mistakes_are_observations_and_only_tools_run(call, fault, words):
+def test_mistakes_are_observations_and_only_tools_run(call, fault, words):
     episode = play([call, *SOLUTION])
     assert episode.turns[0].actions[0].result.fault == fault
     assert words in episode.messages[2].content
     assert episode.success
 
 
-def test_pitfall_22_episodes_start_clean_and_are_released():
+def test_episodes_start_clean_and_are_released():
     alive = weakref.WeakSet()
 
     class Disk:

@@ -18,11 +18,10 @@ from sparring.engine.norms import quick_norms
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
 from sparring.engine.settings import EngineSettings
-from sparring.engine.terms import Term
 from sparring.engine.tree import TokenTree
 from sparring.engine.tree_scorer import TreeScorer
 from sparring.errors import SparringError
-from sparring.types import Segment
+from sparring.types import LossTerm, Segment
 
 FP32 = EngineSettings(device="cpu", precision="fp32")
 TOKENS = st.lists(st.integers(0, 2), min_size=1, max_size=6).map(tuple)  # few, so they overlap
@@ -42,7 +41,7 @@ def random_terms(draw):
 
         segments = tuple(Segment(trunk + context, completion) for context, completion in pairs)
         terms.append(
-            Term(segments, coupled, draw(st.sampled_from([1.0, 0.6])), draw(st.booleans()))
+            LossTerm(segments, coupled, draw(st.sampled_from([1.0, 0.6])), draw(st.booleans()))
         )
     return terms
 
@@ -83,7 +82,9 @@ def test_a_frozen_output_layer_gives_the_same_gradient(family, terms, rows):
 def test_a_constant_prefix_gives_the_same_gradient_in_bf16():
     prefix, model = tuple(range(150)), tiny_model()
     model.get_input_embeddings().requires_grad_(False)
-    terms = [Term((Segment((*prefix, n), (n,) * 90),), torch.mean, constant=150) for n in range(3)]
+    terms = [
+        LossTerm((Segment((*prefix, n), (n,) * 90),), torch.mean, constant=150) for n in range(3)
+    ]
     policies = [Policy(model, dtype) for dtype in (torch.bfloat16, torch.float32)]
     found, expected = (loss_and_gradient(p, TreeScorer(p, 1000), terms)[1] for p in policies)
     assert (found - expected).norm() < 0.1 * expected.norm()
@@ -92,7 +93,9 @@ def test_a_constant_prefix_gives_the_same_gradient_in_bf16():
 @pytest.mark.parametrize("capacity", [1000, 8])
 def test_a_constant_prefix_is_the_models_own_cache_without_a_gradient(capacity):
     policy, prefix = shared_policy("llama"), tuple(range(20))
-    terms = [Term((Segment((*prefix, 30, n), (n, 7)),), torch.sum, constant=20) for n in range(3)]
+    terms = [
+        LossTerm((Segment((*prefix, 30, n), (n, 7)),), torch.sum, constant=20) for n in range(3)
+    ]
     scorer = TreeScorer(policy, capacity)
     _, found = loss_and_gradient(policy, scorer, terms)
     policy.model.zero_grad()
@@ -108,7 +111,7 @@ def test_a_constant_prefix_is_the_models_own_cache_without_a_gradient(capacity):
 
 @pytest.mark.parametrize("capacity", [1000, 56])
 def test_a_shared_prefix_is_computed_once_even_when_the_tree_is_cut(capacity):
-    terms = [Term((Segment((*range(50), n), (n,) * 6),), torch.sum) for n in range(8)] * 2
+    terms = [LossTerm((Segment((*range(50), n), (n,) * 6),), torch.sum) for n in range(8)] * 2
     engine = Engine(tiny_model(), FP32)
     engine.learner.scorer.capacity = capacity
     sample(engine.sampler, [range(51)], 1)
@@ -118,17 +121,17 @@ def test_a_shared_prefix_is_computed_once_even_when_the_tree_is_cut(capacity):
 
 @pytest.mark.parametrize("family", TREE_FAMILIES)
 @pytest.mark.parametrize(
-    ("cached", "taped", "trained", "replayed"),
+    ("cached", "recorded", "trained", "replayed"),
     [(99, 99, 200, 46), (99, 99, 32, 46), (99, 99, 2, 0), (99, 37, 32, 37), (36, 99, 32, 36)],
     ids=["whole", "cut", "no room", "tape full", "evicted"],
 )
-def test_what_sampling_leaves_gives_the_same_gradient(family, cached, taped, trained, replayed):
+def test_what_sampling_leaves_gives_the_same_gradient(family, cached, recorded, trained, replayed):
     engine = Engine(tiny_model(family), FP32)
-    engine.sampler.capacity, engine.tape_capacity = cached, taped
+    engine.sampler.capacity, engine.activation_capacity = cached, recorded
     engine.learner.scorer.capacity = trained
     contexts = [(*range(30), n) for n in range(4)]
     segments = engine.sample_for_training(lambda: sample(engine.sampler, contexts))
-    terms = [Term((segment,), torch.sum) for segment in segments]
+    terms = [LossTerm((segment,), torch.sum) for segment in segments]
     engine.backward(terms)
     found = {name: weight.grad for name, weight in engine.learner.weights.items()}
     Learner(engine.policy, PlainScorer(engine.policy, 1000)).backward(terms)
@@ -140,7 +143,7 @@ def test_what_sampling_leaves_gives_the_same_gradient(family, cached, taped, tra
 @pytest.mark.parametrize("scorer", [TreeScorer, PlainScorer])
 def test_a_term_over_the_budget_keeps_few_activations_and_the_same_gradient(scorer):
     policy = Policy(tiny_model(num_hidden_layers=6, vocab_size=8))
-    terms = [Term((Segment((1,), (2, 3, 4) * 30),), torch.mean)]
+    terms = [LossTerm((Segment((1,), (2, 3, 4) * 30),), torch.mean)]
 
     def measure(capacity):
         kept = []
@@ -171,7 +174,7 @@ def test_the_budget_bounds_each_pass():
     policy.model.get_input_embeddings().register_forward_hook(
         lambda _, i, o: sizes.append(i[0].numel())
     )
-    terms = [Term((Segment((n,), (n,) * 10),), torch.sum) for n in range(9)]
+    terms = [LossTerm((Segment((n,), (n,) * 10),), torch.sum) for n in range(9)]
     Learner(policy, TreeScorer(policy, 30)).backward(terms)
     assert sizes == [30, 30, 30]
 
@@ -196,7 +199,7 @@ def test_the_tape_spares_the_forward_multiplies():
     def multiplies(play):
         segments = play(lambda: sample(engine.sampler, [range(40)] * 4))
         with FlopCounterMode(display=False) as counter:
-            engine.backward([Term((segment,), torch.sum) for segment in segments])
+            engine.backward([LossTerm((segment,), torch.sum) for segment in segments])
         return counter.get_flop_counts()["Global"][torch.ops.aten.mm]
 
     engine = Engine(tiny_model(vocab_size=40), FP32)
@@ -216,12 +219,12 @@ def test_the_budget_bounds_the_passes_over_a_long_trunk_too():
     policy.model.get_input_embeddings().register_forward_hook(
         lambda _, i, o: sizes.append(i[0].numel())
     )
-    terms = [Term((Segment((*range(200), n), (n,) * 10),), torch.sum) for n in range(9)]
+    terms = [LossTerm((Segment((*range(200), n), (n,) * 10),), torch.sum) for n in range(9)]
     Learner(policy, TreeScorer(policy, 30)).backward(terms)
     assert max(sizes) <= 30
 
 
-def test_pitfall_11_chunks_bound_the_logits_in_both_passes():
+def test_chunks_bound_the_logits_in_both_passes():
     policy = Policy(tiny_model())
     vocabulary, made, kept = policy.config.vocab_size, [], []
     policy.model.lm_head.register_forward_hook(lambda _, i, logits: made.append(len(logits)))
@@ -234,7 +237,7 @@ def test_pitfall_11_chunks_bound_the_logits_in_both_passes():
         )
         return tensor
 
-    terms = [Term((Segment((1,), tuple(range(100))),), torch.sum)]
+    terms = [LossTerm((Segment((1,), tuple(range(100))),), torch.sum)]
     with torch.autograd.graph.saved_tensors_hooks(remember, lambda tensor: tensor):
         found = loss_and_gradient(policy, TreeScorer(policy, 1000, logit_rows=8), terms)
     assert max(made) == 8
@@ -243,7 +246,7 @@ def test_pitfall_11_chunks_bound_the_logits_in_both_passes():
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-4)
 
 
-def test_pitfall_4_masks_come_from_lengths_not_ids():
+def test_masks_come_from_lengths_not_ids():
     policy = Policy(tiny_model(pad_token_id=0, eos_token_id=0))
     segments = [Segment((5, 0, 6), (7, 0)), Segment((5, 0, 6), (7, 8, 9, 0))]
     alone = policy.model(torch.tensor([[5, 0, 6, 7]])).logits[0].log_softmax(-1)
@@ -253,7 +256,7 @@ def test_pitfall_4_masks_come_from_lengths_not_ids():
         assert len(long) == 4
 
 
-def test_pitfall_12_small_updates_accumulate_under_bf16():
+def test_small_updates_accumulate_under_bf16():
     engine = Engine(tiny_model(), EngineSettings(device="cpu", precision="bf16"))
     weight = engine.policy.model.model.norm.weight
     before = weight[0].item()
@@ -264,12 +267,12 @@ def test_pitfall_12_small_updates_accumulate_under_bf16():
 
 
 @pytest.mark.parametrize("capacity", [999, 32])
-def test_the_tape_serves_bf16_too(capacity):
+def test_cached_activations_serve_bf16_too(capacity):
     engine = Engine(tiny_model("qwen2"), EngineSettings(device="cpu", precision="bf16"))
-    engine.tape_capacity, engine.learner.scorer.capacity = 295, capacity
+    engine.activation_capacity, engine.learner.scorer.capacity = 295, capacity
     contexts = [(*[1, 2, 3] * 96, n) for n in range(4)]
     segments = engine.sample_for_training(lambda: sample(engine.sampler, contexts))
-    terms = [Term((segment,), torch.sum) for segment in segments]
+    terms = [LossTerm((segment,), torch.sum) for segment in segments]
     gradients = []
     for learner in (
         engine,
@@ -282,7 +285,7 @@ def test_the_tape_serves_bf16_too(capacity):
 
 
 def test_bf16_gradients_point_the_same_way_as_fp32():
-    terms = [Term((Segment((1, 2, 3, n), (4, 5, 6)),), torch.sum) for n in range(4)]
+    terms = [LossTerm((Segment((1, 2, 3, n), (4, 5, 6)),), torch.sum) for n in range(4)]
     policies = [Policy(tiny_model(), dtype) for dtype in (torch.bfloat16, torch.float32)]
     low, high = (loss_and_gradient(p, TreeScorer(p, 8), terms)[1] for p in policies)
     assert not torch.equal(low, high)
@@ -315,7 +318,7 @@ def test_a_frozen_output_layer_is_converted_again_when_it_is_loaded_anew():
 
 def test_a_non_finite_gradient_never_reaches_the_weights():
     engine = Engine(tiny_model(), FP32)
-    engine.backward([Term((Segment((1,), (2,)),), lambda logprobs: logprobs.sum() * torch.nan)])
+    engine.backward([LossTerm((Segment((1,), (2,)),), lambda logprobs: logprobs.sum() * torch.nan)])
     with pytest.raises(SparringError, match="not finite"):
         engine.step(1e-3, 1.0)
     assert all(weight.isfinite().all() for weight in engine.policy.model.parameters())
@@ -332,7 +335,7 @@ def test_attention_models_take_the_tree(family):
 def test_other_models_take_the_plain_path_and_say_why(family, reason):
     engine = Engine(tiny_model(family), FP32)
     assert reason in engine.plain_reason
-    terms = [Term((Segment((1, 2), (3, 4)),), lambda logprobs: -logprobs.sum())]
+    terms = [LossTerm((Segment((1, 2), (3, 4)),), lambda logprobs: -logprobs.sum())]
     before = engine.backward(terms)
     engine.step(1e-3, 1.0)
     assert engine.backward(terms) < before

@@ -202,6 +202,7 @@ def test_an_absent_server_and_a_wrong_key_are_named_but_not_the_key(server, monk
     assert server.key == "Bearer hunter2"
 
 
+@pytest.mark.slow
 def test_a_run_on_vllm_outlives_its_restart(project, server):
     def restart_in_the_second_step(route):
         if route == "/v1/completions" and len(server.bodies) >= 8 and server.label != "default":

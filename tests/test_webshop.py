@@ -15,11 +15,11 @@ from sparring.envs.games.settings import GameSettings
 from sparring.envs.games.webshop.catalogue import read_catalogue
 from sparring.envs.games.webshop.goals import Goal, shop_tasks
 from sparring.envs.games.webshop.score import score, type_match
-from sparring.training.config_files import read_config
-from sparring.training.observer import Observer
-from sparring.training.setup import set_up
+from sparring.launch.registry import read_config
+from sparring.prepare.setup import set_up
+from sparring.prepare.task_set import build_task_set
+from sparring.progress import Observer
 from sparring.training.warm_start import WarmStart
-from sparring.training.world import build_world
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 
@@ -111,13 +111,14 @@ def test_a_teachers_visit_is_imitated_with_its_opening_once(shop, model_folder, 
     with scripted_model(shopper) as (url, _):
         tables = {"env": {"kind": "webshop", "game": {"data": shop, "nouns": "words"}}}
         config = read_config(tables, {"sft.teacher.url": url, "sft.teacher.tasks": 1})
-        setup = set_up(build_world(config, loop), str(model_folder))
-        (warm_start := WarmStart(setup, config.sft)).complete(Observer())
+        setup = set_up(build_task_set(config, loop), str(model_folder))
+        (warm_start := WarmStart(setup, config.sft, [])).complete(Observer())
     [taught] = warm_start.trajectories
     assert taught.words(0).count("Actions: search[...]") == 1
 
 
 @pytest.mark.parametrize("recipe", ["webshop-small", "sapo-webshop"])
+@pytest.mark.slow
 def test_the_recipes_train(recipe, shop, model_folder, tmp_path):
     small = {"model": str(model_folder), "skills.embedder": str(model_folder)}
     small |= {"env.game.data": shop, "env.game.nouns": "words", "skills.max_tokens": 2}
@@ -133,8 +134,8 @@ def test_the_recipes_train(recipe, shop, model_folder, tmp_path):
 
 def test_a_shopper_who_knows_the_target_scores_at_least_95_percent(loop):
     game = {"data": published("webshop"), "nouns": "words", "tasks": 1, "held_out": 150}
-    world = build_world(read_config({"env": {"kind": "webshop", "game": game}}, {}), loop)
-    assert fmean(ready.reference[0].state["score"] for ready in world.eval_tasks) >= 0.95
+    task_set = build_task_set(read_config({"env": {"kind": "webshop", "game": game}}, {}), loop)
+    assert fmean(ready.reference[0].state["score"] for ready in task_set.eval_tasks) >= 0.95
 
 
 @pytest.mark.parametrize(

@@ -6,19 +6,51 @@ The names below are the public API. Everything in the submodules is internal.
 from sparring.api.learning import check, compare, evaluate, harvest, synth, train
 from sparring.api.using import export, init, report, serve
 from sparring.envs.env import Env
+from sparring.envs.provider import EnvProvider
 from sparring.errors import InputError, SparringError
+from sparring.objectives.sft import sft_terms
+from sparring.reporting.panels import Chart, Table
+from sparring.rewards.reward import Reward
 from sparring.runs.episodes import read_episodes
-from sparring.types import Call, Episode, Fault, Result, Stop, Task, Tool
+from sparring.settings import Settings
+from sparring.training.batch import Batch, Plan, Rollouts
+from sparring.training.method import Method
+from sparring.types import (
+    Call,
+    Episode,
+    Fault,
+    Group,
+    LossTerm,
+    Origin,
+    Result,
+    Segment,
+    Stop,
+    Task,
+    Tool,
+)
 
 __all__ = [
+    "Batch",
     "Call",
+    "Chart",
     "Env",
+    "EnvProvider",
     "Episode",
     "Fault",
+    "Group",
     "InputError",
+    "LossTerm",
+    "Method",
+    "Origin",
+    "Plan",
     "Result",
+    "Reward",
+    "Rollouts",
+    "Segment",
+    "Settings",
     "SparringError",
     "Stop",
+    "Table",
     "Task",
     "Tool",
     "check",
@@ -30,6 +62,7 @@ __all__ = [
     "read_episodes",
     "report",
     "serve",
+    "sft_terms",
     "synth",
     "train",
 ]

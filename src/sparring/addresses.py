@@ -15,7 +15,7 @@ def is_url(text: str) -> bool:
 
 
 def plain_url(url: str) -> str:
-    """The URL, unless it could hold a secret. The message does not repeat it."""
+    """Return the URL, or raise ValueError, without quoting it, if it could hold a secret."""
     parts = urlsplit(url)
     if not is_url(url) or not parts.hostname:
         raise ValueError("give a URL that starts with http:// or https://.")

@@ -34,3 +34,11 @@ def describe(error: BaseException) -> str:
         error = error.exceptions[0]
     message = " ".join(str(error).split())
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+class Lost(SparringError):
+    """A process or a server has gone, so its work can be done again."""
+
+
+class LearnerLost(Lost):
+    """The weights since the last checkpoint went with it."""

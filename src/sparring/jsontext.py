@@ -10,12 +10,20 @@ MAX_NESTING = 32
 
 def parse_json(text: str) -> Any:
     """Parse `text`, raising ValueError for repeated keys and for what `require_plain` refuses."""
+    value, end = parse_json_at(text, len(text) - len(text.lstrip(" \t\r\n")))
+    if text[end:].strip(" \t\r\n"):
+        raise json.JSONDecodeError("Extra data", text, end)
+    return value
+
+
+def parse_json_at(text: str, start: int) -> tuple[Any, int]:
+    """The value that begins at `start`, and where it ends."""
     try:
-        value = json.loads(text, object_pairs_hook=_without_repeats)
+        value, end = json.JSONDecoder(object_pairs_hook=_without_repeats).raw_decode(text, start)
     except RecursionError:
         raise ValueError(f"values nest deeper than {MAX_NESTING} levels") from None
     require_plain(value)
-    return value
+    return value, end
 
 
 def json_or_text(text: str) -> Any:

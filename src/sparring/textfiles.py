@@ -1,7 +1,7 @@
 """Reads text files as people really save them."""
 
-import codecs
 import gzip
+import json
 import zlib
 from pathlib import Path
 
@@ -9,21 +9,14 @@ from sparring.errors import InputError
 
 MAX_FILE_MB = 256
 _GZIP = b"\x1f\x8b"
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 
 
 def read_text(path: Path, most_mb: int = MAX_FILE_MB) -> str:
-    """The file's text with plain newlines, from UTF-8 or any Unicode with a byte-order mark.
-
-    The file may be gzipped.
-    """
+    """A file's text with plain newlines. It may be gzipped, and UTF-8 or have a byte-order mark."""
     data = _read_bytes(path, most_mb)
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    encoding = json.detect_encoding(data)
+    if encoding.endswith(("-le", "-be")):  # only a guess, since there is no byte-order mark
+        encoding = "utf-8"
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:

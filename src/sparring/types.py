@@ -1,20 +1,27 @@
 """The shared vocabulary: what a task asks for, and what an episode records."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Literal, Self
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from sparring.validation import Checked
+from sparring.jsontext import json_or_text
+from sparring.validation import StrictModel
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 State = dict[str, Any]
+Schema = dict[str, Any]  # a JSON Schema
+Metrics = dict[str, Any]  # of one step
 Role = Literal["system", "user", "assistant", "tool"]
 
 
-class Tool(Checked):
+class Tool(StrictModel):
     """Something the agent can call. `parameters` is the JSON Schema of its arguments."""
 
     name: str
@@ -22,7 +29,7 @@ class Tool(Checked):
     parameters: dict[str, Any] = {"type": "object", "properties": {}}
 
 
-class Call(Checked):
+class Call(StrictModel):
     """A tool's name with arguments for it."""
 
     name: str
@@ -38,7 +45,7 @@ class Call(Checked):
 Composites = dict[str, list[Call]]
 
 
-class Turn(Checked):
+class Turn(StrictModel):
     """What the user says, and the checks that the agent's response must pass.
 
     With a `goal`, a simulated user talks on until it is met, and the checks apply after that.
@@ -62,6 +69,11 @@ class Turn(Checked):
         """Whether what the closing reply says is checked."""
         return bool(self.answer or self.reply_has or self.rubric)
 
+    def foresees(self, action: "Action") -> bool:
+        """Whether a call failed in a tool that `may_fail` lists."""
+        may_fail = action.call is not None and action.call.name in (self.may_fail or [])
+        return may_fail and action.result.fault == Fault.TOOL_ERROR
+
     @field_validator("answer", "rubric", "reply_has", mode="before")
     @classmethod
     def _accept_one_or_many(cls, answer: object) -> object:
@@ -83,7 +95,7 @@ class Turn(Checked):
         return self
 
 
-class LogEntry(Checked):
+class LogEntry(StrictModel):
     """A logged message. The results of an entry's `calls` follow it, in their order."""
 
     role: Literal["user", "assistant", "tool"]
@@ -97,7 +109,7 @@ class LogEntry(Checked):
         return self.role == "assistant" and self.weight is None
 
 
-class Task(Checked):
+class Task(StrictModel):
     """A conversation to hold, from a starting state.
 
     One with a `log` is judged a decision at a time, since a logged user answers only the logged
@@ -123,6 +135,11 @@ class Task(Checked):
     def conversation(self) -> str:
         """The id of the task that this is a decision of, or else its own."""
         return self.id.removesuffix(f"#{self.decision}")
+
+    @property
+    def has_gap(self) -> bool:
+        """Whether a turn without calls leads up to one with them."""
+        return any(not first.calls and second.calls for first, second in pairwise(self.turns))
 
     @field_validator("id", mode="before")
     @classmethod
@@ -212,6 +229,12 @@ class Result:
         ids = [given] if isinstance(given, str) else given
         object.__setattr__(self, "documents", tuple(map(str, ids)))
 
+    @property
+    def failed(self) -> bool:
+        """Whether the call went wrong, also where a tool reports that instead of raising."""
+        data = json_or_text(self.text) if '"error"' in self.text else None
+        return self.fault is not None or (isinstance(data, dict) and bool(data.get("error")))
+
     @classmethod
     def error(cls, fault: Fault, message: str) -> Self:
         """A failure, worded for the agent."""
@@ -241,6 +264,31 @@ class Segment:
     context: tuple[int, ...]
     completion: tuple[int, ...]
     logprobs: tuple[float, ...] | None = None  # None where the completion was not sampled
+
+
+@dataclass(frozen=True)
+class LossTerm:
+    """One term of an update's loss.
+
+    `loss` gets a tensor for each segment: the log-probability of each completion token, [T], or
+    with `distributions` the log-probabilities of the whole vocabulary there, [T, V]. It returns a
+    scalar. A term is never cut, and it carries its own normalisation, so the gradient does not
+    depend on the cuts. A loss that remembers what it saw does so in its attributes, which a cluster
+    brings back.
+    """
+
+    segments: tuple[Segment, ...]
+    loss: Callable[..., "Tensor"]
+    temperature: float = 1.0
+    distributions: bool = False
+    constant: int = 0  # leading tokens that the gradient need not go back through
+
+
+class ReplyShape(NamedTuple):
+    """One of a reference's replies: its words, and how many of the turn's calls it makes."""
+
+    thought: str
+    calls: int
 
 
 @dataclass
@@ -310,6 +358,11 @@ class Episode:
     findings: Findings | None = None  # in search, or under the evidence reward
     tips: list[str] = field(default_factory=list)  # shown after the user's first words
     official: bool = False  # whether a benchmark's own rule decides what passes
+
+    @property
+    def broke_a_rule(self) -> bool:
+        """Whether a compliance rule was broken."""
+        return bool(self.conduct and self.conduct.violations)
 
     @property
     def generated_tokens(self) -> int:

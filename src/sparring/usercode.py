@@ -10,6 +10,7 @@ import threading
 import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -49,6 +50,17 @@ def load_object(reference: str, key: str) -> Any:
         public = [known for known in vars(module) if not known.startswith("_")]
         raise InputError(f"'{key}': {source} defines no '{name}'. {suggest(name, public)}")
     return getattr(module, name) if name else module
+
+
+def load_plugin(reference: str, key: str) -> Any:
+    """Load an object, running its file again only if it changed, so that classes stay the same."""
+    source = Path(split_reference(reference)[0])
+    return _load_version(reference, key, source.read_bytes() if source.is_file() else b"")
+
+
+@lru_cache(maxsize=32)
+def _load_version(reference: str, key: str, _code: bytes) -> Any:
+    return load_object(reference, key)
 
 
 def _run_file(path: Path) -> ModuleType:

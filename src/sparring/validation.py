@@ -1,28 +1,16 @@
 """The base of everything that users write by hand, and readable messages when it is wrong."""
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-)
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from sparring.errors import InputError, suggest
 
 Model = TypeVar("Model", bound=BaseModel)
-Files = Annotated[
-    list[Path], BeforeValidator(lambda given: [given] if isinstance(given, str | Path) else given)
-]
 
 
-class Checked(BaseModel):
+class StrictModel(BaseModel):
     """Immutable data that rejects unknown keys and non-finite numbers."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
@@ -36,6 +24,11 @@ class Checked(BaseModel):
                 raise ValueError("give a number, not true or false.")
         return value
 
+    @classmethod
+    def schema_for(cls, table: dict[str, Any]) -> type["StrictModel"]:
+        """The class that validates a table. A subclass, where the table names a plug-in."""
+        return cls
+
 
 def validate(model: type[Model], data: object, place: str) -> Model:
     """Build `model` from `data`, or raise an InputError about the first fault at `place`."""
@@ -47,7 +40,7 @@ def validate(model: type[Model], data: object, place: str) -> Model:
     path = fault["loc"]
     key = ".".join(map(str, path))
     if fault["type"] == "extra_forbidden":
-        problem = f"unknown key '{key}'. {suggest(str(path[-1]), _keys_at(model, path[:-1]))}"
+        problem = f"unknown key '{key}'. {suggest(str(path[-1]), _keys_at(model, data, path[:-1]))}"
     elif fault["type"] == "missing":
         problem = f"'{key}' is missing. Add it."
     elif fault["type"] == "value_error":
@@ -59,26 +52,24 @@ def validate(model: type[Model], data: object, place: str) -> Model:
     raise InputError(f"{place}: {problem}")
 
 
-def _keys_at(model: type[BaseModel], path: tuple[int | str, ...]) -> list[str]:
-    for key in path:
-        if isinstance(key, str) and key in model.model_fields:
-            model = next(_models_in(model.model_fields[key].annotation), model)
-    return list(model.model_fields)
-
-
-def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
+def parts_of(annotation: Any) -> Iterator[Any]:
+    """A type annotation, and every type and marker nested in it."""
+    yield annotation
     for argument in get_args(annotation):
-        yield from _models_in(argument)
+        yield from parts_of(argument)
 
 
-def fitted(default: Any, **limits: Any) -> Any:
-    """A field that follows from the data and the model unless it is set, starting at `default`."""
-    return Field(default=default, json_schema_extra={"fitted": True}, **limits)
+def model_in(annotation: Any) -> type[StrictModel] | None:
+    """The model that a field holds, be it optional, in a list or in a dictionary."""
+    classes = (part for part in parts_of(annotation) if isinstance(part, type))
+    return next((one for one in classes if issubclass(one, StrictModel)), None)
 
 
-def with_unset(settings: Model, **values: Any) -> Model:
-    """The settings, with those of these values that the user has not set."""
-    unset = {key: value for key, value in values.items() if key not in settings.model_fields_set}
-    return settings.model_copy(update=unset)
+def _keys_at(model: type[BaseModel], data: Any, path: tuple[int | str, ...]) -> list[str]:
+    for key in path:
+        data = data.get(key) if isinstance(data, dict) else None
+        if isinstance(key, str) and key in model.model_fields:
+            model = model_in(model.model_fields[key].annotation) or model
+        if issubclass(model, StrictModel) and isinstance(data, dict):
+            model = model.schema_for(data)
+    return list(model.model_fields)

@@ -11,7 +11,9 @@ import torch
 import transformers
 
 import sparring
-import sparring.training.trainer  # imported once, so that each fork starts at once
+import sparring.cluster.step  # imported once, so that each fork starts at once
+import sparring.launch.planning
+import sparring.training.trainer
 
 STRIDE = 11
 
@@ -37,7 +39,7 @@ def train_in_a_fork(config, out, fatal_operation):
     except BaseException:
         traceback.print_exc()
         os._exit(1)
-    os._exit(0)
+    os._exit("ray" in sys.modules)  # which only a cluster may need
 
 
 if __name__ == "__main__":

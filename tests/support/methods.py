@@ -1,8 +1,12 @@
 """Each method's settings for a tiny model, under which every task is at the boundary."""
 
 import json
+from dataclasses import replace
 
-from sparring.envs.tasks import format_tasks
+import sparring
+from sparring.data.tasks import format_tasks
+from sparring.methods.skills.skill import Words
+from sparring.methods.skills.writer import write_skill
 from support.variants import call, task
 
 METHODS = ("rods", "toolrla", "sapo", "david")
@@ -32,3 +36,26 @@ def with_methods(folder, embedder, methods=METHODS, names=("Mia", "Tom", "Eva", 
     }
     usual = {"rollout.max_reply_tokens": 40, "env.validation_tasks": None}
     return usual | {key: value for name in methods for key, value in tables[name].items()}
+
+
+def make_literate(monkeypatch):
+    """A random model writes no skill, so whatever it writes is taken for one's title."""
+
+    def read(text):
+        return Words(title=text.encode().hex()[:500] or "-", when="asked", principle="try")
+
+    async def write(model, brief, temperature):
+        draft = await write_skill(model, brief, temperature)
+        return replace(draft, words=read(str(draft.segment.completion)))
+
+    monkeypatch.setattr("sparring.methods.skills.method.write_skill", write)
+
+
+class ByTips(sparring.Reward):
+    """A random model learns no task, so its progress is its tips', and its reward its tokens'."""
+
+    def __call__(self, episode):
+        return episode.success + episode.segments[0].completion[0] % 5 / 100
+
+    def progress(self, episode):
+        return len(episode.tips) / 4

@@ -2,11 +2,11 @@
 
 from functools import cache
 
+from sparring.commands import comparison
+from sparring.config import files as config_files
+from sparring.data import records
 from sparring.engine import loading
-from sparring.envs import records
-from sparring.experiments import comparison
-from sparring.training import config_files
-from sparring.training.config import Config
+from sparring.launch.registry import FullConfig
 
 FEW = 2
 SMALL = {"train.tasks_per_step": 1, "train.group_size": 4, "train.checkpoint_every": 1}
@@ -20,7 +20,7 @@ def miniaturise(monkeypatch, model):
 
     def shrunk(kind, table, place):
         checked = validate(kind, table, place)  # as written, first
-        if kind is not Config:
+        if kind is not FullConfig:
             return checked.model_copy(update={"seeds": [0]}) if "seeds" in table else checked
         changes = SMALL | {"train.steps": min(1, checked.train.steps)}
         if not checked.model.startswith(("/", "http")):
@@ -31,14 +31,14 @@ def miniaturise(monkeypatch, model):
         if checked.skills:
             changes |= {"skills.embedder": str(model), "skills.max_tokens": 4}
         for key, value in changes.items():
-            config_files._assign(table, key, value)
+            config_files.assign(table, key, value)
         return validate(kind, table, place)
 
     def beginning(path, *limit):
         text = read_text(path, *limit)
         return "\n".join(text.split("\n")[:FEW]) if path.suffix == ".jsonl" else text
 
-    monkeypatch.setattr(loading, "load_tokenizer", lambda _: load_once(str(model)))
+    monkeypatch.setattr(loading, "load_tokenizer", lambda *_: load_once(str(model)))
     monkeypatch.setattr(records, "read_text", beginning)
     monkeypatch.setattr(config_files, "validate", shrunk)
     monkeypatch.setattr(comparison, "validate", shrunk)

@@ -9,17 +9,18 @@ import torch
 from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
 from sparring.engine.requests import Request
-from sparring.engine.sampling import Draft
-from sparring.envs.kinds import env_factory
+from sparring.engine.sampling import PendingReply
+from sparring.envs.providers import env_factory, provider_of
 from sparring.envs.replay import prepare_task
 from sparring.envs.settings import EnvSettings
+from sparring.launch.registry import read_config
+from sparring.prepare.task_set import make_episode_runner, make_grader, prepare_tasks
+from sparring.rewards.reward import make_reward
 from sparring.rewards.scoring import Grader
 from sparring.rewards.settings import RewardSettings
-from sparring.rollout.referee import Attempt, Referee
+from sparring.rollout.agents import LocalAgent
+from sparring.rollout.episode import EpisodeRunner, RolloutRequest
 from sparring.rollout.settings import RolloutSettings
-from sparring.rollout.speakers import LocalSpeaker
-from sparring.training.config_files import read_config
-from sparring.training.world import make_grader, make_referee, prepare_tasks
 from sparring.types import Segment, Task
 from support.models import tiny_tokenizer
 
@@ -51,14 +52,16 @@ def one_turn(user="Go.", **checks):
 
 
 @dataclass(frozen=True)
-class Arena(Referee):
+class Arena(EpisodeRunner):
     template: ChatTemplate = None
 
 
 def make_arena(tools=Shop, call_format="auto", timeout=5.0, **limits):
     template = ChatTemplate(tiny_tokenizer(), ChatSettings(format=call_format))
     limits = RolloutSettings(**{"max_reply_tokens": 200} | limits)
-    return Arena(env_factory(EnvSettings(tasks="-"), tools), limits, timeout, template=template)
+    return Arena(
+        env_factory(provider_of(EnvSettings(tasks="-")), tools), limits, timeout, template=template
+    )
 
 
 def ready(arena, task):
@@ -68,17 +71,17 @@ def ready(arena, task):
 def play(replies, task=REFUND_TASK, arena=None, reward=None, **attempt):
     """A scored episode in which the agent says `replies`, each a text or token ids."""
     arena = arena or make_arena()
-    speaker = partial(LocalSpeaker, arena.template, arena.limits, saying(replies, arena.template))
+    agent = partial(LocalAgent, arena.template, arena.limits, saying(replies, arena.template))
     prepared = ready(arena, task) if isinstance(task, Task) else task
-    episode = asyncio.run(arena.play(Attempt(prepared, 0, 1.0, **attempt), speaker))
-    asyncio.run(Grader(RewardSettings(), reward).grade(episode))
+    episode = asyncio.run(arena.play(RolloutRequest(prepared, 0, 1.0, **attempt), agent))
+    asyncio.run(Grader(make_reward(RewardSettings(), reward)).grade(episode))
     return episode
 
 
 def sample(sampler, contexts, max_tokens=4, temperature=1.0, stop_ids=(), on_advance=None):
     """One completion for each context, seeded by its index."""
     drafts = [
-        Draft(Request(tuple(context), max_tokens, temperature, seed, frozenset(stop_ids)))
+        PendingReply(Request(tuple(context), max_tokens, temperature, seed, frozenset(stop_ids)))
         for seed, context in enumerate(contexts)
     ]
     with torch.inference_mode():
@@ -92,13 +95,18 @@ def sample(sampler, contexts, max_tokens=4, temperature=1.0, stop_ids=(), on_adv
 def play_in(env, scripts, task, loop, tools=None, call_format="auto", **tables):
     """Scored episodes under `[env]` settings. Each script is an agent's replies, in order."""
     config = read_config({"env": {"tasks": "-"} | env} | tables, {"rollout.max_reply_tokens": 200})
-    referee, grader = make_referee(config, loop, tools), make_grader(config, loop, None)
-    [prepared] = prepare_tasks(referee, {"here": task}, loop)
+    episode_runner, grader = (
+        make_episode_runner(config, loop, tools),
+        make_grader(config, loop, None),
+    )
+    [prepared] = prepare_tasks(episode_runner, {"here": task}, loop)
     template = ChatTemplate(tiny_tokenizer(), ChatSettings(format=call_format))
 
     async def play_one(replies):
-        speaker = partial(LocalSpeaker, template, referee.limits, saying(replies, template))
-        await grader.grade(episode := await referee.play(Attempt(prepared, 0, 1.0), speaker))
+        agent = partial(LocalAgent, template, episode_runner.limits, saying(replies, template))
+        await grader.grade(
+            episode := await episode_runner.play(RolloutRequest(prepared, 0, 1.0), agent)
+        )
         return episode
 
     return [loop.submit(play_one(replies)).result() for replies in scripts]

@@ -3,8 +3,8 @@
 import json
 import re
 
-from sparring.exams.acebench import PHRASES
-from sparring.exams.question import Answer, tool_name
+from sparring.benchmarks.acebench import PHRASES
+from sparring.benchmarks.question import Answer, tool_name
 from sparring.types import Call
 
 

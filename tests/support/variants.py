@@ -5,15 +5,15 @@ import itertools
 import json
 import re
 
-from sparring.envs.kinds import env_factory
+from sparring.data.tasks import read_tasks
+from sparring.envs.providers import env_factory, provider_of
 from sparring.envs.settings import EnvSettings
-from sparring.envs.tasks import read_tasks
-from sparring.methods.curriculum.bench import Bench
 from sparring.methods.curriculum.duplicates import fingerprints
+from sparring.methods.curriculum.executor import Executor
+from sparring.methods.curriculum.json_client import Budget
 from sparring.methods.curriculum.profile import profile_of
-from sparring.methods.curriculum.scribe import Budget
 from sparring.methods.curriculum.settings import CurriculumSettings
-from sparring.methods.curriculum.workshop import Order, Sources, Workshop, solved
+from sparring.methods.curriculum.synthesizer import Order, Sources, Synthesizer, solved
 from sparring.recipes import config_file
 from sparring.types import Task
 
@@ -33,27 +33,27 @@ def task(state, *turns, name="seed", kind=None):
 
 
 def bench_of(tools):
-    return Bench(env_factory(EnvSettings(tasks="-"), tools), 5.0)
+    return Executor(env_factory(provider_of(EnvSettings(tasks="-")), tools), 5.0)
 
 
 def profile(tools, one):
     async def find():
-        return await profile_of(await (bench := bench_of(tools)).trace(one), bench)
+        return await profile_of(await (executor := bench_of(tools)).trace(one), executor)
 
     return asyncio.run(find())
 
 
-def arrivals(tools, seed, others=(), count=1, known=(), solution=None, backbones=(), **settings):
+def arrivals(tools, seed, others=(), count=1, known=(), solution=None, authors=(), **settings):
     """What comes of `count` orders. `others` are training tasks, and `known` held-out ones."""
-    bench, settings = bench_of(tools), CurriculumSettings(**settings)
+    executor, settings = bench_of(tools), CurriculumSettings(**settings)
     budget = Budget(settings.token_budget)
-    workshop = Workshop(settings, 0, bench, lambda _: True, backbones, budget, None)
+    synthesizer = Synthesizer(settings, 0, executor, lambda _: True, authors, budget, None)
     existing = {mark for one in (seed, *others, *known) for mark in fingerprints(one)}
 
     async def fill():
-        sources = Sources([await bench.trace(one) for one in (solved(seed, solution), *others)])
+        sources = Sources([await executor.trace(one) for one in (solved(seed, solution), *others)])
         orders = [Order(number=n, seed=seed, solution=solution) for n in range(count)]
-        return [await workshop.fill(one, f"v{one.number}", sources, existing) for one in orders]
+        return [await synthesizer.fill(one, f"v{one.number}", sources, existing) for one in orders]
 
     return asyncio.run(fill())
 

@@ -13,31 +13,24 @@ from sparring.api.settings import (
     settings_to_play,
     with_reward,
 )
-from sparring.engine.allocator import reused_memory
-from sparring.envs.settings import SPLITS
+from sparring.cluster.plan import plan_cluster
+from sparring.commands.compare import Comparison
+from sparring.commands.comparison import read_comparison
+from sparring.commands.harvest import harvest as pick_hard_cases
+from sparring.commands.synth import write_variants
 from sparring.envs.toolbox import ToolSource
 from sparring.errors import InputError
 from sparring.evaluation.latency import latency
 from sparring.evaluation.scores import assess
-from sparring.evaluation.search import question_recall
-from sparring.experiments.compare import Comparison
-from sparring.experiments.comparison import read_comparison
-from sparring.experiments.harvest import harvest as pick_hard_cases
-from sparring.experiments.players import open_contender
-from sparring.experiments.silver import write_questions
-from sparring.experiments.synthesis import require_new_file, synthesise
-from sparring.methods.curriculum.settings import CurriculumSettings
-from sparring.rewards.scoring import RewardFunction
+from sparring.launch.loading import open_playable
+from sparring.launch.run import launch, prepare_run
+from sparring.prepare.models import weights_of
+from sparring.prepare.task_set import build_task_set
+from sparring.progress import choose_observer
+from sparring.rewards.reward import RewardFunction
 from sparring.rollout.loop import BackgroundLoop
+from sparring.runs.files import require_new_file
 from sparring.runs.folder import RunFolder
-from sparring.training.audit import audit
-from sparring.training.display import choose_observer
-from sparring.training.launch import launch
-from sparring.training.models import weights_of
-from sparring.training.scaling import ClusterPlan, cluster_settings, estimate_cluster
-from sparring.training.setup import set_up
-from sparring.training.trackers import require_trackers
-from sparring.training.world import build_world
 
 _DEMO = "demo"
 
@@ -87,43 +80,13 @@ def check(
     With `probe`, also rehearse the warm start and two steps.
     """
     settings = settings_of(config, overrides, reward)
-    require_trackers(settings.log)
     with BackgroundLoop() as loop, choose_observer(progress and probe) as observer:
         weights = weights_of(settings.model)
-        world = build_world(settings, loop, tools, reward, dry=not probe)
-        warnings, setup = audit(world), set_up(world, weights)
+        setup = prepare_run(settings, weights, loop, tools, reward, dry=not probe)
+        plan_cluster(setup, tools, reward)
+        from sparring.commands.check import check_run
 
-        from sparring.engine.estimate import estimate_memory
-        from sparring.experiments import probe as probing
-        from sparring.training.agent import LoadedAgent
-        from sparring.training.planning import planned, with_rates
-        from sparring.training.stages import Stages
-        from sparring.training.workload import predict_seconds
-
-        setup, warnings = planned(setup, weights), [*warnings, *setup.warnings]
-        setup = with_rates(setup, weights) if probe else setup
-        stages = Stages(setup)
-        warm_start = stages.warm_start
-        found: dict[str, Any] = {name: len(world.splits.get(name, [])) for name in SPLITS}
-        found["set_aside"] = len(setup.set_aside)
-        found["tools"] = sorted(tool.name for tool in setup.tools)
-        found["call_format"] = setup.template.call_format.name
-        found["trajectories"] = len(warm_start.trajectories) if warm_start else 0
-        found["rejected"] = warm_start.rejected if warm_start else []
-        found["pairs"] = len(stages.preferences.pairs) if stages.preferences else 0
-        found |= estimate_memory(weights, settings.engine)
-        found["sft_steps"] = setup.config.sft.steps if setup.config.sft else 0
-        found["steps"], found["seconds"] = setup.config.train.steps, predict_seconds(setup, weights)
-        if cluster := settings.cluster:
-            if usable := cluster_settings(settings, warnings.append):
-                ClusterPlan(usable, setup, tools, reward)  # which checks the objects and vLLM
-            found["cluster"] = estimate_cluster(weights, setup.config, cluster)
-        if probe:
-            with reused_memory():
-                agent = LoadedAgent(setup, weights, observer)
-                found["probe"] = probing.probe(setup, agent, stages, observer)
-            warnings += probing.advice(found["probe"], setup)
-    return found | {"warnings": warnings}
+        return check_run(setup, weights, observer, probing=probe)
 
 
 def evaluate(
@@ -148,33 +111,31 @@ def evaluate(
     answers go to the file `out`, and those that are there already are not asked for again.
     """
     if benchmark is not None:
-        from sparring.exams.exam import choose_questions, sit
+        from sparring.benchmarks.running import choose_questions, run_benchmark
 
         overrides = dict(overrides or {})
-        if isinstance(model := overrides.pop("model", source), Mapping):
+        if isinstance(named := overrides.pop("model", source), Mapping):
             raise InputError("a benchmark takes a run, a folder, a hub id or a URL. Name one.")
         wanted = [categories] if isinstance(categories, str) else categories
         questions = choose_questions(benchmark, Path(data) if data else None, wanted, limit)
         with choose_observer(progress) as observer:
-            sheet = Path(out) if out else None
-            return sit(benchmark, questions, str(model), overrides, sheet, observer)
+            answers = Path(out) if out else None
+            return run_benchmark(benchmark, questions, str(named), overrides, answers, observer)
     if data or categories or out or limit is not None:
         raise InputError("--data, --category, --limit and --out need --benchmark. Name one.")
     settings = settings_to_play(source, overrides, reward)
     with BackgroundLoop() as loop, choose_observer(progress) as observer:
         observer.begin("Loading")
-        world = build_world(settings, loop, tools, reward)
-        with open_contender(world, observer) as contender:
+        task_set = build_task_set(settings, loop, tools, reward)
+        with open_playable(task_set, observer) as model:
             observer.begin("Evaluating")
-            episodes = contender.evaluate(world.eval_tasks)
-            score = assess(episodes)
-            if world.grader.rules:
-                tasks = contender.advise(world.eval_tasks)
-                score["latency"] = latency(contender.player, tasks, settings.eval, settings.seed)
-        if settings.env.is_search:
-            searching = question_recall(world.referee, world.eval_tasks)
-            score["question_recall"] = loop.submit(searching).result()
-    return score | {"held_out": "eval_tasks" in world.splits}
+            score = assess(model.evaluate(task_set.eval_tasks))
+            if task_set.grader.rules:
+                tasks = model.advisor.advise(task_set.eval_tasks)
+                score["latency"] = latency(model.runner, tasks, settings.eval, settings.seed)
+        factory = task_set.episode_runner.env_factory
+        score |= loop.submit(task_set.provider.baselines(factory, task_set.eval_tasks)).result()
+    return score | {"held_out": "eval_tasks" in task_set.splits}
 
 
 def compare(
@@ -222,16 +183,9 @@ def synth(
     require_new_file(Path(out))
     # Only the checks decide what is a success, so the reward need not be at hand.
     overrides = {**(overrides or {}), "reward.kind": "progress"}
-    settings = settings_to_play(source, overrides, None)
-    curriculum = settings_of(source, overrides, None).curriculum or CurriculumSettings()
-    with BackgroundLoop() as loop, choose_observer(progress) as observer:
-        observer.begin("Loading")
-        settings = settings.model_copy(update={"curriculum": curriculum})
-        if settings.env.is_search:
-            return write_questions(settings, loop, Path(out), count, observer)
-        world = build_world(settings, loop, tools)
-        weights = weights_of(settings.model)
-        return synthesise(set_up(world, weights), weights, Path(out), count, observer)
+    config, own = settings_to_play(source, overrides, None), settings_of(source, overrides, None)
+    with choose_observer(progress) as observer:
+        return write_variants(config, own.curriculum, tools, Path(out), count, observer)
 
 
 def harvest(*sources: PathLike, out: PathLike, long: int = 4) -> dict[str, Any]:

@@ -5,21 +5,21 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from sparring.api.settings import Overrides, PathLike, Source, settings_to_play
+from sparring.data.tasks import with_ids
+from sparring.envs.providers import provider_of
 from sparring.errors import InputError
-from sparring.experiments.players import open_contender
+from sparring.launch.loading import open_playable
+from sparring.launch.report import write_report
+from sparring.prepare.task_set import TaskSet, make_episode_runner, prepare_tasks
+from sparring.progress import PlainLines
 from sparring.remote.settings import Endpoint
-from sparring.reporting.page import write_report
 from sparring.rewards.scoring import Grader
-from sparring.rewards.settings import RewardSettings
 from sparring.rollout.loop import BackgroundLoop
 from sparring.runs.folder import RunFolder
 from sparring.scaffold import drafts
 from sparring.scaffold.initialise import Origins, initialise
 from sparring.serving import terminal_chat
 from sparring.serving.deployment import find_deployment
-from sparring.training.display import PlainLines
-from sparring.training.inputs import read_split, task_files
-from sparring.training.world import World, make_referee, prepare_tasks
 from sparring.types import Turn
 from sparring.validation import validate
 
@@ -70,23 +70,24 @@ def report(*runs: PathLike, out: PathLike | None = None) -> dict[str, Any]:
 def chat(source: Source, out: TextIO, task: str | None, overrides: Overrides) -> None:
     """Talk to a run on standard input. The state is that of `task`, or of the first held out."""
     settings = settings_to_play(source, {**(overrides or {}), "user": False}, None)
-    files = task_files(settings.env)
+    provider = provider_of(settings.env)
+    files = provider.task_files()
     searched = [files[name] for name in ("eval_tasks", "tasks") if name in files]
-    tasks = [placed for file in searched for placed in read_split(settings.env, file).items()]
+    tasks = [placed for file in searched for placed in with_ids(provider.read_tasks(file)).items()]
     if not (chosen := [(place, one) for place, one in tasks if task in (None, one.id)][:1]):
         raise InputError(f"there is no task '{task}'. Give an id such as '{tasks[0][1].id}'.")
     with BackgroundLoop() as loop:
-        referee = make_referee(settings, loop)
-        splits = {"tasks": prepare_tasks(referee, dict(chosen), loop)}
-        world = World(settings, splits, referee, Grader(RewardSettings()), loop)
-        with open_contender(world, PlainLines()) as contender:
+        episode_runner = make_episode_runner(settings, loop)
+        splits = {"tasks": prepare_tasks(episode_runner, dict(chosen), loop)}
+        task_set = TaskSet(settings, splits, episode_runner, Grader(), loop)
+        with open_playable(task_set, PlainLines()) as model:
             [ready] = splits["tasks"]
 
             def tips(words: str) -> tuple[str, ...]:
                 asked = ready.task.model_copy(update={"turns": [Turn(user=words, calls=[])]})
-                return contender.advise([replace(ready, task=asked)])[0].tips
+                return model.advisor.advise([replace(ready, task=asked)])[0].tips
 
-            terminal_chat.chat(contender.player, ready.task, tips, out)
+            terminal_chat.chat(model.runner, ready.task, tips, out)
 
 
 def serve(

@@ -28,7 +28,7 @@ class CallFormat(Protocol):
         """The reply that makes these calls."""
 
     def parse(self, reply: str) -> list[Call]:
-        """The calls in a reply: none for a plain answer, MalformedCall for a broken attempt."""
+        """The calls in a reply, or none for a plain answer. Raises MalformedCall."""
 
 
 def read_calls(call_format: CallFormat, reply: str) -> list[Call]:
@@ -37,7 +37,7 @@ def read_calls(call_format: CallFormat, reply: str) -> list[Call]:
 
 
 def within_limit(calls: list[Call]) -> list[Call]:
-    """The calls of one reply, unless they are too many."""
+    """Return the calls, or raise MalformedCall if they are too many for one reply."""
     if len(calls) > MAX_CALLS_PER_REPLY:
         raise MalformedCall(f"make at most {MAX_CALLS_PER_REPLY} calls in one reply.")
     return calls

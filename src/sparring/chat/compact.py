@@ -17,7 +17,7 @@ _JSON_WORDS = {"true": True, "false": False, "null": None}
 
 
 class CompactFormat:
-    """For models whose chat template knows no tools. Arguments are literals, never evaluated."""
+    """Python-style calls, for templates that know no tools. Arguments are never evaluated."""
 
     name = "compact"
     start = re.compile(r"\[\s*[^\W\d][\w.-]*\(")

@@ -3,26 +3,20 @@
 from collections.abc import Sequence
 
 from sparring.chat.calls import with_calls
+from sparring.chat.compact import CompactFormat
 from sparring.chat.template import ChatTemplate
 from sparring.chat.tips import with_tips
 from sparring.types import Call, Message, Segment, Tool
 
 
-class Conversation:
-    """Builds each reply's context from the last one, so sampled ids are never re-encoded.
+class History:
+    """The messages of a conversation, with the tools and tips that its prompts show."""
 
-    Where the template rewrites history (Qwen3 drops earlier reasoning), the next context is the
-    template's own rendering, as it would be in deployment. Earlier segments keep theirs.
-    """
-
-    def __init__(self, template: ChatTemplate, tools: Sequence[Tool]) -> None:
+    def __init__(self, tools: Sequence[Tool]) -> None:
         self.messages: list[Message] = []
         self.segments: list[Segment] = []
-        self._template = template
         self._tools = tools
         self._tips: Sequence[str] = ()
-        self._text = ""
-        self._ids: tuple[int, ...] = ()
 
     def add(self, message: Message) -> None:
         """Append what the user or a tool said."""
@@ -30,15 +24,35 @@ class Conversation:
 
     def add_logged(self, text: str, calls: Sequence[Call]) -> None:
         """Append a reply that carries no loss."""
-        self.add(Message("assistant", with_calls(self._template.call_format, text, calls)))
+        self.messages.append(Message("assistant", self._written(text, calls)))
 
     def offer(self, tools: Sequence[Tool]) -> None:
-        """List these tools from now on, as a caller of a server would."""
+        """Replace the tools that later prompts list."""
         self._tools = tools
 
     def advise(self, tips: Sequence[str]) -> None:
         """Show these tips. They are no part of `messages`, which judges and users read."""
         self._tips = tips
+
+    def _written(self, text: str, calls: Sequence[Call]) -> str:
+        return with_calls(CompactFormat(), text, calls)
+
+
+class Conversation(History):
+    """Builds each reply's context from the last one, so sampled ids are never re-encoded.
+
+    Where the template rewrites history (Qwen3 drops earlier reasoning), the next context is the
+    template's own rendering, as it would be in deployment. Earlier segments keep theirs.
+    """
+
+    def __init__(self, template: ChatTemplate, tools: Sequence[Tool]) -> None:
+        super().__init__(tools)
+        self._template = template
+        self._text = ""
+        self._ids: tuple[int, ...] = ()
+
+    def _written(self, text: str, calls: Sequence[Call]) -> str:
+        return with_calls(self._template.call_format, text, calls)
 
     def context(self) -> tuple[int, ...]:
         """The token ids that the next reply is written after."""

@@ -1,50 +1,36 @@
 """Keeps a reply to a JSON Schema, token by token."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sparring.errors import InputError
+
+if TYPE_CHECKING:
+    from llguidance import LLMatcher
 
 # Spaced as models usually write it. Free spacing lets a small model pad without end.
 _SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
-class Matcher:
-    """Follows one reply."""
-
-    def __init__(self, matcher: Any) -> None:
-        self._matcher = matcher
-
-    def allowed(self) -> bytes:
-        """A byte for each token, which is zero unless the token may come next."""
-        return bytes(self._matcher.compute_logit_bias())
-
-    def take(self, token: int) -> None:
-        """Go on after a token."""
-        self._matcher.consume_token(token)
-
-
 @dataclass(frozen=True)
 class Compiled:
-    """Makes a matcher for each reply."""
+    """A compiled schema. Calling it makes a fresh matcher for one reply."""
 
     schema: dict[str, Any]
-    first: Any
+    first: "LLMatcher"
 
-    def __call__(self) -> Matcher:
-        return Matcher(self.first.deep_copy())
+    def __call__(self) -> "LLMatcher":
+        return self.first.deep_copy()
 
 
 class Grammars:
-    """Compiles schemas for one tokenizer."""
-
     def __init__(self, tokenizer: Any, end_of_turn: int) -> None:
         from llguidance import LLTokenizer
 
         self._tokenizer = LLTokenizer(tokenizer.backend_tokenizer.to_str(), eos_token=end_of_turn)
 
     def constraint(self, schema: dict[str, Any]) -> Compiled:
-        """Raises InputError if the schema cannot be kept."""
+        """Compile a schema. Raises InputError if it cannot be enforced."""
         from llguidance import LLMatcher
 
         options = _SPACING | {"coerce_one_of": True}

@@ -1,4 +1,4 @@
-"""A window on a long episode."""
+"""A sliding window over a long episode's messages."""
 
 from collections.abc import Sequence
 from itertools import pairwise

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from sparring.chat.calls import MalformedCall
-from sparring.jsontext import json_or_text, parse_json
+from sparring.jsontext import json_or_text, parse_json_at
 from sparring.types import Call
 
 
@@ -27,8 +27,8 @@ class HermesFormat:
     def parse(self, reply: str) -> list[Call]:
         calls = []
         while "<tool_call>" in reply:
-            body, reply = _take_json(reply.partition("<tool_call>")[2], "arguments")
-            calls.append(_read(body, "arguments"))
+            call, reply = _take_call(reply.partition("<tool_call>")[2], "arguments")
+            calls.append(call)
             if not reply.startswith("</tool_call>"):
                 raise MalformedCall("close each call with </tool_call>.")
         return calls
@@ -50,8 +50,8 @@ class LlamaFormat:
     def parse(self, reply: str) -> list[Call]:
         calls = []
         while start := self.start.search(reply):
-            body, reply = _take_json(reply[start.end() :], "parameters")
-            calls.append(_read(body, "parameters"))
+            call, reply = _take_call(reply[start.end() :], "parameters")
+            calls.append(call)
         return calls
 
 
@@ -63,27 +63,17 @@ def _write(call: Call, arguments_key: str) -> str:
     return json.dumps({"name": call.name, arguments_key: call.arguments}, ensure_ascii=False)
 
 
-def _take_json(text: str, arguments_key: str) -> tuple[object, str]:
-    """The JSON value at the start of `text`, and the text after it."""
+def _take_call(text: str, arguments_key: str) -> tuple[Call, str]:
+    """The call at the start of `text`, and the text after it."""
     text = text.lstrip()
     try:
-        end = json.JSONDecoder().raw_decode(text)[1]
-        return parse_json(text[:end]), text[end:].lstrip()
-    except (ValueError, RecursionError):
-        raise _malformed(arguments_key) from None
-
-
-def _read(body: object, arguments_key: str) -> Call:
+        body, end = parse_json_at(text, 0)
+    except ValueError:
+        body, end = None, 0
     if isinstance(body, dict) and isinstance(body.get("name"), str):
         arguments = body.get("arguments", body.get("parameters", {}))
         if isinstance(arguments, str):  # Granite often writes them as OpenAI's API does
             arguments = json_or_text(arguments)
         if isinstance(arguments, dict):
-            return Call(name=body["name"], arguments=arguments)
-    raise _malformed(arguments_key)
-
-
-def _malformed(arguments_key: str) -> MalformedCall:
-    return MalformedCall(
-        f'write a call as valid JSON: {{"name": "tool", "{arguments_key}": {{}}}}.'
-    )
+            return Call(name=body["name"], arguments=arguments), text[end:].lstrip()
+    raise MalformedCall(f'write a call as valid JSON: {{"name": "tool", "{arguments_key}": {{}}}}.')

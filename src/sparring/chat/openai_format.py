@@ -49,7 +49,6 @@ class ToolCall(BaseModel):
 
     @property
     def call(self) -> Call:
-        """The call itself."""
         return Call(name=self.function.name, arguments=self.function.arguments)
 
 
@@ -98,9 +97,8 @@ class ToolEntry(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _unwrap(cls, given: object) -> object:
-        if not isinstance(given, dict) or not isinstance(
-            entry := given.get("function") or given, dict
-        ):
+        entry = (given.get("function") or given) if isinstance(given, dict) else None
+        if not isinstance(entry, dict):
             return given
         schema = next(filter(None, map(entry.get, _SCHEMA_KEYS)), entry.get("parameters"))
         schema = json_or_text(schema) if isinstance(schema, str) else schema
@@ -113,12 +111,11 @@ class ToolEntry(BaseModel):
 
     @property
     def tool(self) -> Tool:
-        """The tool itself."""
         return Tool.model_validate(self.model_dump(exclude={"annotations"}, exclude_none=True))
 
     @property
     def only_reads(self) -> bool:
-        """Whether it says so, as an MCP tool can."""
+        """Whether the tool is marked as read-only, as an MCP tool can be."""
         return (self.annotations or {}).get("readOnlyHint") is True
 
 
@@ -131,13 +128,6 @@ def call_entry(call: Call, call_id: str) -> dict[str, Any]:
     """A call as an entry of `tool_calls`."""
     body = {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
     return {"id": call_id, "type": "function", "function": body}
-
-
-def as_entry(message: ChatMessage) -> dict[str, Any]:
-    """A message as the API takes it."""
-    calls = [call_entry(entry.call, entry.id or "") for entry in message.tool_calls or []]
-    entry = message.model_dump(exclude={"tool_calls"}, exclude_none=True)
-    return entry | ({"tool_calls": calls} if calls else {})
 
 
 def as_message(message: ChatMessage, call_format: CallFormat) -> Message:

@@ -10,7 +10,7 @@ _LABEL = re.compile(r"^\s*action\s*:", re.IGNORECASE)
 
 
 class PlainFormat:
-    """The action is the last line, and any lines above it are a thought. It calls `act`."""
+    """A reply's last line is its action, a call to `act`. Any lines above it are a thought."""
 
     name = "plain"
     start = re.compile(r"[^\n]*\S\s*\Z")

@@ -1,7 +1,9 @@
 """JSON Schemas with their references followed and their parts joined."""
 
 from typing import Any
-from urllib.parse import unquote
+
+from referencing import Registry, Resource
+from referencing.exceptions import Unresolvable
 
 _MOST_PARTS = 20_000  # references can multiply a small document without end
 _DEEPEST = 24
@@ -14,17 +16,14 @@ def follow(value: Any, document: dict[str, Any]) -> Any:
     for _ in range(_DEEPEST):
         if not isinstance(value, dict) or not isinstance(value.get("$ref"), str):
             return value
-        reference = value["$ref"]
-        target: Any = document
-        if not reference.startswith("#"):
+        if not (reference := value["$ref"]).startswith("#"):
             raise ValueError(f"'{reference}' is in another file, so bundle them into one")
-        for part in unquote(reference).split("/")[1:]:
-            key = part.replace("~1", "/").replace("~0", "~")
-            if isinstance(target, list):
-                target = {str(index): item for index, item in enumerate(target)}
-            if not isinstance(target, dict) or key not in target:
-                raise ValueError(f"'{reference}' points at nothing")
-            target = target[key]
+        try:
+            target = (
+                Registry().resolver_with_root(Resource.opaque(document)).lookup(reference).contents
+            )
+        except (Unresolvable, ValueError, TypeError):
+            raise ValueError(f"'{reference}' points at nothing") from None
         beside = {key: item for key, item in value.items() if key != "$ref"}
         value = target | beside if isinstance(target, dict) else target
     raise ValueError("its references form a loop")

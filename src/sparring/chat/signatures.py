@@ -16,7 +16,7 @@ CONSTRAINTS = ("format", "pattern", "minimum", "exclusiveMinimum", "maximum", "e
 
 
 def list_tools(tools: Sequence[Tool], *, brief: bool = True) -> str:
-    """A line for each tool. Unless `brief`, what describes it further follows, indented."""
+    """A line for each tool. Unless `brief`, its other descriptions follow, indented."""
     return "\n".join([_HEADING, *(_signature(tool.model_dump_json(), brief) for tool in tools)])
 
 

@@ -26,10 +26,8 @@ _SPLIT = "\ufdd0"
 _PROBE = "probe7351"
 # Templates that print today's date would change the prompt when a run resumes on another day.
 _FIXED_DATE = {"date_string": "26 Jul 2024"}
-_NO_THINKING: dict[str, Any] = {
-    "enable_thinking": False,
-    "thinking": False,
-}  # as Qwen3 and DeepSeek name it
+# As Qwen3 and DeepSeek name it.
+_NO_THINKING: dict[str, Any] = {"enable_thinking": False, "thinking": False}
 
 
 class ChatTemplate:
@@ -47,9 +45,11 @@ class ChatTemplate:
         added = tokenizer.added_tokens_decoder.values()
         self._controls = _any_of(token.content for token in added if token.special)
         self._markup = _any_of(t.content for t in added if t.special or t.content.startswith("<"))
-        self.has_system_role = self._shows([_said("system", _PROBE), _said("user")])
-        self.has_tool_role = self._shows([_said("user"), _said("assistant"), _said("tool", _PROBE)])
-        self._lists_tools = self._shows([_said("user")], [Tool(name=_PROBE)])
+        self.has_system_role = self._shows([_entry("system", _PROBE), _entry("user")])
+        self.has_tool_role = self._shows(
+            [_entry("user"), _entry("assistant"), _entry("tool", _PROBE)]
+        )
+        self._lists_tools = self._shows([_entry("user")], [Tool(name=_PROBE)])
         self.call_format = self._choose_format(settings.format)
         self.native = self._lists_tools and self.call_format.name in ("hermes", "llama")
         self.end_of_turn = self._find_end_of_turn()
@@ -57,13 +57,13 @@ class ChatTemplate:
 
     @cached_property
     def grammars(self) -> Grammars:
-        """For replies that must fit a schema."""
+        """The compiler of JSON Schemas, for constrained decoding."""
         return Grammars(self._tokenizer, self.end_of_turn)
 
     @cached_property
     def thinks(self) -> bool:
         """Whether the model is left to think before it replies."""
-        return self._apply([_said("user")]) != self._apply([_said("user")], **_NO_THINKING)
+        return self._apply([_entry("user")]) != self._apply([_entry("user")], **_NO_THINKING)
 
     def render(self, messages: Sequence[Message], tools: Sequence[Tool]) -> str:
         """The prompt for the assistant's next reply, to be passed to `encode`.
@@ -78,17 +78,17 @@ class ChatTemplate:
         tools = [_escaped(self._markup, tool.model_dump_json()) for tool in tools]
         listing = self.list_tools(tools) if tools and not self.native else ""
         system = "\n\n".join(filter(None, [_split(self._controls, system), listing]))
-        entries = [_said("system", system)] if system else []
+        entries = [_entry("system", system)] if system else []
         for message in messages:
-            entry = _said(
+            entry = _entry(
                 "user" if message.role == "system" else message.role, self.escape(message)
             )
             if message.role == "tool" and not self.has_tool_role:
-                entry = _said("user", f"Result: {entry['content']}")
+                entry = _entry("user", f"Result: {entry['content']}")
             previous = entries[-1]["role"] if entries else None
             folds_system = previous == "system" and not self.has_system_role
             if entry["role"] == "user" and (previous == "user" or folds_system):
-                entry = _said("user", f"{entries.pop()['content']}\n\n{entry['content']}")
+                entry = _entry("user", f"{entries.pop()['content']}\n\n{entry['content']}")
             entries.append(entry)
         return self._apply(entries, tools if self.native else ())
 
@@ -112,7 +112,6 @@ class ChatTemplate:
         )
 
     def encode(self, text: str) -> tuple[int, ...]:
-        """The token ids of rendered text."""
         # Not verbose: callers check the length, and the tokenizer would warn of a false fault.
         encode = partial(self._tokenizer.encode, add_special_tokens=False, verbose=False)
         pieces = map(encode, text.split(_SPLIT))
@@ -152,7 +151,7 @@ class ChatTemplate:
 
     def _choose_format(self, name: str) -> CallFormat:
         if name == "auto" and self._lists_tools and self.has_tool_role:
-            prompt = self._apply([_said("user")], [Tool(name=_PROBE)])
+            prompt = self._apply([_entry("user")], [Tool(name=_PROBE)])
             if re.search(r'<tool_call>\s*\{\s*["\'](name|arguments)', prompt):
                 name = "hermes"
             elif '{"name": function name, "parameters"' in prompt:
@@ -161,7 +160,7 @@ class ChatTemplate:
         return next((one for one in formats if one.name == name), CompactFormat())
 
     def _find_end_of_turn(self) -> int:
-        closed = self._apply([_said("user"), _said("assistant", _PROBE)], prompt=False)
+        closed = self._apply([_entry("user"), _entry("assistant", _PROBE)], prompt=False)
         for token in self.encode(closed.rpartition(_PROBE)[2]):
             if token in self._tokenizer.added_tokens_decoder:
                 return token
@@ -171,7 +170,7 @@ class ChatTemplate:
         )
 
 
-def _said(role: str, content: str = "text") -> dict[str, Any]:
+def _entry(role: str, content: str = "text") -> dict[str, Any]:
     return {"role": role, "content": content}
 
 

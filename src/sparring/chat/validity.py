@@ -14,8 +14,8 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from sparring.chat.schemas import merged
+from sparring.types import Schema
 
-Schema = dict[str, Any]
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
 _INNER = (
     "items",
@@ -35,12 +35,12 @@ _PATTERN_SECONDS = 1.0
 
 
 def modern(schema: Any) -> Any:
-    """The keywords of OpenAPI 3.0 and of drafts 3 to 7, as draft 2020-12 has them."""
+    """Rewrite the keywords of OpenAPI 3.0 and of drafts 3 to 7 as draft 2020-12 has them."""
     return rewritten(schema, _modern)
 
 
 def without_padding(schema: Any) -> Any:
-    """Arrow gives every schema the keys of all the others, as nulls."""
+    """A schema without the nulls that Arrow adds for the keys of other rows' schemas."""
 
     def unpadded(part: Schema) -> Schema:
         if isinstance(fields := part.get("properties"), dict):
@@ -51,7 +51,7 @@ def without_padding(schema: Any) -> Any:
 
 
 def without_null_padding(value: Any, schema: object) -> Any:
-    """The same for arguments. A null stays where the schema allows one."""
+    """Arguments without the nulls that Arrow adds. One stays where the schema allows it."""
     whole = merged(schema)
     if isinstance(value, list):
         return [without_null_padding(item, whole.get("items")) for item in value]
@@ -81,12 +81,12 @@ def rewritten(schema: Any, rule: Callable[[Schema], Schema]) -> Any:
 
 
 def require_schema(schema: Schema) -> None:
-    """Raise ValueError for what is no JSON Schema."""
+    """Raise ValueError unless this is a valid JSON Schema."""
     _validator(json.dumps(schema))
 
 
 def first_fault(schema: Schema, value: object) -> ValidationError | None:
-    """What is most wrong with a tool's arguments. A part that cannot be read allows anything."""
+    """The most relevant error in a tool's arguments. An unreadable schema allows anything."""
     with suppress(ValueError, Unresolvable, re.error):
         fault: ValidationError | None = best_match(
             _validator(json.dumps(schema)).iter_errors(value)
@@ -109,7 +109,7 @@ def _validator(text: str) -> Any:
 
 
 def _pattern(_: Any, pattern: str, value: object, __: Schema) -> Iterator[ValidationError]:
-    """Python's `re` lacks parts of JavaScript's patterns, such as \\p{L}."""
+    """Check `pattern` with `regex`, since `re` lacks parts of JavaScript's, such as \\p{L}."""
     with suppress(regex.error, TimeoutError):
         if isinstance(value, str) and not regex.search(pattern, value, timeout=_PATTERN_SECONDS):
             yield ValidationError(f"{value!r} does not match {pattern!r}")

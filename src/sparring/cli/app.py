@@ -28,5 +28,4 @@ app.command()(learning.recipes)
 
 
 def main() -> None:
-    """The console entry point."""
     app(prog_name="sparring")

@@ -1,8 +1,8 @@
-"""Figures as text for a terminal."""
+"""Tables, intervals and durations as text for a terminal."""
 
 
 def table(header: list[str], rows: list[list[str]]) -> list[str]:
-    """Its lines, with the first column flush left and the others flush right."""
+    """A table's lines, with the first column flush left and the others flush right."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     return [
         "  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])])
@@ -11,10 +11,8 @@ def table(header: list[str], rows: list[list[str]]) -> list[str]:
 
 
 def span(interval: list[float], sign: str = "") -> str:
-    """An interval in words."""
     return " to ".join(f"{end:{sign}.2f}" for end in interval)
 
 
 def duration(seconds: float) -> str:
-    """In minutes and seconds."""
     return "{} min {} s".format(*divmod(round(seconds), 60))

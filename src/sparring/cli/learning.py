@@ -8,6 +8,7 @@ from typer import Argument, Option
 from sparring.api import learning as api
 from sparring.cli import results, scores
 from sparring.cli.shared import AsJson, Overrides, guarded, parsed, show
+from sparring.commands.synth import describe_variants
 from sparring.recipes import recipe_files
 
 
@@ -96,11 +97,11 @@ def synth(
     """Write verified variants of the training tasks."""
     with guarded():
         made = api.synth(source, out, count=count, overrides=parsed(overrides))
-    show(made, as_json, results.describe_variants)
+    show(made, as_json, describe_variants)
 
 
 def harvest(
-    sources: Annotated[list[Path], Argument(help="Run folders, or logs in OpenAI's format.")],
+    sources: Annotated[list[Path], Argument(help="Run folders, or logs in any supported format.")],
     out: Annotated[Path, Option(help="The new task file.")] = Path("harvest.jsonl"),
     long: Annotated[int, Option(min=0, help="A turn with more calls than this is long.")] = 4,
     as_json: AsJson = False,

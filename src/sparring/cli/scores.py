@@ -5,8 +5,7 @@ from typing import Any
 
 from sparring.chat.tips import with_tips
 from sparring.cli.layout import duration, span, table
-from sparring.cli.results import describe_yield
-from sparring.methods.skills.files import BANK_FILE
+from sparring.launch.registry import describe_methods
 from sparring.runs.checkpoints import step_name
 from sparring.runs.episodes import read_episodes
 from sparring.runs.folder import RunFolder
@@ -18,7 +17,7 @@ _STAGES = {
     "grpo": "after RL",
     "final": "after training",
 }
-_SPEAKERS = {"system": "setup", "user": "user", "assistant": "agent", "tool": "tool"}
+_LABELS = {"system": "setup", "user": "user", "assistant": "agent", "tool": "tool"}
 _MEASURES = {
     "right_calls": "right calls",
     "right_silences": "right silences",
@@ -58,45 +57,34 @@ def describe_run(summary: dict[str, Any]) -> str:
         for label, s in scores.items()
     ]
     lines += table(["", "success", "95% interval", "reward", "tasks"], rows)
-    lines += summary["eval"]["final"]["warnings"]
+    final = summary["eval"]["final"]
+    lines += final["warnings"]
     lines += _measures({label: _shares(score) for label, score in scores.items()})
-    lines += _misses(summary["eval"]["final"])
-    lines += _kinds(summary["eval"]["final"])
+    lines += _misses(final) + _kinds(final)
     if summary["steps"] and summary["final_checkpoint"] == step_name(0):
         lines.append("RL showed no gain in validation, so the result is the model before it.")
-    if made := summary.get("curriculum"):
-        retired = sum(made["retired"].values())
-        lines += [
-            "",
-            f"The curriculum added {made['injected']} variants and retired {retired}.",
-            *describe_yield(made),
-        ]
+    model = run.checkpoints.folder / summary["final_checkpoint"]
+    if methods := list(describe_methods(summary, model)):
+        lines += ["", *methods]
     if not summary["held_out"]:
         lines.append(_NOT_HELD_OUT)
     others = summary.get("cluster", {}).get("peak_memory_mb", {}).values()
     memory = summary["peak_memory_mb"] + sum(others)
     cost = f"{duration(summary['seconds'])} and {memory / 1024:.1f} GB"
-    model = run.checkpoints.folder / summary["final_checkpoint"]
     lines += ["", f"That took {cost}. The model is in {model}"]
-    if "skills" in summary:
-        lines.append(
-            f"It kept {summary['skills']} skills. Read or edit them in {model / BANK_FILE}"
-        )
     return "\n".join([*lines, f"To see what it does wrong, open {run.report_file}"])
 
 
 def describe_score(score: dict[str, Any]) -> str:
-    """What `eval` measured."""
     lines = [
         f"Success {score['success']:.2f} (95% interval {span(score['interval'])}), "
         f"reward {score['reward']:.2f} on {score['tasks']} tasks.",
         *_kinds(score),
         *_measures({"": _shares(score)}),
         *_misses(score),
+        *_counts("Wrong calls", score.get("call_errors", {})),
+        *_counts("Violations", score.get("violations", {})),
     ]
-    for title, key in (("Wrong calls", "call_errors"), ("Violations", "violations")):
-        if counts := score.get(key):
-            lines.append(f"{title}: {', '.join(f'{n} {name}' for name, n in counts.items())}.")
     if (recall := score.get("question_recall")) is not None:
         lines.append(f"One search for the question itself finds {recall:.3f} of the evidence.")
     if timed := score.get("latency"):
@@ -107,27 +95,24 @@ def describe_score(score: dict[str, Any]) -> str:
     if len(score["pass_k"]) > 1:
         passes = ", ".join(f"pass^{k} {share:.2f}" for k, share in score["pass_k"].items())
         lines.append(f"Tasks passed every time in k tries: {passes}.")
-    if stopped := [f"{n} {stop}" for stop, n in score["stops"].items() if n and stop != "done"]:
-        lines.append(f"Episodes that were stopped: {', '.join(stopped)}.")
+    stopped = {stop: n for stop, n in score["stops"].items() if n and stop != "done"}
+    lines += _counts("Episodes that were stopped", stopped)
     if score["unscored"]:
         lines.append(f"{score['unscored']} episodes could not be scored, and count as failures.")
     return "\n".join([*lines, *score["warnings"], *([] if score["held_out"] else [_NOT_HELD_OUT])])
 
 
 def describe_benchmark(result: dict[str, Any]) -> str:
-    """What `eval --benchmark` measured."""
     rows = [
         [name, f"{one['success']:.3f}", span(one["interval"]), str(one["tasks"])]
         for name, one in [*result["by_category"].items(), ("all", result)]
     ]
     lines = table([result["benchmark"], "success", "95% interval", "tasks"], rows)
-    if faults := [f"{count} {fault}" for fault, count in result["faults"].items()]:
-        lines.append(f"Replies with a fault: {', '.join(faults)}.")
+    lines += _counts("Replies with a fault", result["faults"])
     return "\n".join([*lines, *result["warnings"], f"The answers are in {result['file']}"])
 
 
 def describe_comparison(result: dict[str, Any]) -> str:
-    """A row for each variant."""
     variants = result["variants"]
     rows = [
         [
@@ -161,21 +146,22 @@ def describe_comparison(result: dict[str, Any]) -> str:
     )
 
 
+def _counts(title: str, counts: dict[str, int]) -> list[str]:
+    listed = ", ".join(f"{count} {name}" for name, count in counts.items())
+    return [f"{title}: {listed}."] if counts else []
+
+
 def _misses(score: dict[str, Any]) -> list[str]:
-    counts = [f"{n} {kind.replace('_', ' ')}" for kind, n in score.get("misses", {}).items()]
-    return [f"Misses: {', '.join(counts)}."] if counts else []
+    return _counts("Misses", {k.replace("_", " "): n for k, n in score.get("misses", {}).items()})
 
 
 def _kinds(score: dict[str, Any]) -> list[str]:
     if len(score["by_kind"]) < 2:
         return []
+    kinds = [*score["by_kind"].items(), *score.get("by_family", {}).items(), ("all", score)]
     rows = [
         [kind, f"{one['success']:.2f}", f"{one['progress']:.2f}", str(one["tasks"])]
-        for kind, one in [
-            *score["by_kind"].items(),
-            *score.get("by_family", {}).items(),
-            ("all", score),
-        ]
+        for kind, one in kinds
     ]
     return ["", *table(["kind", "success", "progress", "tasks"], rows)]
 
@@ -212,12 +198,11 @@ def _outside(variants: list[dict[str, Any]]) -> list[str]:
 
 
 def _transcript(title: str, episode: Episode) -> list[str]:
-    lines = [
-        f"{title} training, task {episode.task.id} {'passes' if episode.success else 'fails'}:"
-    ]
+    verdict = "passes" if episode.success else "fails"
+    lines = [f"{title} training, task {episode.task.id} {verdict}:"]
     for message in with_tips(episode.messages, episode.tips):
         text = " ".join(message.content.split())
         lines.append(
-            f"  {_SPEAKERS[message.role]:5}  {text if len(text) <= 160 else text[:157] + '...'}"
+            f"  {_LABELS[message.role]:5}  {text if len(text) <= 160 else text[:157] + '...'}"
         )
     return lines

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
+from sparring.config.files import parse_override
 from sparring.errors import InputError, SparringError
 from sparring.terminal import printable
-from sparring.training.config_files import parse_override
 
 Overrides = Annotated[
     list[str] | None,
@@ -39,5 +39,4 @@ def parsed(overrides: list[str] | None) -> dict[str, Any]:
 
 
 def show(result: dict[str, Any], as_json: bool, describe: Callable[[dict[str, Any]], str]) -> None:
-    """Print a command's result."""
     typer.echo(json.dumps(result) if as_json else printable(describe(result)))

@@ -17,7 +17,7 @@ def init(
     python: Annotated[str | None, Option(help="Your tools: FILE.py or FILE.py:Class.")] = None,
     mcp: Annotated[str | None, Option(help="An MCP server: its command, or its URL.")] = None,
     openapi: Annotated[Path | None, Option(help="An OpenAPI 3 file, JSON or YAML.")] = None,
-    logs: Annotated[Path | None, Option(help="Chat logs in OpenAI's format.")] = None,
+    logs: Annotated[Path | None, Option(help="Chat logs, in any supported format.")] = None,
     api_key_env: Annotated[str | None, Option(help="The variable with the server's key.")] = None,
     prompts: Annotated[Path | None, Option(help="Bare prompts for a teacher to solve.")] = None,
     teacher: Annotated[str | None, Option(help="An OpenAI-compatible URL.")] = None,

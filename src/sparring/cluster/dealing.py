@@ -5,32 +5,33 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import TypeVar
 
-from sparring.engine.terms import Term, depth_first, node_counts
-from sparring.rollout.referee import Attempt
+from sparring.engine.terms import depth_first, node_counts
+from sparring.rollout.episode import RolloutRequest
+from sparring.types import LossTerm
 
 Item = TypeVar("Item")
 
 
-def deal(items: Sequence[Item], hands: int) -> list[Sequence[Item]]:
-    """Runs whose lengths differ by one at most."""
-    ends = [-(-len(items) * hand // hands) for hand in range(hands + 1)]
+def deal(items: Sequence[Item], parts: int) -> list[Sequence[Item]]:
+    """Split items into `parts` runs whose lengths differ by one at most."""
+    ends = [-(-len(items) * part // parts) for part in range(parts + 1)]
     return [items[start:end] for start, end in pairwise(ends)]
 
 
-def deal_attempts(attempts: Sequence[Attempt], hands: int) -> list[list[Attempt]]:
-    """Whole groups and whole units. A unit's second half goes where its first has been."""
-    bundles = groupby(attempts, lambda one: one.ready.task.id if one.unit is None else one.unit)
-    runs = deal([list(bundle) for _, bundle in bundles], hands)
-    return [[attempt for bundle in run for attempt in bundle] for run in runs]
+def deal_requests(requests: Sequence[RolloutRequest], parts: int) -> list[list[RolloutRequest]]:
+    """Split requests, keeping groups and units whole. Both halves of a unit go to one worker."""
+    groups = groupby(requests, lambda one: one.ready.task.id if one.unit is None else one.unit)
+    runs = deal([list(group) for _, group in groups], parts)
+    return [[request for group in run for request in group] for run in runs]
 
 
-def deal_terms(terms: Sequence[Term], hands: int) -> list[list[Term]]:
-    """Subtrees, the largest of which has as few nodes as it can. The last may be empty."""
+def deal_terms(terms: Sequence[LossTerm], parts: int) -> list[list[LossTerm]]:
+    """Split terms into subtrees, the largest as small as it can be. The last may be empty."""
     ordered = depth_first(terms)
     sizes, added = node_counts(ordered)
 
-    def runs_within(limit: int) -> list[list[Term]]:
-        runs: list[list[Term]] = []
+    def runs_within(limit: int) -> list[list[LossTerm]]:
+        runs: list[list[LossTerm]] = []
         nodes = 0
         for term, alone, more in zip(ordered, sizes, added, strict=False):
             if not runs or (more and nodes + more > limit):
@@ -42,6 +43,6 @@ def deal_terms(terms: Sequence[Term], hands: int) -> list[list[Term]]:
 
     limits = range(max(sizes, default=0), sum(sizes) + 1)
     runs = runs_within(
-        limits[bisect_left(limits, True, key=lambda n: len(runs_within(n)) <= hands)]
+        limits[bisect_left(limits, True, key=lambda n: len(runs_within(n)) <= parts)]
     )
-    return runs + [[] for _ in range(hands - len(runs))]
+    return runs + [[] for _ in range(parts - len(runs))]

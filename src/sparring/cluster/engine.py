@@ -1,4 +1,4 @@
-"""The engine's interface, on learners and workers."""
+"""The `Backend` that trains on Ray's learners and samples on its workers."""
 
 import shutil
 import uuid
@@ -13,20 +13,19 @@ from torch import Tensor
 
 from sparring.cluster.dealing import deal
 from sparring.cluster.learners import Learners
-from sparring.cluster.player import ClusterSampler
+from sparring.cluster.runner import ClusterSampler
 from sparring.cluster.runtime import Runtime, shared
 from sparring.cluster.weights import NAME_PREFIX, Version
-from sparring.cluster.worker import Briefing
+from sparring.cluster.worker import WorkerState
 from sparring.cluster.workers import Workers
 from sparring.engine.settings import EngineSettings
-from sparring.engine.terms import Term
-from sparring.types import Segment
+from sparring.types import LossTerm, Segment
 
 T = TypeVar("T")
 
 
 class ClusterEngine:
-    """Holds no weights. The workers are sent the learners' only when they next need them."""
+    """The driver's engine. It holds no weights, and workers fetch the learners' when needed."""
 
     def __init__(
         self, runtime: Runtime, learners: Learners, workers: Workers, outbox: Path
@@ -40,7 +39,6 @@ class ClusterEngine:
         self.expect([])
 
     def load(self, source: str, settings: EngineSettings, seed: int, *, anew: bool) -> None:
-        """Open a model everywhere."""
         settings = settings.model_copy(update={"device": self._runtime.device})
         self._facts, self.plain_reason = self._learners.open(source, settings, seed, anew=anew)
         self._workers.open(settings.model_copy(update={"tuning": self._facts["tuning"]}))
@@ -52,7 +50,6 @@ class ClusterEngine:
 
     @property
     def peak_memory_mb(self) -> dict[str, int]:
-        """Of each process."""
         return dict(sorted(self._runtime.peak_memory_mb.items()))
 
     def facts(self) -> dict[str, str]:
@@ -63,7 +60,7 @@ class ClusterEngine:
         self.sampler.forget()
 
     def within_memory(self, work: Callable[[], T]) -> T:
-        """Each process sees to its own."""
+        """Just do the work: each process manages its own memory."""
         return work()
 
     def sample_for_training(self, play: Callable[[], T]) -> T:
@@ -71,16 +68,16 @@ class ClusterEngine:
         return play()
 
     def ask_workers(self, method: str, shares: Sequence[Sequence[Any]]) -> list[Any]:
-        """Have each worker do its share with the policy that samples."""
-        briefing = Briefing(self.pinned or self.version(), self.sampler.era, self._typical)
-        return self._workers.ask(method, briefing, shares)
+        """Call a method on each worker with its share, under the weights that now sample."""
+        state = WorkerState(self.pinned or self.version(), self.sampler.cache_epoch, self._typical)
+        return self._workers.ask(method, state, shares)
 
     def score(self, segments: Sequence[Segment]) -> list[Tensor]:
-        """By the workers, which are free while the learners learn."""
+        """Score on the workers, which are free while the learners learn."""
         shares = deal(segments, self._runtime.settings.workers)
         return list(map(torch.tensor, self.ask_workers("score", shares)))
 
-    def backward(self, terms: Sequence[Term]) -> float:
+    def backward(self, terms: Sequence[LossTerm]) -> float:
         return self._learners.backward(terms)
 
     def step(self, learning_rate: float, max_grad_norm: float) -> float:
@@ -105,18 +102,18 @@ class ClusterEngine:
         self._tell("reset_optimizer")
 
     def version(self) -> Version:
-        """The learners' present weights, which later updates leave as they are."""
+        """A snapshot of the learners' present weights, exported once for each update."""
         self._latest = self._latest or self._export(NAME_PREFIX + uuid.uuid4().hex[:12])
         return self._latest
 
     def _export(self, name: str) -> Version:
         settings = self._runtime.settings
         if not settings.vllm:
-            return Version(name, fetch=self._learners.ask("export")[0].later())
+            return Version(name, fetch=self._learners.ask("tell_engine", "export")[0].later())
         while len(self._written) > settings.staleness + 1:
             shutil.rmtree(self._written.popleft(), ignore_errors=True)
         self._written.append(folder := self._outbox / name)
-        self._learners.ask("export_to", folder)
+        self._tell("export_to", folder)
         return Version(name, folder=folder, is_adapter=self._facts["tuning"] != "full")
 
     def _tell(self, method: str, *arguments: Any) -> Any:

@@ -1,30 +1,22 @@
-"""What can be lost, and how often that is put up with."""
+"""Lost processes and servers, and how often they are replaced."""
 
 from collections.abc import Callable
 
-from sparring.errors import SparringError
-
-
-class Lost(SparringError):
-    """A process or a server has gone, so its work can be done again."""
-
-
-class LearnerLost(Lost):
-    """The weights since the last checkpoint went with it."""
+from sparring.errors import Lost, SparringError
 
 
 class ServerLost(Lost):
     """vLLM did not answer, or no longer has the weights that it was given."""
 
 
-class Patience:
-    """Allows so many losses in a row, and reports each."""
+class RetryBudget:
+    """Counts and reports lost processes and servers, and allows `retries` of them in a row."""
 
     def __init__(self, retries: int, report: Callable[[str], None]) -> None:
         self._retries, self._report = retries, report
         self._losses = 0
 
-    def bear(self, loss: str, remedy: str) -> None:
+    def spend(self, loss: str, remedy: str) -> None:
         """Count a loss, and raise if it is one too many."""
         self._losses += 1
         if self._losses > self._retries:
@@ -35,6 +27,6 @@ class Patience:
             )
         self._report(f"{loss}. {remedy} (retry {self._losses} of {self._retries}).")
 
-    def renew(self) -> None:
-        """The run has got further."""
+    def reset(self) -> None:
+        """Start counting again, since the run has got further."""
         self._losses = 0

@@ -9,23 +9,22 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from sparring.cluster.faults import LearnerLost
 from sparring.cluster.process import Process
 from sparring.cluster.replicas import Replica
-from sparring.cluster.weights import Packed, pack
 from sparring.engine.settings import EngineSettings
-from sparring.engine.terms import Term
 from sparring.engine.tuning import open_for_training
-from sparring.types import Segment
+from sparring.errors import LearnerLost
+from sparring.types import LossTerm, Segment
 
 # A rank with little to do waits this long for one with much. A dead one is noticed at once.
 _LONGEST_WAIT = timedelta(hours=2)
 
 
 class LearnerProcess(Process):
-    """One rank. Tensors come and go on the CPU."""
+    """One learner rank. Tensors come and go on the CPU."""
 
-    loss = LearnerLost
+    lost_error = LearnerLost
+    engine: Replica
 
     def listen(self, host: str) -> int:
         """Open the port at which the ranks meet. Left alone, PyTorch listens on every address."""
@@ -34,7 +33,7 @@ class LearnerProcess(Process):
         return int(self._socket.getsockname()[1])
 
     def join(self, rank: int, ranks: int, host: str, port: int, backend: str) -> None:
-        """Wait for all the others."""
+        """Join the process group, and wait for all the other ranks."""
         own = None if rank else self._socket.detach()
         store = distributed.TCPStore(  # type: ignore[attr-defined]
             host, port, ranks, not rank, master_listen_fd=own
@@ -51,47 +50,34 @@ class LearnerProcess(Process):
         if shards > 1:
             from sparring.cluster.shards import Shard  # FSDP takes a second to import
 
-            self.engine: Replica = Shard(model, settings, self.notes.append)
+            self.engine = Shard(model, settings, self.notes.append)
         else:
             self.engine = Replica(model, settings, self.notes.append)
         self._frozen: dict[Path, Callable[[Sequence[Segment], float], list[Tensor]]] = {}
         return self.engine.facts(), self.engine.plain_reason
 
-    def backward(self, terms: Sequence[Term]) -> tuple[float, list[dict[str, Any]]]:
-        """The terms' loss, and the attributes in which their losses keep what they have seen."""
-        memories = [vars(term.loss) for term in terms]
-        for memory in memories:
-            memory |= _moved(memory, self.engine.policy.device)
-        return self.engine.backward(terms), _moved(memories, torch.device("cpu"))
+    def backward(self, terms: Sequence[LossTerm]) -> tuple[float, list[dict[str, Any]]]:
+        """Returns the terms' loss, and each loss object's attributes for the driver's copy."""
+        states = [vars(term.loss) for term in terms]
+        for state in states:
+            state |= _moved(state, self.engine.policy.device)
+        return self.engine.backward(terms), _moved(states, torch.device("cpu"))
 
     def freeze(self, folder: Path) -> None:
         """Hold a checkpoint's weights beside the present ones, instead of any that were held."""
         self._frozen = {folder: self.engine.frozen(folder)}
 
     def score(self, segments: Sequence[Segment], temperature: float, under: Path) -> list[Tensor]:
-        """Log-probabilities under the checkpoint that is held."""
+        """Log-probabilities under the checkpoint that `freeze` holds."""
         scores: list[Tensor] = _moved(self._frozen[under](segments, temperature), "cpu")
         return scores
 
-    def export(self) -> Packed:
-        """The weights for the workers."""
-        return pack(self.engine.for_sampling())
-
-    def export_to(self, folder: Path) -> None:
-        """The weights for vLLM."""
-        self.engine.save_model(folder, self.engine.policy.dtype)
-
     def tell_engine(self, method: str, *arguments: Any) -> Any:
-        """One of the engine's own methods."""
         return getattr(self.engine, method)(*arguments)
-
-    @property
-    def tokens_computed(self) -> int:
-        return self.engine.tokens_computed if hasattr(self, "engine") else 0
 
 
 def _moved(value: Any, device: torch.device | str) -> Any:
-    """With copies of its tensors, since a view would be sent with all that it is a view of."""
+    """Copy a value's tensors to a device. A view would be sent with its whole storage."""
     if isinstance(value, dict):
         return {key: _moved(item, device) for key, item in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""The learners, as the driver sees them: one learner with many hands."""
+"""The driver's handle on the learner processes."""
 
 from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
@@ -8,18 +8,17 @@ from typing import Any
 from torch import Tensor
 
 from sparring.cluster.dealing import deal_terms
-from sparring.cluster.faults import LearnerLost
 from sparring.cluster.learner import LearnerProcess
 from sparring.cluster.runtime import Actor, Call, Runtime
 from sparring.engine.settings import EngineSettings
-from sparring.engine.terms import Term
-from sparring.types import Segment
+from sparring.errors import LearnerLost
+from sparring.types import LossTerm, Segment
 
 _NEWS_SECONDS = 10  # for Ray to report a death that the other ranks have already felt
 
 
 class Learners:
-    """They stand or fall together. After LearnerLost, `open` starts them anew."""
+    """All the ranks as one learner. If one is lost, all are killed, and `open` starts them anew."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -41,21 +40,20 @@ class Learners:
         facts, plain_reason = self.ask("load", source, settings, seed, anew, shards)[0].result()
         return facts, plain_reason
 
-    def backward(self, terms: Sequence[Term]) -> float:
-        """Compute the terms' gradient, and return their loss."""
+    def backward(self, terms: Sequence[LossTerm]) -> float:
         shares = deal_terms(terms, self._runtime.settings.learners)
         total = 0.0
         for share, call in zip(shares, self._share_out("backward", shares), strict=True):
-            loss, memories = call.result()
+            loss, states = call.result()
             total += loss
-            for term, memory in zip(share, memories, strict=True):
-                vars(term.loss).update(memory)
+            for term, state in zip(share, states, strict=True):
+                vars(term.loss).update(state)
         return total
 
     def score(self, under: Path, segments: Sequence[Segment], temperature: float) -> list[Tensor]:
         """Each completion's log-probabilities under the checkpoint that was last frozen."""
         ranks = self._runtime.settings.learners
-        dealt = deal_terms([Term((one,), Tensor.sum) for one in segments], ranks)
+        dealt = deal_terms([LossTerm((one,), Tensor.sum) for one in segments], ranks)
         shares = [[term.segments[0] for term in share] for share in dealt]
         calls = self._share_out("score", shares, temperature, under)
         scores = {
@@ -66,11 +64,10 @@ class Learners:
         return [scores[id(segment)] for segment in segments]
 
     def ask(self, method: str, *arguments: Any) -> list[Call]:
-        """Have every rank do the same."""
+        """Call a method on every rank, with the same arguments."""
         return self._each(method, [arguments] * len(self.actors))
 
     def kill(self) -> None:
-        """End them all."""
         for actor in self.actors:
             actor.kill()
         self.actors = []
@@ -100,7 +97,7 @@ class Learners:
         return self._finish(sent.result())
 
     def _finish(self, calls: list[Call]) -> list[Call]:
-        """After one rank has failed, the others may wait for ever, or fail for want of it."""
+        """Wait for the calls. If one fails, kill all ranks, since the others may wait for ever."""
         futures = [call.future for call in calls]
         wait(futures, return_when=FIRST_EXCEPTION)
         wait(futures, _NEWS_SECONDS)

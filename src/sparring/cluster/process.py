@@ -9,15 +9,14 @@ from typing import Any
 
 import torch
 
-from sparring.cluster.faults import Lost
 from sparring.engine.allocator import reused_memory
-from sparring.errors import InputError
+from sparring.errors import InputError, Lost
 from sparring.runs.machine import peak_memory_mb
 
 
 @dataclass(frozen=True)
-class Receipt:
-    """What comes back with every answer."""
+class Usage:
+    """What a call cost, and its notes for the user. It comes back with every result."""
 
     notes: list[str]
     tokens_computed: int
@@ -25,9 +24,10 @@ class Receipt:
 
 
 class Process:
-    """The body of a Ray actor."""
+    """The base class of the Ray actors."""
 
-    loss: type[Lost] = Lost  # what its death means
+    lost_error: type[Lost] = Lost  # raised if it dies
+    engine: Any  # once a model is loaded
 
     def __init__(self) -> None:
         self.notes: list[str] = []
@@ -36,18 +36,16 @@ class Process:
 
     @property
     def tokens_computed(self) -> int:
-        """Forward passes of one token so far."""
-        return 0
+        return int(self.engine.tokens_computed) if hasattr(self, "engine") else 0
 
-    def call(self, method: str, *arguments: Any) -> tuple[Any, Receipt]:
-        """A method's result, and what it cost."""
+    def call(self, method: str, *arguments: Any) -> tuple[Any, Usage]:
         before = self.tokens_computed
         result = getattr(self, method)(*arguments)
         notes, self.notes[:] = self.notes[:], []
-        return result, Receipt(notes, max(0, self.tokens_computed - before), peak_memory_mb())
+        return result, Usage(notes, max(0, self.tokens_computed - before), peak_memory_mb())
 
     def locate(self, run: Path, release: str) -> tuple[str, int]:
-        """This node's address and cores, once it proves fit to take part."""
+        """Check this node's release and its view of the run. Returns its address and cores."""
         import ray
 
         host = ray.util.get_node_ip_address()
@@ -62,9 +60,8 @@ class Process:
         return host, min(int(node["Resources"]["CPU"]), usable or os.cpu_count() or 1)
 
     def use_threads(self, count: int) -> None:
-        """Ray would allow one."""
+        """Set torch's threads, which Ray would limit to one."""
         torch.set_num_threads(count)
 
     def close(self) -> None:
-        """Stop whatever was started here."""
         self._held.close()

@@ -1,4 +1,4 @@
-"""How the driver tells a slow worker from one that hangs."""
+"""A heartbeat, by which the driver tells a slow worker from one that hangs."""
 
 import threading
 import time
@@ -31,7 +31,7 @@ def beating(file: Path, progress: Callable[[], int]) -> Iterator[None]:
 
 
 def hangs(work: Future[Any], file: Path, seconds: float) -> bool:
-    """Wait for the work, unless its count stands still for so many seconds."""
+    """Wait for the work. Returns True as soon as its count has stood still for `seconds`."""
     seen, since = "", time.monotonic()
     while wait([work], _BEAT_SECONDS).not_done:
         with suppress(OSError):

@@ -7,32 +7,37 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, distributed
 
+from sparring.cluster.weights import Packed, pack
 from sparring.engine import tuning
 from sparring.engine.engine import OPTIMIZER_FILE, Engine
-from sparring.engine.terms import Term
+from sparring.types import LossTerm
 
 
 class Replica(Engine):
-    """Every rank makes every call, with work or without. Only the first writes files."""
+    """An engine on one rank. Every rank makes every call, and only the first writes files."""
 
-    def backward(self, terms: Sequence[Term]) -> float:
-        """Terms carry the whole batch's normalisation, so the ranks' gradients are only added."""
+    def backward(self, terms: Sequence[LossTerm]) -> float:
+        """Sum the ranks' gradients, since terms already carry the whole batch's normalisation."""
         loss = super().backward(terms)
         self._add_gradients()
         return loss
 
-    def for_sampling(self) -> dict[str, Tensor]:
-        """What a sampler needs to become this policy."""
-        return self._gathered(self.learner.weights, self.policy.dtype)
+    def export(self) -> Packed:
+        """The trained weights, for the workers."""
+        return pack(self._gathered(self.learner.weights, self.policy.dtype))
+
+    def export_to(self, folder: Path) -> None:
+        """Write the weights for vLLM."""
+        self._save_model(folder, self.policy.dtype)
 
     def save(self, folder: Path) -> None:
         # Before any write, whose failure would leave the other ranks waiting.
         state = self._gathered(self.learner.optimizer_state())
-        self.save_model(folder)
+        self._save_model(folder)
         if not distributed.get_rank():
             save_file(state, folder / OPTIMIZER_FILE)
 
-    def save_model(self, folder: Path, dtype: torch.dtype | None = None) -> None:
+    def _save_model(self, folder: Path, dtype: torch.dtype | None = None) -> None:
         """Write the model or its adapter alone, with matrices in `dtype` if one is given."""
         stored = self._model.state_dict(keep_vars=True)
         if self.tuning != "full":
@@ -51,16 +56,17 @@ class Replica(Engine):
         for pending in sums:
             pending.wait()
 
-    def _whole(self, tensor: Tensor) -> Tensor:
-        return tensor
-
     def _gathered(
         self, tensors: Mapping[str, Tensor], dtype: torch.dtype | None = None
     ) -> dict[str, Tensor]:
-        """On the first rank's CPU, where tied weights stay one tensor. The others get nothing."""
+        """Whole tensors on the first rank's CPU, with tied ones still tied. Others get nothing."""
         kept: dict[int, Tensor] = {}
         for key, tensor in {id(tensor): tensor for tensor in tensors.values()}.items():
-            whole = self._whole(tensor.detach())
+            whole = unsharded(tensor.detach())
             if not distributed.get_rank():
                 kept[key] = whole.to("cpu", dtype if whole.ndim > 1 else None)
         return {name: kept[id(tensor)] for name, tensor in tensors.items() if kept}
+
+
+def unsharded(tensor: Tensor) -> Tensor:
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor

@@ -18,10 +18,9 @@ import ray
 import torch
 from ray._private import ray_constants
 
-from sparring.cluster.faults import LearnerLost, Lost
-from sparring.cluster.process import Process, Receipt
-from sparring.cluster.settings import ClusterSettings
-from sparring.errors import InputError, SparringError, describe
+from sparring.cluster.process import Process, Usage
+from sparring.config.cluster import ClusterSettings
+from sparring.errors import InputError, LearnerLost, Lost, SparringError, describe
 
 _JOB_SETTINGS = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -35,18 +34,18 @@ _ON_THIS_MACHINE = {
 
 
 class Call:
-    """A call that a process has been given."""
+    """A method call that is running on an actor."""
 
-    def __init__(self, actor: "Actor", result: Any, receipt: Any) -> None:
+    def __init__(self, actor: "Actor", result: Any, usage: Any) -> None:
         self._actor, self._result = actor, result
-        self._is_booked = False
+        self._is_counted = False
         # A signal's exception would not pass through Ray's own waiting unchanged.
-        self.future: Future[Receipt] = receipt.future()
+        self.future: Future[Usage] = usage.future()
 
     def finish(self) -> None:
         """Wait, and raise Lost or whatever the method raised."""
         try:
-            receipt = self.future.result()
+            usage = self.future.result()
         except ray.exceptions.RayTaskError as error:
             if isinstance(error.cause, SparringError):
                 raise error.cause from error
@@ -56,12 +55,11 @@ class Call:
             raise SparringError(f"{self._actor.name} failed ({cause}).") from error
         except ray.exceptions.RayError as error:
             raise self._lost(error) from None
-        if not self._is_booked:
-            self._is_booked = True
-            self._actor.runtime.account(self._actor.name, receipt)
+        if not self._is_counted:
+            self._is_counted = True
+            self._actor.runtime.account(self._actor.name, usage)
 
     def result(self) -> Any:
-        """What the method returned."""
         self.finish()
         try:
             return self._result.future().result()
@@ -69,21 +67,21 @@ class Call:
             raise self._lost(error) from None
 
     def later(self) -> Callable[[], Any]:
-        """What fetches the result in any process, without its passing through this one."""
+        """A function that fetches the result in any process, without its passing through here."""
         return partial(ray.get, self._result)
 
     def _lost(self, error: Exception) -> Lost:
         # Ray says why it died, around indented lines of ids.
         lines = [line for line in str(error).split("\n") if not line.startswith("\t")]
         cause = f"{type(error).__name__}: {' '.join(lines):.500}"
-        return self._actor.loss(f"{self._actor.name} was lost ({cause})")
+        return self._actor.lost_error(f"{self._actor.name} was lost ({cause})")
 
 
 class Actor:
-    """A process. It takes calls in order."""
+    """A Ray actor that runs a `Process`. It takes calls in order."""
 
     def __init__(self, runtime: "Runtime", name: str, body: type[Process], *, gpu: bool) -> None:
-        self.name, self.runtime, self.loss = name, runtime, body.loss
+        self.name, self.runtime, self.lost_error = name, runtime, body.lost_error
         self.host = ""
         # Without a GPU of its own, a process gains from having a node's cores to itself.
         strategy = "DEFAULT" if gpu else "SPREAD"
@@ -91,11 +89,10 @@ class Actor:
         self._handle = ray.remote(body).options(**options).remote()
 
     def ask(self, method: str, *arguments: Any) -> Call:
-        """Start one of its body's methods."""
+        """Start one of the process's methods."""
         return Call(self, *self._handle.call.options(num_returns=2).remote(method, *arguments))
 
     def kill(self) -> None:
-        """End it at once."""
         ray.kill(self._handle)
 
 
@@ -113,7 +110,7 @@ class Runtime:
         self.device = "cuda" if device == "cuda" or (device == "auto" and has_gpus) else "cpu"
         self.tokens_computed = 0
         self.peak_memory_mb: dict[str, int] = {}  # by process
-        self._books = threading.Lock()  # learners and workers may answer at once
+        self._lock = threading.Lock()  # learners and workers may answer at once
 
     def settle(self, actors: Sequence[Actor], peers: Sequence[Actor]) -> None:
         """Wait for new processes, and give each its share of the cores that it has with `peers`."""
@@ -133,17 +130,17 @@ class Runtime:
             turns = 2 if self.settings.staleness else 1  # otherwise the two kinds take turns
             actor.ask("use_threads", max(1, cores[actor] // sharing[actor.host] // turns))
 
-    def account(self, name: str, receipt: Receipt) -> None:
-        """Book what a call cost, and pass its notes on."""
-        with self._books:
-            self.tokens_computed += receipt.tokens_computed
-            self.peak_memory_mb[name] = receipt.peak_memory_mb
-        for note in receipt.notes:
+    def account(self, name: str, usage: Usage) -> None:
+        """Add up what a call cost, and pass its notes on."""
+        with self._lock:
+            self.tokens_computed += usage.tokens_computed
+            self.peak_memory_mb[name] = usage.peak_memory_mb
+        for note in usage.notes:
             self._note(f"{name.capitalize()}: {note}")
 
 
 def shared(value: Any) -> Callable[[], Any]:
-    """What fetches a value that is sent to each node once."""
+    """Put a value in Ray's object store, and return a function that fetches it."""
     return partial(ray.get, ray.put(value))
 
 
@@ -152,14 +149,14 @@ def is_connected() -> bool:
     return bool(ray.is_initialized())
 
 
-def takes_cargo() -> bool:
+def takes_bundle() -> bool:
     """Whether files can still be sent: not once the program or its Ray job has sent its own."""
     return not is_connected() and '"working_dir"' not in os.environ.get(_JOB_SETTINGS, "")
 
 
 @contextmanager
-def connected(settings: ClusterSettings, cargo: Path | None = None) -> Iterator[None]:
-    """Start Ray on loopback, or join the cluster at the address and send it the folder `cargo`."""
+def connected(settings: ClusterSettings, bundle: Path | None = None) -> Iterator[None]:
+    """Start Ray on loopback, or join the cluster at the address and send it the folder `bundle`."""
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():  # Ray takes this signal over
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
@@ -168,14 +165,13 @@ def connected(settings: ClusterSettings, cargo: Path | None = None) -> Iterator[
         stack.enter_context(_set(vars(ray_constants), {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}))
         if settings.address is None:
             stack.enter_context(_set(os.environ, _ON_THIS_MACHINE))
-            stack.enter_context(
-                _set(vars(ray_constants), {"ENABLE_RAY_CLUSTER": False})
-            )  # read early
+            # Ray read that variable when it was imported.
+            stack.enter_context(_set(vars(ray_constants), {"ENABLE_RAY_CLUSTER": False}))
             # Workers and learners take turns, so there may be more of them than cores.
             cpus = max(os.cpu_count() or 1, settings.workers + settings.learners)
             options |= {"num_cpus": cpus, "include_dashboard": False}
-        elif cargo:
-            options["runtime_env"] = {"working_dir": str(cargo)}
+        elif bundle:
+            options["runtime_env"] = {"working_dir": str(bundle)}
         stack.callback(ray.shutdown)
         try:
             ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)

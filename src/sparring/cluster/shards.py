@@ -9,24 +9,24 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.distributed.tensor import distribute_tensor
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from sparring.cluster.replicas import Replica
+from sparring.cluster.replicas import Replica, unsharded
 from sparring.engine import hardware, tuning
 from sparring.engine.learner import Learner, loss_of
 from sparring.engine.policy import Policy
 from sparring.engine.settings import EngineSettings
-from sparring.engine.terms import NOTHING_KNOWN, Known, Piece, Scorer, Term
+from sparring.engine.terms import NOTHING_KNOWN, Known, Piece, Scorer
 from sparring.errors import SparringError
-from sparring.types import Segment
+from sparring.types import LossTerm, Segment
 
 T = TypeVar("T")
-_IDLE = [Term((Segment((0,), (0,)),), lambda logprobs_T: 0 * logprobs_T.sum())]
+_IDLE = [LossTerm((Segment((0,), (0,)),), lambda logprobs_T: 0 * logprobs_T.sum())]
 
 
 class Shard(Replica):
-    """Sharded after the usual start, so that the model must fit one device, if only once."""
+    """An engine with one shard of the model. The whole model must fit a device while it loads."""
 
     def __init__(self, model: Any, settings: EngineSettings, note: Callable[[str], None]) -> None:
         super().__init__(model, settings, note)
@@ -36,7 +36,7 @@ class Shard(Replica):
         self.learner = _LockstepLearner(self.policy, self.learner.scorer, _shard(self.policy))
 
     def within_memory(self, work: Callable[[], T]) -> T:
-        """One rank cannot start again while the others go on."""
+        """Fail if memory runs out, since one rank cannot retry while the others go on."""
         try:
             return work()
         except (MemoryError, RuntimeError) as error:
@@ -66,10 +66,7 @@ class Shard(Replica):
         self._assign(self._read(folder))
 
     def _add_gradients(self) -> None:
-        """FSDP has."""
-
-    def _whole(self, tensor: Tensor) -> Tensor:
-        return _whole(tensor)
+        """FSDP has already summed them."""
 
     def _read(self, folder: Path) -> list[Tensor]:
         stored = tuning.read_trained_weights(self._model, folder)
@@ -93,14 +90,14 @@ class _Pass(nn.Module):
 
 
 class _LockstepLearner(Learner):
-    """Each pass gathers every layer from all ranks, so all make the same number of passes."""
+    """A learner whose ranks make equally many passes, since each pass gathers from them all."""
 
     def __init__(self, policy: Policy, scorer: Scorer, root: _Pass) -> None:
         super().__init__(policy, scorer)
         self._root, self._device = root, policy.device
 
-    def backward(self, terms: Sequence[Term], known: Known = NOTHING_KNOWN) -> float:
-        def forward(batch: Sequence[Term]) -> Tensor:
+    def backward(self, terms: Sequence[LossTerm], known: Known = NOTHING_KNOWN) -> float:
+        def forward(batch: Sequence[LossTerm]) -> Tensor:
             return loss_of(self.scorer.one_pass(batch))
 
         self._optimizer.zero_grad()
@@ -117,13 +114,13 @@ class _LockstepLearner(Learner):
             {key: _part(one, weight_of[key]) if one.ndim else one for key, one in tensors.items()}
         )
 
-    def _pieces(self, terms: Sequence[Term]) -> Iterator[Piece]:
+    def _pieces(self, terms: Sequence[LossTerm]) -> Iterator[Piece]:
         return (self._root(partial(self.scorer.one_pass, batch)) for batch in self._passes(terms))
 
     def _clip(self, max_grad_norm: float) -> Tensor:
-        return _whole(super()._clip(max_grad_norm))
+        return unsharded(super()._clip(max_grad_norm))
 
-    def _passes(self, terms: Sequence[Term]) -> list[Sequence[Term]]:
+    def _passes(self, terms: Sequence[LossTerm]) -> list[Sequence[LossTerm]]:
         own = self.scorer.passes(terms)
         most = torch.tensor(len(own), device=self._device)
         distributed.all_reduce(most, distributed.ReduceOp.MAX)
@@ -139,10 +136,6 @@ def _shard(policy: Policy) -> _Pass:
     for module in [*layers, root]:
         fully_shard(module, mesh=mesh, mp_policy=precision, reshard_after_forward=True)
     return root
-
-
-def _whole(tensor: Tensor) -> Tensor:
-    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 
 def _part(whole: Tensor, like: Any) -> Tensor:

@@ -27,14 +27,14 @@ class Refused(SparringError):
 
 @dataclass(frozen=True)
 class Address:
-    """Where a server is. It names its key, so that it can be sent to a worker."""
+    """A server's URL, and the variable with its key. Holding no key, it can be sent to a worker."""
 
     url: str
     api_key_env: str | None
     timeout: float
 
     def client_options(self) -> dict[str, Any]:
-        """For either kind of httpx client."""
+        """The arguments for a sync or an async httpx client."""
         key = self._key()
         return {
             "base_url": self.url.rstrip("/").removesuffix("/v1"),
@@ -45,7 +45,7 @@ class Address:
         }
 
     def unreachable(self, error: httpx2.HTTPError) -> ServerLost:
-        """What a request without an answer means."""
+        """The error to raise for a request that got no answer."""
         return ServerLost(f"vLLM at {self.url} did not answer ({describe(error):.120})")
 
     def require_success(self, response: httpx2.Response) -> None:

@@ -20,16 +20,16 @@ Choice = dict[str, Any]
 
 
 class VllmSampler:
-    """A failure is raised by `serve`. In an episode, it would pass for the environment's."""
+    """A `Sampler` on vLLM. `serve` raises its failures, or the environment would be blamed."""
 
     def __init__(self, address: Address) -> None:
-        self.tokens_computed = 0  # written; what the prompts cost is the server's secret
+        self.tokens_computed = 0  # sampled ones only; the server does not say what prompts cost
         self._address = address
         self._client = httpx2.AsyncClient(**address.client_options())
         self._failed = threading.Event()
 
     def use(self, version: Version) -> None:
-        """Accept only what these weights have sampled."""
+        """Accept only completions that these weights have sampled."""
         self._version = version
         self._failed.clear()
 
@@ -63,8 +63,8 @@ class VllmSampler:
         body = completion([*segment.context, *segment.completion], 1, 1.0)
         return await self._complete(body | {"prompt_logprobs": 0}, read)
 
-    def serve(self, players: Callable[[], int]) -> None:
-        while players():
+    def serve(self, callers: Callable[[], int]) -> None:
+        while callers():
             if self._failed.wait(_LOOK_SECONDS):
                 raise self._failure
 
@@ -72,7 +72,6 @@ class VllmSampler:
         """The server's cache is reset with each update."""
 
     async def close(self) -> None:
-        """Drop the connections."""
         await self._client.aclose()
 
     async def _complete(self, body: dict[str, Any], read: Callable[[Choice], T]) -> T:

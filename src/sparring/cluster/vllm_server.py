@@ -18,7 +18,7 @@ _CLOSING_SECONDS = 5
 
 
 class VllmServer:
-    """One server, which no other run may use meanwhile."""
+    """The driver's client for one vLLM server, which no other run may use meanwhile."""
 
     def __init__(self, address: Address) -> None:
         self.address = address
@@ -78,7 +78,7 @@ class VllmServer:
         self._serving = version.name
 
     def doubt(self) -> None:
-        """It may have restarted."""
+        """Send the weights again next time, since the server may have restarted."""
         self._serving = None
 
     def close(self) -> None:
@@ -100,7 +100,7 @@ class VllmServer:
             self._adapter = None
 
     def _reset_cache(self) -> None:
-        """vLLM declines for as long as a request holds a block, as a lost worker's may."""
+        """Retry, since vLLM declines while a request holds a block, as a lost worker's may."""
         deadline = time.monotonic() + self.address.timeout
         while not self._ask("POST", "/reset_prefix_cache").json()["success"]:
             if time.monotonic() > deadline:

@@ -26,7 +26,6 @@ class Version:
 
 
 def pack(weights: Mapping[str, Tensor]) -> Packed:
-    """Each weight's type and bytes."""
     return {
         name: (weight.dtype, weight.contiguous().view(torch.uint8).numpy())
         for name, weight in weights.items()
@@ -35,7 +34,6 @@ def pack(weights: Mapping[str, Tensor]) -> Packed:
 
 @torch.no_grad()
 def unpack_into(weights: Mapping[str, Tensor], packed: Packed) -> None:
-    """Overwrite every weight."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # nor written
         for name, weight in weights.items():

@@ -45,9 +45,10 @@ def release_free_pages() -> None:
 
 
 def limit_kernel_caches() -> None:
-    """oneDNN keeps a kernel for each shape of bf16 multiply, and a tree's shapes seldom recur.
+    """Cap oneDNN's caches, before its first multiply reads these variables.
 
-    Its default of 1,024 kernels takes most of a gigabyte. It reads these at its first multiply.
+    It keeps a kernel for each shape of bf16 multiply, and a tree's shapes seldom recur. Its
+    default of 1,024 kernels takes most of a gigabyte.
     """
     for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(variable, str(_KERNELS_KEPT))

@@ -14,7 +14,7 @@ _LOG = logging.getLogger("sparring")
 
 
 class Batcher:
-    """Open requests share forward passes, and the cache of every prefix that they have seen."""
+    """Answers concurrent requests with shared forward passes and a shared prefix cache."""
 
     def __init__(self, sampler: Sampler) -> None:
         self._sampler = sampler
@@ -36,7 +36,7 @@ class Batcher:
         return len(self._open)
 
     async def generate(self, request: Request, watch: bool) -> AsyncGenerator[tuple[int, ...]]:
-        """The completion, and with `watch` its beginnings first. Closing this stops the work."""
+        """Yield the completion, with `watch` also as it grows. Closing this stops the work."""
         loop = asyncio.get_running_loop()
         news: asyncio.Queue[tuple[int, ...]] = asyncio.Queue()
 
@@ -68,9 +68,7 @@ class Batcher:
             self._wake.clear()
             try:
                 self._sampler.serve(lambda: 0 if self._stopping else len(self._open))
-            except (
-                Exception
-            ) as error:  # such as a lack of memory, which later requests may not meet
+            except Exception as error:  # such as a lack of memory, which may pass
                 _LOG.error("Sampling failed: %s", describe(error))
                 for task, loop in self._open.copy().items():
                     loop.call_soon_threadsafe(task.cancel)

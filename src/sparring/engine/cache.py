@@ -1,4 +1,4 @@
-"""What the sampler remembers about each node of its tree.
+"""The sampler's KV cache, with a row for each node of its tree.
 
 Axes: N new nodes, S stored nodes, H key-value heads, D head size, E hidden size.
 """
@@ -18,7 +18,6 @@ class NodeCache:
         self._tables: dict[tuple[str, int], Tensor] = {}
 
     def reserve(self, rows: int) -> None:
-        """Make room for node ids below `rows`."""
         if rows > self._rows:
             self._rows = max(rows, min(max(2 * self._rows, _FIRST_ROWS), self._capacity))
 
@@ -40,7 +39,6 @@ class NodeCache:
         self._write(("hidden", 0), nodes_N, hidden_NE)
 
     def hidden(self, nodes: list[int]) -> Tensor:
-        """The last hidden states of stored nodes."""
         return self._tables["hidden", 0][nodes]
 
     def _write(self, name: tuple[str, int], nodes_N: Tensor, new: Tensor) -> Tensor:

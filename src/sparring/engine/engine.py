@@ -11,21 +11,20 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from sparring.engine import hardware, selftest, support, tuning
+from sparring.engine.activations import CACHE_SHARE, ActivationBuffer, make_buffer
 from sparring.engine.allocator import limit_kernel_caches, release_free_pages
-from sparring.engine.guesser import Guesser
+from sparring.engine.drafter import NgramDrafter
 from sparring.engine.learner import Learner
 from sparring.engine.plain_sampler import PlainSampler
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
-from sparring.engine.sampling import LocalSampler
 from sparring.engine.settings import EngineSettings
-from sparring.engine.tape import TAPE_SHARE, Reel, make_reel
-from sparring.engine.terms import Known, Term
+from sparring.engine.terms import Known
 from sparring.engine.tree_sampler import TreeSampler
 from sparring.engine.tree_scorer import TreeScorer
 from sparring.engine.trunk import common_context
 from sparring.errors import SparringError
-from sparring.types import Segment
+from sparring.types import LossTerm, Segment
 
 OPTIMIZER_FILE = "optimizer.safetensors"
 _SMALLEST_BUDGET = 16 * 2**20
@@ -37,7 +36,7 @@ T = TypeVar("T")
 
 
 class Engine:
-    """Samples and learns with one copy of the weights. `note` hears what users should know."""
+    """Samples and learns with one copy of the weights. `note` shows a message to the user."""
 
     def __init__(
         self, model: Any, settings: EngineSettings, note: Callable[[str], None] = lambda _: None
@@ -53,32 +52,28 @@ class Engine:
 
         forced = "the settings ask for it" if settings.path == "plain" else None
         self.plain_reason = forced or support.why_not_tree(policy) or self._test_accelerator()
-        self.sampler: LocalSampler
-        if self.plain_reason:
-            self.sampler = PlainSampler(policy, 1)
-            self.learner = Learner(policy, PlainScorer(policy, 1))
-        else:
-            self.sampler = TreeSampler(policy, 1)
-            self.learner = Learner(policy, TreeScorer(policy, 1))
-        self._taped_layers = [] if self.plain_reason else support.layers_to_tape(policy)
-        self._reel: Reel = {}  # kept from step to step, since fresh pages are slow
+        self.sampler = PlainSampler(policy, 1) if self.plain_reason else TreeSampler(policy, 1)
+        scorer = PlainScorer(policy, 1) if self.plain_reason else TreeScorer(policy, 1)
+        self.learner = Learner(policy, scorer)
+        self._cached_layers = [] if self.plain_reason else support.layers_to_cache(policy)
+        self._buffer: ActivationBuffer = {}  # kept from step to step, since fresh pages are slow
         self.tokens_replayed = 0  # trained on without a second forward multiply
         self._set_budget(hardware.choose_budget(settings, device, model))
 
     @property
     def tokens_computed(self) -> int:
-        """Forward passes of one token so far, in sampling and training together."""
+        """How many tokens have gone through a forward pass, in sampling and training."""
         return self.sampler.tokens_computed + self.learner.scorer.tokens_computed
 
     def expect(self, typical: Iterable[Segment]) -> None:
-        """Say what replies tend to look like, which makes sampling faster and no different."""
+        """Draft tokens from these typical replies. It changes the speed, not the samples."""
         if isinstance(self.sampler, TreeSampler):
-            self.sampler.guesser = Guesser(typical)
+            self.sampler.drafter = NgramDrafter(typical)
 
     def freeze(self) -> None:
         """Only sample from now on, which lets the cache have the optimiser's room too."""
         self._model.requires_grad_(False)
-        self._taped_layers = []
+        self._cached_layers = []
         weights, dtype = list(self._model.parameters()), self.policy.dtype
         held = sum(weight.nbytes for weight in weights)
         if hardware.is_accelerator(self.policy.device):  # the policy keeps its casts
@@ -102,33 +97,36 @@ class Engine:
             self._note(f"Out of memory. Trying again with a budget of {self.budget >> 20} MB.")
 
     def sample_for_training(self, play: Callable[[], T]) -> T:
-        """Play within the memory, and keep what the next `backward` can use."""
+        """Run `play` within the memory budget, caching activations for the next `backward`."""
 
-        def attempt() -> T:
-            if isinstance(self.sampler, TreeSampler) and self.tape_capacity:
-                dtype = self.policy.dtype
-                self._reel = self._reel or make_reel(self._taped_layers, self.tape_capacity, dtype)
-                self.sampler.record(self._reel)
+        def record_and_play() -> T:
+            if isinstance(self.sampler, TreeSampler) and self.activation_capacity:
+                self._buffer = self._buffer or make_buffer(
+                    self._cached_layers, self.activation_capacity, self.policy.dtype
+                )
+                self.sampler.record(self._buffer)
             return play()
 
-        return self.within_memory(attempt)
+        return self.within_memory(record_and_play)
 
-    def backward(self, terms: Sequence[Term]) -> float:
+    def backward(self, terms: Sequence[LossTerm]) -> float:
         """Compute the terms' gradient and return their loss."""
 
-        def attempt() -> float:
-            # The activations take the cache's place in the budget.
+        def compute() -> float:
+            # The activations take the KV cache's place in the budget.
             known = self.sampler.hand_over(common_context(terms))
             scorer = self.learner.scorer
             if not (
-                known.tape and isinstance(scorer, TreeScorer) and scorer.has_room_for_tape(terms)
+                known.activations
+                and isinstance(scorer, TreeScorer)
+                and scorer.has_room_for_cache(terms)
             ):
-                known, self._reel = Known(known.trunk), {}
+                known, self._buffer = Known(known.trunk), {}
             loss = self.learner.backward(terms, known)
-            self.tokens_replayed += known.tape.tokens_replayed if known.tape else 0
+            self.tokens_replayed += known.activations.tokens_replayed if known.activations else 0
             return loss
 
-        return self.within_memory(attempt)
+        return self.within_memory(compute)
 
     def score(self, segments: Sequence[Segment], temperature: float = 1.0) -> list[Tensor]:
         """Each completion's log-probabilities, without gradients."""
@@ -145,12 +143,13 @@ class Engine:
             raise
 
     def frozen(self, folder: Path) -> Callable[[Sequence[Segment], float], list[Tensor]]:
-        """Scores under a checkpoint's weights. Only the trained ones are held a second time."""
-        with self._using([torch.empty_like(w) for w in self.learner.weights.values()]) as weights:
+        """A scorer that uses a checkpoint's weights. Only trained weights are held twice."""
+        weights = [torch.empty_like(weight) for weight in self.learner.weights.values()]
+        with self._using_weights(weights):
             tuning.load_trained_weights(self._model, folder)
 
         def score(segments: Sequence[Segment], temperature: float) -> list[Tensor]:
-            with self._using(weights):
+            with self._using_weights(weights):
                 return self.score(segments, temperature)
 
         return score
@@ -164,12 +163,11 @@ class Engine:
         """Go back to the weights in a folder that `save` wrote, with a fresh optimiser."""
         self.sampler.forget()
         self.learner.reset_optimizer()
-        self._reel = {}
+        self._buffer = {}
         release_free_pages()
         tuning.load_trained_weights(self._model, folder)
 
     def load_optimizer(self, folder: Path) -> None:
-        """Restore the optimiser from a folder that `save` wrote."""
         self.learner.load_optimizer_state(load_file(folder / OPTIMIZER_FILE))
 
     def reset_optimizer(self) -> None:
@@ -177,7 +175,7 @@ class Engine:
         self.learner.reset_optimizer()
 
     def facts(self) -> dict[str, str]:
-        """What the settings left to be chosen at start-up."""
+        """The device, precision, tuning and path that were chosen at start-up."""
         return {
             "device": self.policy.device.type,
             "precision": hardware.PRECISION_NAMES[self.policy.dtype],
@@ -202,28 +200,28 @@ class Engine:
     def _set_budget(self, budget: int) -> None:
         self.budget = budget
         policy, sampler, scorer = self.policy, self.sampler, self.learner.scorer
-        taped = sum(layer.out_features for layer in self._taped_layers) * policy.dtype.itemsize
-        self.tape_capacity = taped and int(budget * TAPE_SHARE) // taped
-        self._reel = {}
-        beside_tape = budget - self.tape_capacity * taped
+        cached = sum(layer.out_features for layer in self._cached_layers) * policy.dtype.itemsize
+        self.activation_capacity = cached and int(budget * CACHE_SHARE) // cached
+        self._buffer = {}
+        spare = budget - self.activation_capacity * cached
         activations = support.activation_bytes_per_token(policy)
         logits = 3 * 4 * policy.config.vocab_size  # logits, their softmax and its gradient
-        sampler.capacity = max(1, beside_tape // support.cache_bytes_per_token(policy))
+        sampler.capacity = max(1, spare // support.cache_bytes_per_token(policy))
         sampler.forget()
         if isinstance(scorer, TreeScorer):
             scorer.capacity = max(1, budget * 7 // 8 // activations)
-            scorer.logit_rows = max(1, beside_tape // 8 // logits)
+            scorer.logit_rows = max(1, spare // 8 // logits)
         else:
             scorer.capacity = budget // (activations + logits)
 
     @contextmanager
-    def _using(self, replacements: list[Tensor]) -> Iterator[list[Tensor]]:
+    def _using_weights(self, replacements: list[Tensor]) -> Iterator[None]:
         weights = list(self.learner.weights.values())
         own = [weight.data for weight in weights]
         try:
             for weight, replacement in zip(weights, replacements, strict=True):
                 weight.data = replacement
-            yield replacements
+            yield
         finally:
             for weight, data in zip(weights, own, strict=True):
                 weight.data = data

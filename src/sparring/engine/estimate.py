@@ -18,7 +18,7 @@ _LARGE_GPU = 80 * 1024 * _MB
 
 class _Bytes(NamedTuple):
     weights: int
-    trained: int  # of those
+    trained: int  # the trained ones among them
     copies: int  # in the precision of the multiplies
 
     @property
@@ -28,7 +28,7 @@ class _Bytes(NamedTuple):
 
 
 def estimate_memory(source: str, settings: EngineSettings) -> dict[str, int | str]:
-    """The peak in MB, if episodes fill the budget, and the kind of training that it is for."""
+    """The tuning that would be chosen, and its peak memory in MB if episodes fill the budget."""
     device = hardware.choose_device(settings)
     kind = tuning.choose_tuning(source, settings, hardware.total_memory(device), anew=True)
     dtype = hardware.choose_dtype(settings, device)
@@ -41,20 +41,21 @@ def estimate_memory(source: str, settings: EngineSettings) -> dict[str, int | st
 def least_gpu_memory(
     source: str, settings: EngineSettings, shards: int, tokens: int, holds_reference: bool
 ) -> dict[str, int | str]:
-    """What a learner and a sampler need in MB for one episode of `tokens`. More is quicker.
+    """The MB that a learner and a worker need for one episode of `tokens`.
 
-    Unless the settings decide, the kind of training is that which an 80 GB GPU would choose.
+    Unless the settings decide, the tuning is that which an 80 GB GPU would choose.
     """
     kind = tuning.choose_tuning(source, settings, shards * _LARGE_GPU, anew=True)
     dtype = torch.float32 if settings.precision == "fp32" else torch.bfloat16
     model = loading.load_skeleton(source)
     held, policy = _bytes_of(model, settings, kind, dtype), Policy(model, dtype)
-    state = held.weights + held.optimizer + holds_reference * held.trained
+    reference = holds_reference * held.trained
+    state = held.weights + held.optimizer + reference
     if shards > 1:  # the embeddings and two layers are whole at a time, with their gradients
         outer = model.get_input_embeddings().weight.numel() * (2 - model.config.tie_word_embeddings)
         layer = (model.num_parameters() - outer) // policy.config.num_hidden_layers
-        swapped = holds_reference * held.trained
-        state = (state + swapped) // shards + (outer + 2 * layer) * (dtype.itemsize + 4)
+        state += reference  # the present weights are copied while the reference scores
+        state = state // shards + (outer + 2 * layer) * (dtype.itemsize + 4)
     else:
         state += held.copies
     activations = tokens * support.activation_bytes_per_token(policy) // RECOMPUTED_NODES_PER_NODE

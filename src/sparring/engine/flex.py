@@ -19,7 +19,7 @@ BLOCK = 128
 
 
 class FlexMask:
-    """Ancestry as arithmetic, which is all that the kernel's mask may use.
+    """The ancestor mask as integer comparisons, which is all that the kernel's mask may use.
 
     With the branches sorted, those that pass through a node are neighbours. So a key is a query's
     ancestor if the query's branch is in the key's range, and the key is no deeper.
@@ -63,7 +63,7 @@ class FlexMask:
         return self._masks[window]
 
     def _visible_blocks(self, reach: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """Where some pair may see each other, and where every pair does.
+        """The blocks in which some query may see some key, and those in which all see all.
 
         PyTorch would find out from the whole mask, whose size is the square of the tree's.
         """
@@ -83,13 +83,12 @@ class FlexMask:
 
 
 def _extremes(table: NDArray[np.int64]) -> NDArray[np.int64]:
-    """The least and the greatest entry of each block."""
     starts = np.arange(0, len(table), BLOCK)
     return np.stack([np.minimum.reduceat(table, starts), np.maximum.reduceat(table, starts)])
 
 
 def _listed(chosen_QK: NDArray[np.bool_], device: torch.device) -> tuple[Tensor, Tensor]:
-    """For each block of queries, how many blocks of keys are chosen, and those first."""
+    """BlockMask's form: each query block's count of chosen key blocks, and their indices first."""
     parts = chosen_QK.sum(1), np.argsort(~chosen_QK, axis=1, kind="stable")
     counts, order = (torch.tensor(p[None, None], dtype=torch.int32, device=device) for p in parts)
     return counts, order

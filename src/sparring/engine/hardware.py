@@ -28,7 +28,6 @@ def choose_device(settings: EngineSettings) -> torch.device:
 
 
 def is_accelerator(device: torch.device) -> bool:
-    """Whether the device's kernels need a self-test."""
     return device.type != "cpu"
 
 
@@ -44,7 +43,7 @@ def choose_dtype(settings: EngineSettings, device: torch.device) -> torch.dtype:
 
 
 def _cpu_gains_from_bf16() -> bool:
-    """Intel's AVX-512 instructions for bf16 are slower than its fp32 ones: it needs AMX.
+    """Whether bf16 beats fp32 here. Intel needs AMX for that; its AVX-512 bf16 is slower.
 
     A timing would also tell, but might choose otherwise when a run resumes.
     """
@@ -68,7 +67,7 @@ def total_memory(device: torch.device) -> int:
 def choose_budget(
     settings: EngineSettings, device: torch.device, model: torch.nn.Module, shards: int = 1
 ) -> int:
-    """Bytes for the tape, and beside it the KV cache in sampling or the activations in training."""
+    """Bytes for the activation cache, plus the KV cache in sampling or activations in training."""
     weights = list(model.parameters())
     optimizer = 3 * sum(weight.nbytes for weight in weights if weight.requires_grad)
     held = sum(weight.nbytes for weight in weights)
@@ -76,14 +75,14 @@ def choose_budget(
 
 
 def budget_for(settings: EngineSettings, device: torch.device, weights: int, optimizer: int) -> int:
-    """It follows total memory, not free memory, so that a resumed run cuts its trees alike."""
+    """The budget in bytes. It follows total memory, not free, so a resumed run cuts trees alike."""
     if settings.memory_mb is not None:
         return settings.memory_mb * _MB
     total = total_memory(device)
     spare = total - weights - optimizer
     if device.type != "cpu":
         return max(spare // 2, 512 * _MB)
-    # On a CPU, passes of more than several hundred tokens are no faster; only the tape gains.
+    # On a CPU, passes over several hundred tokens are no faster; only the activation cache gains.
     enough = max(2048 * _MB, 3 * weights)
     if choose_dtype(settings, device) == torch.bfloat16:
         enough //= 2  # a token takes about half the room

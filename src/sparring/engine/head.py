@@ -49,7 +49,7 @@ def token_logprobs(
 def _with_slopes(
     policy: Policy, hidden_RE: Tensor, rows_P: Tensor, tokens_P: Tensor, temperature: float
 ) -> Tensor:
-    """For a frozen output layer, whose logits the backward pass then never needs.
+    """Log-probabilities from a frozen output layer, whose backward pass needs no logits.
 
     A log-probability's gradient is its token's weights less their mean under the distribution.
     """

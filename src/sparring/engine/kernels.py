@@ -27,7 +27,7 @@ def portable_attention(
     scale: float | None,
     cap: float | None = None,
 ) -> Tensor:
-    """On any device, for a layout without a prefix. Scores are soft-capped at `cap`."""
+    """Attention on any device, for a layout without a prefix. Scores are soft-capped at `cap`."""
     parts = []
     for tiles in layout.batches:
         queries, mask = tiles.queries_of(queries_MHD), tiles.mask_B1QK
@@ -46,7 +46,7 @@ def portable_attention(
 def cpu_attention(
     queries_MHD: Tensor, keys_SHD: Tensor, values_SHD: Tensor, layout: Layout, scale: float | None
 ) -> Tensor:
-    """Reads the prefix in place, and keeps no copies of keys for the backward pass."""
+    """Attention that reads the prefix in place, and keeps no copies of keys for backward."""
     inputs = (queries_MHD, keys_SHD, values_SHD, layout, scale)
     attended_MHD: Tensor = (
         _CpuAttention.apply(*inputs) if torch.is_grad_enabled() else _forward(*inputs)[0]  # type: ignore[no-untyped-call]
@@ -70,14 +70,14 @@ def _forward(
     attended_MHD, log_sum_MH = (_joined(list(parts)) for parts in zip(*results, strict=True))
     if (prefix := layout.prefix) is None:
         return attended_MHD, log_sum_MH
-    inputs = (_dealt(part, 1) for part in (queries_MHD, keys_SHD[prefix], values_SHD[prefix]))
+    inputs = (_split(part, 1) for part in (queries_MHD, keys_SHD[prefix], values_SHD[prefix]))
     prefix_MHD, prefix_log_sum_MH = (_joined([part]) for part in _flash(*inputs, scale=scale))
     share_MH1 = torch.sigmoid(prefix_log_sum_MH - log_sum_MH)[..., None].to(prefix_MHD.dtype)
     return attended_MHD.lerp_(prefix_MHD, share_MH1), log_sum_MH.logaddexp(prefix_log_sum_MH)
 
 
 class _CpuAttention(torch.autograd.Function):
-    """Given the merged output and sum, each part's backward pass gives its share of the whole."""
+    """`cpu_attention` with gradients. The prefix and the tiles each add their share of them."""
 
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
@@ -112,15 +112,15 @@ class _CpuAttention(torch.autograd.Function):
             # This kernel shares out only heads and batches, and small models have few heads.
             threads = torch.get_num_threads()
             shares = threads // math.gcd(threads, keys_SHD.shape[1])
-            repeated = [_dealt(table[prefix], 1).expand(shares, -1, -1, -1) for table in tables]
-            part, *to_prefix = run([_dealt(tensor, shares) for tensor in by_query], repeated, None)
+            repeated = [_split(table[prefix], 1).expand(shares, -1, -1, -1) for table in tables]
+            part, *to_prefix = run([_split(tensor, shares) for tensor in by_query], repeated, None)
             to_queries_MHD += _joined([part])[: len(queries_MHD)]
             for total, by_share in zip(to_tables, to_prefix, strict=False):
                 total[prefix] += by_share.sum(0).transpose(0, 1)
         return to_queries_MHD, to_tables[0], to_tables[1], None, None
 
 
-def _dealt(rows: Tensor, shares: int) -> Tensor:
+def _split(rows: Tensor, shares: int) -> Tensor:
     """[M, H, ...] as [B, H, Q, ...]. The rows of zeros that even it out add to no gradient."""
     if missing := -len(rows) % shares:
         rows = torch.cat([rows, rows.new_zeros((missing, *rows.shape[1:]))])

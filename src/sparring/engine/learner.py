@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from sparring.engine.policy import Policy
-from sparring.engine.terms import NOTHING_KNOWN, Known, Piece, Scorer, Term
+from sparring.engine.terms import NOTHING_KNOWN, Known, Piece, Scorer
 from sparring.errors import SparringError
-from sparring.types import Segment
+from sparring.types import LossTerm, Segment
 
 # Runs last tens of steps, and the usual momentum of 0.9 would still be pushing ten steps later.
 _BETAS = (0.6, 0.99)
@@ -24,12 +24,12 @@ class Learner:
 
     def score(self, segments: Sequence[Segment], temperature: float = 1.0) -> list[Tensor]:
         """Each completion's log-probabilities, without gradients."""
-        terms = [Term((segment,), torch.sum, temperature) for segment in segments]
+        terms = [LossTerm((segment,), torch.sum, temperature) for segment in segments]
         with torch.no_grad():
             scores = {id(t): tensors[0] for p in self._pieces(terms) for t, tensors in p}
         return [scores[id(term)] for term in terms]
 
-    def backward(self, terms: Sequence[Term], known: Known = NOTHING_KNOWN) -> float:
+    def backward(self, terms: Sequence[LossTerm], known: Known = NOTHING_KNOWN) -> float:
         """Set the gradients to those of the terms' summed loss, and return that loss."""
         self._optimizer.zero_grad()
         total = 0.0
@@ -63,14 +63,13 @@ class Learner:
         }
 
     def load_optimizer_state(self, tensors: dict[str, Tensor]) -> None:
-        """Restore what `optimizer_state` returned."""
         self.reset_optimizer()
         for key, tensor in tensors.items():
             name, _, field = key.rpartition("/")
             weight = self.weights[name]
             self._optimizer.state[weight][field] = tensor.to(weight.device, copy=True)
 
-    def _pieces(self, terms: Sequence[Term]) -> Iterator[Piece]:
+    def _pieces(self, terms: Sequence[LossTerm]) -> Iterator[Piece]:
         return self.scorer.pieces(terms)
 
     def _clip(self, max_grad_norm: float) -> Tensor:
@@ -78,5 +77,4 @@ class Learner:
 
 
 def loss_of(piece: Piece) -> Tensor:
-    """The sum of its terms' losses."""
     return torch.stack([term.loss(*tensors) for term, tensors in piece]).sum()

@@ -3,8 +3,7 @@
 import importlib
 import json
 import statistics
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,19 +11,20 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub import snapshot_download, try_to_load_from_cache
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
-from sparring.errors import InputError, missing_extra
+from sparring.errors import missing_extra
+from sparring.model_errors import reading_model
 
 _ADAPTER_CONFIG = "adapter_config.json"
+_WEIGHT_FILES = "model*.safetensors"
 
 
-def load_tokenizer(source: str) -> Any:
-    """The model's tokenizer."""
+def load_tokenizer(source: str, key: str = "model") -> Any:
     # peft saves none with an adapter.
     is_bare = has_adapter(source) and not Path(source, "tokenizer_config.json").exists()
     source, revision = _base_of(source) if is_bare else (source, "main")
-    with _reading(source):
+    with reading_model(source, key):
         return transformers.AutoTokenizer.from_pretrained(
             source, revision=revision, trust_remote_code=False
         )
@@ -37,7 +37,7 @@ def load_context_limit(source: str) -> int | None:
 
 def load_skeleton(source: str) -> Any:
     """The model's layers and their shapes, without reading its weights."""
-    with _reading(source), torch.device("meta"):
+    with reading_model(source), torch.device("meta"):
         return transformers.AutoModelForCausalLM.from_config(_load_config(source))
 
 
@@ -53,7 +53,7 @@ def load_stop_ids(source: str) -> list[int]:
 def load_model(source: str, dtype: torch.dtype = torch.float32, *, four_bit: bool = False) -> Any:
     """The model, or an adapter's base. fp32 by default, since bf16 rounds small updates away."""
     base, revision = _base_of(source)
-    with _reading(base):
+    with reading_model(base):
         model = transformers.AutoModelForCausalLM.from_pretrained(
             base,
             revision=revision,
@@ -86,14 +86,11 @@ def round_to_four_bits(model: Any) -> None:
 def weight_scale(source: str) -> float:
     """The typical size of the weights in the model's layers, from a few rows of each."""
     base, revision = _base_of(source)
-    with _reading(base):
-        files = ["model*.safetensors"]
-        is_local = Path(base).is_dir()
-        folder = (
-            base if is_local else snapshot_download(base, revision=revision, allow_patterns=files)
-        )
+    with reading_model(base):
+        if not Path(base).is_dir():
+            base = snapshot_download(base, revision=revision, allow_patterns=_WEIGHT_FILES)
         sizes = []
-        for path in sorted(Path(folder).glob("model*.safetensors")):
+        for path in sorted(Path(base).glob(_WEIGHT_FILES)):
             with safe_open(path, "pt") as stored:
                 parts = [stored.get_slice(name) for name in stored.offset_keys()]
                 rows = [part[:4].float() for part in parts if len(part.get_shape()) == 2]
@@ -101,19 +98,8 @@ def weight_scale(source: str) -> float:
         return statistics.median(sizes)
 
 
-def load_encoder(source: str) -> tuple[Any, Any]:
-    """A text encoder's tokenizer and model."""
-    with _reading(source):
-        return (
-            transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False),
-            transformers.AutoModel.from_pretrained(
-                source, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
-            ),
-        )
-
-
 def has_adapter(source: str) -> bool:
-    """Whether the source is a folder with a LoRA adapter, which names its base model."""
+    """Whether the source is a folder with a LoRA adapter."""
     return Path(source, _ADAPTER_CONFIG).is_file()
 
 
@@ -126,14 +112,14 @@ def revision_of(source: str) -> str | None:
 def _base_of(source: str) -> tuple[str, str]:
     if not has_adapter(source):
         return source, "main"
-    with _reading(source):
+    with reading_model(source):
         adapter = json.loads(Path(source, _ADAPTER_CONFIG).read_bytes())
     return str(adapter.get("base_model_name_or_path")), adapter.get("revision") or "main"
 
 
 def _load_config(source: str) -> Any:
     base, revision = _base_of(source)
-    with _reading(base):
+    with reading_model(base):
         return transformers.AutoConfig.from_pretrained(
             base, revision=revision, trust_remote_code=False
         )
@@ -149,29 +135,3 @@ def _four_bit_options(dtype: torch.dtype) -> dict[str, Any]:
         bnb_4bit_compute_dtype=dtype,
     )
     return {"quantization_config": quantization, "device_map": {"": torch.cuda.current_device()}}
-
-
-@contextmanager
-def without_progress_bars() -> Iterator[None]:
-    """Keep transformers' own bars from breaking into ours."""
-    switches: Any = transformers.utils.logging
-    enabled = switches.is_progress_bar_enabled()
-    switches.disable_progress_bar()
-    try:
-        yield
-    finally:
-        if enabled:
-            switches.enable_progress_bar()
-
-
-@contextmanager
-def _reading(source: str) -> Iterator[None]:
-    try:
-        with without_progress_bars():
-            yield
-    except (OSError, ValueError, SafetensorError) as error:
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise InputError(
-            f"cannot load the model '{source}' ({cause}). Set 'model' to a Hugging Face id that "
-            "this machine can reach, a model folder or an earlier run."
-        ) from error

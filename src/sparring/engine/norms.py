@@ -12,18 +12,18 @@ from torch import Tensor, nn
 
 
 def quick_norms(model: nn.Module) -> dict[nn.Module, Callable[[Tensor], Tensor]]:
-    """Stand-ins for the layers that prove to be plain RMS norms in fp32. Gemma's, say, are not."""
+    """Faster replacements for the layers that prove to be plain fp32 RMS norms, unlike Gemma's."""
     found: dict[nn.Module, Callable[[Tensor], Tensor]] = {}
     for layer in model.modules():
         weight, epsilon = getattr(layer, "weight", None), getattr(layer, "variance_epsilon", None)
         if epsilon is None or weight is None or len(list(layer.parameters())) > 1:
             continue
         if weight.is_cpu and weight.dtype == torch.float32 and weight.ndim == 1:
-            stand_in = partial(_normalize, weight, epsilon, layer.forward)
+            patch = partial(_normalize, weight, epsilon, layer.forward)
             probe_NE = torch.linspace(-1, 3, 2 * len(weight)).view(2, -1)
             with torch.no_grad():
-                if torch.allclose(stand_in(probe_NE), layer(probe_NE), rtol=1e-4):
-                    found[layer] = stand_in
+                if torch.allclose(patch(probe_NE), layer(probe_NE), rtol=1e-4):
+                    found[layer] = patch
     return found
 
 

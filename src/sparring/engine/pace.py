@@ -17,7 +17,7 @@ _FORWARD_BYTES, _LOGIT_BYTES, _PASS_BYTES, _UPDATE_BYTES = 330, 150, 8, 70
 
 
 class Machine(NamedTuple):
-    """Floating-point operations and bytes a second."""
+    """A machine's speeds: FLOPs a second in multiplies and attention, bytes a second to memory."""
 
     multiplies: float
     attention: float
@@ -35,7 +35,7 @@ class Work:
     context: float
     read: float = 0  # computed without a gradient
     drawn: float = 0  # of those, the ones whose next token is drawn
-    passes: float = 0  # in drawing them
+    passes: float = 0  # forward passes in decoding
     trained: float = 0
     with_loss: float = 0  # of those
     updates: float = 0
@@ -43,7 +43,7 @@ class Work:
 
 @dataclass(frozen=True)
 class Shape:
-    """What a model's costs depend on."""
+    """The sizes of a model that its running time depends on."""
 
     weights: int  # of its layers
     output: int  # of its output layer
@@ -53,7 +53,7 @@ class Shape:
     is_adapted: bool
 
     def seconds(self, work: Work, machine: Machine) -> float:
-        """An estimate, as multiplies, attention and traffic to memory."""
+        """Estimate the time for `work`, from multiplies, attention and memory traffic."""
         cells = self.layers * self.width
         layers = 2 * self.weights / machine.multiplies
         attention = 4 * cells * work.context / machine.attention
@@ -72,7 +72,7 @@ class Shape:
 
 
 def shape_of(source: str, settings: EngineSettings) -> Shape:
-    """Of a model as it would be trained here. No weight is read."""
+    """The shape of a model as it would be trained here. No weight is read."""
     model, device = loading.load_skeleton(source), hardware.choose_device(settings)
     config, output = model.config.get_text_config(), model.get_output_embeddings().weight.numel()
     kind = tuning.choose_tuning(source, settings, hardware.total_memory(device), anew=True)

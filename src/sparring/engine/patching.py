@@ -6,7 +6,7 @@ from typing import Any, TypeGuard
 
 from torch import nn
 
-StandIns = Mapping[nn.Module, Callable[..., Any]]
+Patches = Mapping[nn.Module, Callable[..., Any]]
 
 
 def is_plain_linear(layer: nn.Module) -> TypeGuard[nn.Linear]:
@@ -15,8 +15,7 @@ def is_plain_linear(layer: nn.Module) -> TypeGuard[nn.Linear]:
 
 
 @contextmanager
-def replaced_forward(replacements: StandIns) -> Iterator[None]:
-    """Run each layer through its replacement."""
+def replaced_forward(replacements: Patches) -> Iterator[None]:
     before = {layer: vars(layer).get("forward") for layer in replacements}
     try:
         for layer, forward in replacements.items():

@@ -8,11 +8,11 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from sparring.engine.policy import Policy
-from sparring.engine.sampling import Distributions, Draft, LocalSampler
+from sparring.engine.sampling import Distributions, LocalSampler, PendingReply
 
 
 class PlainSampler(LocalSampler):
-    """Batches contexts of one length only, since padding would disturb recurrent layers."""
+    """Samples in batches of one context length, since padding would disturb recurrent layers."""
 
     def __init__(self, policy: Policy, capacity: int) -> None:
         super().__init__(capacity)
@@ -21,28 +21,27 @@ class PlainSampler(LocalSampler):
     def forget(self) -> None:
         """Nothing outlives a batch."""
 
-    def advance(self, drafts: Sequence[Draft]) -> None:
-        length = len(drafts[0].tokens)
-        batch = [draft for draft in drafts if len(draft.tokens) == length]
-        longest = max(draft.request.max_tokens for draft in batch)
+    def advance(self, replies: Sequence[PendingReply]) -> None:
+        length = len(replies[0].tokens)
+        batch = [reply for reply in replies if len(reply.tokens) == length]
+        longest = max(reply.request.max_tokens for reply in batch)
         batch = batch[: max(1, self.capacity // (length + longest))]
 
         def force_our_draws(_: Tensor, logits_BV: Tensor) -> Tensor:
             distributions = Distributions(logits_BV.float())
-            for row, draft in enumerate(batch):
-                if not draft.finished:
-                    distributions.draw(row, draft)
+            for row, reply in enumerate(batch):
+                if not reply.finished:
+                    distributions.draw(row, reply)
             forced_BV = torch.full_like(logits_BV, -torch.inf)
-            forced_BV[range(len(batch)), [draft.tokens[-1] for draft in batch]] = 0
+            forced_BV[range(len(batch)), [reply.tokens[-1] for reply in batch]] = 0
             return forced_BV
 
         def all_finished(tokens_BT: Tensor, *_: Any, **__: Any) -> Tensor:
-            return torch.full_like(
-                tokens_BT[:, 0], all(d.finished for d in batch), dtype=torch.bool
-            )
+            finished = all(reply.finished for reply in batch)
+            return torch.full_like(tokens_BT[:, 0], finished, dtype=torch.bool)
 
         model = self._policy.model
-        tokens_BT = torch.tensor([draft.tokens for draft in batch], device=self._policy.device)
+        tokens_BT = torch.tensor([reply.tokens for reply in batch], device=self._policy.device)
         published = model.generation_config
         # The publisher's defaults, such as a repetition penalty, must not shape the distribution.
         model.generation_config = GenerationConfig(max_new_tokens=longest, do_sample=False)

@@ -10,23 +10,24 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from sparring.engine.policy import Policy
-from sparring.engine.terms import NOTHING_KNOWN, Known, Piece, Term, model_input
+from sparring.engine.terms import NOTHING_KNOWN, Known, Piece, model_input
+from sparring.types import LossTerm
 
 
 class PlainScorer:
-    """Holds at most `capacity` padded tokens, or else one row with its layers recomputed."""
+    """Scores up to `capacity` padded tokens at once, or one longer row with checkpointing."""
 
     def __init__(self, policy: Policy, capacity: int) -> None:
         self.tokens_computed = 0
         self._policy = policy
         self.capacity = capacity
 
-    def pieces(self, terms: Sequence[Term], known: Known = NOTHING_KNOWN) -> Iterator[Piece]:
+    def pieces(self, terms: Sequence[LossTerm], known: Known = NOTHING_KNOWN) -> Iterator[Piece]:
         return map(self.one_pass, self.passes(terms))
 
-    def passes(self, terms: Sequence[Term]) -> list[Sequence[Term]]:
-        batches: list[Sequence[Term]] = []
-        batch: list[Term] = []
+    def passes(self, terms: Sequence[LossTerm]) -> list[Sequence[LossTerm]]:
+        batches: list[Sequence[LossTerm]] = []
+        batch: list[LossTerm] = []
         for term in terms:
             rows = _rows([*batch, term])
             if batch and len(rows) > 1 and len(rows) * max(map(len, rows)) > self.capacity:
@@ -35,7 +36,7 @@ class PlainScorer:
             batch.append(term)
         return [*batches, batch] if batch else batches
 
-    def one_pass(self, terms: Sequence[Term]) -> Piece:
+    def one_pass(self, terms: Sequence[LossTerm]) -> Piece:
         device = self._policy.device
         rows = _rows(terms)
         inputs = [torch.tensor(row, device=device) for row in rows]
@@ -57,7 +58,7 @@ class PlainScorer:
         return scored
 
 
-def _rows(terms: Sequence[Term]) -> list[tuple[int, ...]]:
+def _rows(terms: Sequence[LossTerm]) -> list[tuple[int, ...]]:
     """The batch's sequences. An episode's earlier segments ride in the row of its last."""
     inputs = sorted(model_input(segment) for term in terms for segment in term.segments)
     return [row for row, after in pairwise([*inputs, ()]) if not _begins(after, row)]

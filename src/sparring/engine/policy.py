@@ -15,11 +15,11 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from sparring.engine.attention import TREE_ATTENTION, TreePass
 from sparring.engine.norms import quick_norms
-from sparring.engine.patching import StandIns, is_plain_linear, replaced_forward
+from sparring.engine.patching import Patches, is_plain_linear, replaced_forward
 
 
 class Policy:
-    """Trained weights stay fp32; `dtype` is the precision of the matrix multiplies."""
+    """The model being trained. Its trained weights stay fp32, and it multiplies in `dtype`."""
 
     def __init__(self, model: Any, dtype: torch.dtype = torch.float32) -> None:
         self.model = model.eval()  # dropout would make sampler and learner disagree
@@ -53,16 +53,21 @@ class Policy:
         return self._frozen[layer][1]
 
     def tree_hidden(
-        self, tree_pass: TreePass, stand_ins: StandIns | None = None, *, recompute: bool = False
+        self, tree_pass: TreePass, patches: Patches | None = None, *, recompute: bool = False
     ) -> Tensor:
         """The last hidden state of each new node, [N, E]."""
         tree_pass.flex = self.flex
-        layers = {**self.norms, **(stand_ins or {})}
+        layers = {**self.norms, **(patches or {})}
 
         @contextmanager
         def on_the_tree() -> Iterator[None]:
-            with self._attention(TREE_ATTENTION), replaced_forward(layers):
-                yield
+            own = self.config._attn_implementation
+            self.config._attn_implementation = TREE_ATTENTION
+            try:
+                with replaced_forward(layers):
+                    yield
+            finally:
+                self.config._attn_implementation = own
 
         with on_the_tree(), self._recomputing(recompute, on_the_tree), self.precision():
             output = self.model.base_model(
@@ -96,18 +101,9 @@ class Policy:
         return logits_BTV
 
     @cached_property
-    def norms(self) -> StandIns:
-        """Quicker stand-ins, which hold on to their layers' weights."""
+    def norms(self) -> Patches:
+        """Faster replacements for the norm layers. They hold references to the layers' weights."""
         return quick_norms(self.model)
-
-    @contextmanager
-    def _attention(self, name: str) -> Iterator[None]:
-        own = self.config._attn_implementation
-        self.config._attn_implementation = name
-        try:
-            yield
-        finally:
-            self.config._attn_implementation = own
 
     def _recomputing(
         self, wanted: bool, context: Callable[[], AbstractContextManager[None]]

@@ -8,17 +8,16 @@ from sparring.types import Segment
 
 
 class Constraint(Protocol):
-    """Limits one completion to a grammar."""
+    """Limits one completion to a grammar. llguidance's `LLMatcher` is one."""
 
-    def allowed(self) -> bytes:
+    def compute_logit_bias(self) -> bytes:
         """A byte for each token, which is zero unless the token may come next."""
 
-    def take(self, token: int) -> None:
-        """Go on after a token."""
+    def consume_token(self, token: int, /) -> bool: ...
 
 
 class Grammar(Protocol):
-    """Makes a constraint for each completion. A sampler elsewhere goes by the JSON `schema`."""
+    """Makes a constraint for each completion. A remote sampler uses the JSON `schema` instead."""
 
     @property
     def schema(self) -> dict[str, Any]: ...
@@ -37,7 +36,7 @@ class Request:
     stop_ids: frozenset[int]
     rank: int = 0  # lower ranks are served first when memory is short
     top_p: float = 1.0  # never lowered in training, which needs the whole distribution
-    watch: Callable[[tuple[int, ...]], None] | None = None  # hears the completion as it grows
+    watch: Callable[[tuple[int, ...]], None] | None = None  # called with the completion so far
     constraint: Grammar | None = None
 
 
@@ -47,8 +46,8 @@ class Sampler(Protocol):
     async def sample(self, request: Request) -> Segment:
         """Wait for a completion. It includes the stop token, if one was sampled."""
 
-    def serve(self, players: Callable[[], int]) -> None:
-        """Work on the calling thread while any of the coroutines that may call `sample` remain."""
+    def serve(self, callers: Callable[[], int]) -> None:
+        """Answer requests on this thread until `callers`, the count of those who may ask, is 0."""
 
     def forget(self) -> None:
         """Drop whatever was computed with the present weights."""

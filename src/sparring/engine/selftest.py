@@ -1,17 +1,15 @@
 """Compares the fast path with the plain one on the accelerator at hand, before it is trusted."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
 from sparring.engine.learner import Learner
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
-from sparring.engine.terms import Scorer, Term
+from sparring.engine.terms import Scorer
 from sparring.engine.tree_scorer import TreeScorer
 from sparring.errors import describe
-from sparring.types import Segment
+from sparring.types import LossTerm, Segment
 
 # A trunk and two subtrees, each long enough to fill a block of the sparse kernel.
 _TRUNK = tuple(3 + index % 7 for index in range(140))
@@ -22,7 +20,7 @@ _TOLERANCE = {torch.float32: 0.01, torch.bfloat16: 0.15}  # relative; a wrong ma
 
 
 def disagreement(policy: Policy) -> str | None:
-    """How the tree's gradient fails to be the plain path's, or None if it is."""
+    """Say how the tree's gradient differs from the plain path's, or None if they agree."""
     expected = _gradient_sample(policy, PlainScorer(policy, 1))
     try:
         found = _gradient_sample(policy, TreeScorer(policy, _CAPACITY))
@@ -37,22 +35,16 @@ def disagreement(policy: Policy) -> str | None:
 
 
 def _gradient_sample(policy: Policy, scorer: Scorer) -> Tensor:
-    """Of the small weights, which every layer has. A worker or a shard has no room for all."""
+    """Part of each small weight's gradient. A worker or a shard has no room for all gradients."""
     trained = [weight for weight in policy.model.parameters() if weight.requires_grad]
     most = max(_SMALL, min(weight.numel() for weight in trained))
     try:
         for weight in trained:
             weight.requires_grad_(weight.numel() <= most)
-        Learner(policy, scorer).backward([Term((segment,), torch.mean) for segment in _PROBES])
-        return torch.cat(list(_slices(policy)))
+        Learner(policy, scorer).backward([LossTerm((segment,), torch.mean) for segment in _PROBES])
+        small = [weight for weight in trained if weight.requires_grad]
+        gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in small]
+        return torch.cat([g.flatten()[:: 1 + g.numel() // 4096].float() for g in gradients])
     finally:
         for weight in trained:
             weight.requires_grad_()
-
-
-def _slices(policy: Policy) -> Iterator[Tensor]:
-    """Part of every gradient."""
-    for weight in policy.model.parameters():
-        if weight.requires_grad:
-            gradient = torch.zeros_like(weight) if weight.grad is None else weight.grad
-            yield gradient.flatten()[:: 1 + weight.numel() // 4096].float()

@@ -4,29 +4,28 @@ from typing import Literal
 
 from pydantic import Field
 
-from sparring.validation import Checked
+from sparring.settings import COMMON, RESUMABLE, Settings, setting
 
 
-class EngineSettings(Checked):
+class EngineSettings(Settings):
     """Where and how the model runs."""
 
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    device: Literal["auto", "cpu", "cuda", "mps"] = setting("auto", RESUMABLE | COMMON)
     """`"cpu"`, `"cuda"` or `"mps"`."""
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """`"bf16"` where the hardware gains from it, else `"fp32"`. Trained weights are always fp32."""
-    path: Literal["auto", "plain"] = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = setting("auto", RESUMABLE)
+    """`"bf16"` where that is faster, else `"fp32"`. Trained weights stay fp32."""
+    path: Literal["auto", "plain"] = setting("auto", RESUMABLE)
     """`"plain"` turns the token tree off."""
-    memory_mb: int | None = Field(default=None, ge=1)
-    """The budget for the KV cache, the tape and activations. By default, on a CPU, 2,048 or three
-    times the weights (half of that in bf16), within a quarter of the machine; on an accelerator,
-    half of what the weights and optimiser leave."""
-    tuning: Literal["auto", "full", "lora", "qlora"] = "auto"
-    """`"full"` if 16 bytes a parameter take at most 60% of the memory, else `"lora"`. `"qlora"`
-    holds the base in four bits, and needs CUDA and the `qlora` extra."""
+    memory_mb: int | None = setting(None, RESUMABLE | COMMON, ge=1)
+    """The budget for caches and activations. By default it follows from the model and the
+    machine."""
+    tuning: Literal["auto", "full", "lora", "qlora"] = setting("auto", COMMON)
+    """`"full"` if 16 bytes a parameter fit in 60% of the memory, else `"lora"`. `"qlora"` needs
+    CUDA and the `qlora` extra."""
     lora_rank: int = Field(default=16, ge=1)
-    """For a new adapter, which covers every linear layer but the output."""
+    """A new adapter's rank. It covers every linear layer but the output."""
+    # High, to bring an adapter's updates near the size of full training's. Not tuned.
     lora_alpha: int = Field(default=256, ge=1)
-    """High, to bring an adapter's updates near the size of full training's at the same rate. Not
-    tuned."""
+    """The adapter's scale."""
     train_embeddings: bool = False
-    """Also train the input embedding, and an output layer tied to it. Full training only."""
+    """In full training, also train the input embedding."""

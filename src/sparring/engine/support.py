@@ -7,10 +7,10 @@ from torch import nn
 
 from sparring.engine.attention import TreePass, UnsupportedAttention
 from sparring.engine.cache import NodeCache
+from sparring.engine.learner import Learner
 from sparring.engine.patching import is_plain_linear
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
-from sparring.engine.terms import Term
 from sparring.engine.tree import TokenTree
 from sparring.engine.tree_scorer import TreeScorer
 from sparring.errors import describe
@@ -32,15 +32,17 @@ def why_not_tree(policy: Policy) -> str | None:
     exact = Policy(policy.model, stored)
     try:
         windows = _probe_pass(exact).windows
-        with torch.no_grad():
-            difference = (_scores(TreeScorer(exact, 64)) - _scores(PlainScorer(exact, 64))).abs()
+        tree = Learner(exact, TreeScorer(exact, 64)).score(_PROBES)
+        plain = Learner(exact, PlainScorer(exact, 64)).score(_PROBES)
+        difference = (torch.cat(tree) - torch.cat(plain)).abs()
     except UnsupportedAttention as error:
         return str(error)
     except (TypeError, ValueError, RuntimeError, AttributeError, KeyError) as error:
         return f"it fails on a token tree ({describe(error):.120})"
     if len(windows) != config.num_hidden_layers:
         return "not all of its layers are attention layers"
-    slides = "sliding_attention" in layer_types if layer_types else _window(policy) is not None
+    window = getattr(config, "sliding_window", None)
+    slides = "sliding_attention" in layer_types if layer_types else window is not None
     if slides and not any(windows.values()):
         return "it does not tell its attention about the sliding window"
     if not difference.max() < _TOLERANCE[stored]:
@@ -48,7 +50,7 @@ def why_not_tree(policy: Policy) -> str | None:
     return None
 
 
-def layers_to_tape(policy: Policy) -> list[nn.Linear]:
+def layers_to_cache(policy: Policy) -> list[nn.Linear]:
     """The linear layers that run once in a pass, on every node. An expert's, say, do not."""
     shapes: dict[nn.Linear, list[tuple[int, ...]]] = defaultdict(list)
     hooks = [
@@ -82,10 +84,6 @@ def activation_bytes_per_token(policy: Policy) -> int:
     return int(config.num_hidden_layers * per_layer)
 
 
-def _window(policy: Policy) -> int | None:
-    return getattr(policy.config, "sliding_window", None)
-
-
 def _probe_pass(policy: Policy) -> TreePass:
     tokens = _PROBES[0].context
     cache = NodeCache(len(tokens))
@@ -94,9 +92,3 @@ def _probe_pass(policy: Policy) -> TreePass:
     with torch.no_grad():
         policy.tree_hidden(tree_pass)
     return tree_pass
-
-
-def _scores(scorer: TreeScorer | PlainScorer) -> torch.Tensor:
-    terms = [Term((segment,), torch.sum) for segment in _PROBES]
-    scored = {term.segments: t[0] for piece in scorer.pieces(terms) for term, t in piece}
-    return torch.cat([scored[term.segments] for term in terms])

@@ -23,6 +23,7 @@ _KEYS_PER_BATCH = 4096  # about what the processor's cache holds
 _SCORES_PER_BATCH = 24_000  # enough to be worth a call; more would only pad more keys
 _PREFIX_WORTH_A_CALL = 256  # in keys that would otherwise be fetched
 Ids = NDArray[np.int64]
+_Tile = tuple[Ids, NDArray[np.bool_]]  # its keys, and which of them each query sees
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def _agreement(first: Ids, second: Ids) -> int:
 
 
 def _best_tile_size(branches: Sequence[Branch], shared: int) -> tuple[int, int]:
-    """The size, and the number of tiles: small ones fetch keys often, large ones mask most."""
+    """The cheapest tile size and its tile count. Small tiles copy more keys, large mask more."""
     seen = np.concatenate([np.arange(b.start, len(b.path)) + 1 - shared for b in branches])
     unseen_by_last = np.ones_like(seen)
     starts = np.cumsum([len(branch.tokens) for branch in branches])
@@ -104,8 +105,7 @@ def _best_tile_size(branches: Sequence[Branch], shared: int) -> tuple[int, int]:
     return min(costs)[1:]
 
 
-def _tile(branches: list[Branch], shared: int, window: int | None) -> tuple[Ids, NDArray[np.bool_]]:
-    """The tile's keys, and which of them each query sees."""
+def _tile(branches: list[Branch], shared: int, window: int | None) -> _Tile:
     nodes_K = np.unique(np.concatenate([branch.path[shared:] for branch in branches]))
     visible_QK = np.zeros((sum(len(branch.tokens) for branch in branches), len(nodes_K)), bool)
     row = 0
@@ -118,9 +118,7 @@ def _tile(branches: list[Branch], shared: int, window: int | None) -> tuple[Ids,
     return nodes_K, visible_QK
 
 
-def _batched(
-    tiles: list[tuple[Ids, NDArray[np.bool_]]],
-) -> Iterator[list[tuple[Ids, NDArray[np.bool_]]]]:
+def _batched(tiles: list[_Tile]) -> Iterator[list[_Tile]]:
     """Runs of tiles with equally many queries."""
     batch, widest = tiles[:1], len(tiles[0][0])
     for nodes_K, visible_QK in tiles[1:]:

@@ -25,7 +25,7 @@ class Branch:
 
 
 class TokenTree:
-    """Nodes are small integers, reused after removal, so each can name a row of a tensor."""
+    """A trie of tokens. Node ids are small and reused, so that each can name a tensor's row."""
 
     def __init__(self) -> None:
         self._child: dict[tuple[int, int], int] = {}
@@ -62,7 +62,7 @@ class TokenTree:
 
 
 def batch_branches(branches: Iterable[Branch], size: int) -> Iterator[list[Branch]]:
-    """Deal branches, in order, into lists of at most `size` new nodes, splitting as needed."""
+    """Group branches, in order, into lists of at most `size` new nodes, splitting as needed."""
     batch: list[Branch] = []
     room = size
     for branch in branches:

@@ -9,22 +9,22 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from sparring.engine.activations import CACHE_SHARE, ActivationCache
 from sparring.engine.attention import TreePass
 from sparring.engine.head import distributions, token_logprobs
 from sparring.engine.policy import Policy
-from sparring.engine.tape import TAPE_SHARE, Tape
 from sparring.engine.terms import (
     NOTHING_KNOWN,
     Known,
     Piece,
-    Term,
     depth_first,
     model_input,
     node_counts,
     tree_size,
 )
-from sparring.engine.tree import Branch, TokenTree
+from sparring.engine.tree import TokenTree
 from sparring.engine.trunk import Trunk, common_context
+from sparring.types import LossTerm
 
 # About how many nodes fit in the memory of one whose activations are all kept.
 _TRUNK_NODES_PER_NODE = 8
@@ -40,7 +40,7 @@ class _Plan(NamedTuple):
 
 
 class TreeScorer:
-    """Keeps the activations of at most `capacity` nodes, and recomputes those of longer terms."""
+    """A scorer that keeps the activations of `capacity` nodes, and recomputes longer terms'."""
 
     def __init__(self, policy: Policy, capacity: int, logit_rows: int = 256) -> None:
         self.capacity = capacity
@@ -48,27 +48,27 @@ class TreeScorer:
         self.tokens_computed = 0
         self._policy = policy
 
-    def has_room_for_tape(self, terms: Sequence[Term]) -> bool:
-        """Whether every term would still fit. Recomputing costs more than a tape saves."""
-        return self._plan(terms, 1 - TAPE_SHARE).fits
+    def has_room_for_cache(self, terms: Sequence[LossTerm]) -> bool:
+        """Whether every term fits beside the activation cache. Recomputing would cost more."""
+        return self._plan(terms, 1 - CACHE_SHARE).fits
 
-    def pieces(self, terms: Sequence[Term], known: Known = NOTHING_KNOWN) -> Iterator[Piece]:
-        plan = self._plan(terms, 1 - TAPE_SHARE if known.tape else 1)
+    def pieces(self, terms: Sequence[LossTerm], known: Known = NOTHING_KNOWN) -> Iterator[Piece]:
+        plan = self._plan(terms, 1 - CACHE_SHARE if known.activations else 1)
         trunk = Trunk(self._policy, plan.trunk, plan.room, known, constant=plan.is_constant)
         for subtree in _subtrees(terms, plan):
-            yield self._score(subtree, trunk, known.tape, plan.room)
+            yield self._score(subtree, trunk, known.activations, plan.room)
         trunk.backward()
         self.tokens_computed += trunk.tokens_computed
 
-    def passes(self, terms: Sequence[Term]) -> list[Sequence[Term]]:
+    def passes(self, terms: Sequence[LossTerm]) -> list[Sequence[LossTerm]]:
         fits = all(tree_size([term]) <= self.capacity for term in terms)
         return _subtrees(terms, _Plan((), self.capacity, fits))
 
-    def one_pass(self, terms: Sequence[Term]) -> Piece:
+    def one_pass(self, terms: Sequence[LossTerm]) -> Piece:
         no_trunk = Trunk(self._policy, (), self.capacity, NOTHING_KNOWN)
         return self._score(terms, no_trunk, None, self.capacity)
 
-    def _plan(self, terms: Sequence[Term], share: float) -> _Plan:
+    def _plan(self, terms: Sequence[LossTerm], share: float) -> _Plan:
         capacity = int(share * self.capacity)
         trunk = common_context(terms) if tree_size(terms) > capacity else ()
         if constant := min((term.constant for term in terms), default=0):
@@ -77,17 +77,24 @@ class TreeScorer:
         fits = all(tree_size([term]) <= len(trunk) + room for term in terms)
         return _Plan(trunk, room, fits, bool(constant))
 
-    def _score(self, terms: Sequence[Term], trunk: Trunk, tape: Tape | None, room: int) -> Piece:
+    def _score(
+        self,
+        terms: Sequence[LossTerm],
+        trunk: Trunk,
+        activations: ActivationCache | None,
+        room: int,
+    ) -> Piece:
         policy = self._policy
         tree = TokenTree()
         tree.grow(trunk.tokens, [])
         wanted = [(term, segment) for term in terms for segment in term.segments]
-        branches: list[Branch] = [tree.grow(model_input(segment), []) for _, segment in wanted]
+        sequences = [model_input(segment) for _, segment in wanted]
+        branches = [tree.grow(tokens, []) for tokens in sequences]
         tree_pass = TreePass(branches, trunk.store(), policy.device)
         tree_pass.constant = len(trunk.tokens) if trunk.is_constant else 0
-        stand_ins = tape.replay([model_input(s) for _, s in wanted], branches) if tape else None
+        patches = activations.replay(sequences, branches) if activations else None
         recompute = len(tree_pass.nodes_N) > room
-        hidden_NE = policy.tree_hidden(tree_pass, stand_ins, recompute=recompute)
+        hidden_NE = policy.tree_hidden(tree_pass, patches, recompute=recompute)
         self.tokens_computed += len(hidden_NE)
         rows = [
             torch.from_numpy(branch.path[len(segment.context) - 1 :] - len(trunk.tokens))
@@ -112,14 +119,14 @@ class TreeScorer:
         return [(term, [next(in_order) for _ in term.segments]) for term in terms]
 
 
-def _subtrees(terms: Sequence[Term], plan: _Plan) -> list[Sequence[Term]]:
+def _subtrees(terms: Sequence[LossTerm], plan: _Plan) -> list[Sequence[LossTerm]]:
     # Alone in a subtree, a long term would share nothing with its neighbours.
     limit = plan.room if plan.fits else plan.room * RECOMPUTED_NODES_PER_NODE
     # The largest first, so that the others' tensors fit the holes that it leaves in the heap.
     return sorted(_cut(depth_first(terms), limit, len(plan.trunk)), key=tree_size, reverse=True)
 
 
-def _cut(terms: Sequence[Term], capacity: int, trunk: int) -> list[Sequence[Term]]:
+def _cut(terms: Sequence[LossTerm], capacity: int, trunk: int) -> list[Sequence[LossTerm]]:
     """Split sorted terms into runs of at most `capacity` nodes beyond the trunk, or of one term.
 
     What neighbours share is computed twice if a cut parts them, so the cheapest cuts are sought.

@@ -12,18 +12,19 @@ from torch import Tensor
 from sparring.engine.attention import TreePass
 from sparring.engine.cache import KeysValues, NodeCache
 from sparring.engine.policy import Policy
-from sparring.engine.terms import Known, Term
+from sparring.engine.terms import Known
 from sparring.engine.tree import Branch, batch_branches, shared_length
+from sparring.types import LossTerm
 
 
-def common_context(terms: Sequence[Term]) -> tuple[int, ...]:
+def common_context(terms: Sequence[LossTerm]) -> tuple[int, ...]:
     """The longest prefix that every segment shares and none has loss on."""
     contexts = [segment.context[:-1] for term in terms for segment in term.segments] or [()]
     return contexts[0][: shared_length(min(contexts), max(contexts))]
 
 
 class Continuation:
-    """The store of a pass whose nodes come after the trunk's first `length`."""
+    """The key-value store for a pass whose nodes follow the trunk's first `length`."""
 
     def __init__(self, trunk: KeysValues, length: int) -> None:
         self.added: dict[int, tuple[Tensor, Tensor]] = {}
@@ -41,7 +42,7 @@ class Continuation:
 
 
 class Trunk:
-    """Keys and values with no activations behind them, usually the sampler's own.
+    """The shared prefix's keys and values, usually the sampler's own, without activations.
 
     Gradients gather on them while the subtrees run. Then they go back through the trunk, a chunk
     at a time from its end, so that a trunk of any length fits the budget. A `constant` one
@@ -61,7 +62,7 @@ class Trunk:
         self.is_constant = constant
         self.tokens_computed = 0
         self._policy = policy
-        self._tape = known.tape
+        self._activations = known.activations
         whole = Branch(np.arange(len(tokens)), tokens)
         self._chunks = [chunk for [chunk] in batch_branches([whole], chunk_size)]
         self._layers = (known.trunk or self._compute()) if tokens else []
@@ -72,11 +73,11 @@ class Trunk:
             ]
 
     def store(self) -> Continuation:
-        """What a subtree attends to."""
+        """The key-value store for a subtree's pass."""
         return Continuation(self._layers, len(self.tokens))
 
     def backward(self) -> None:
-        """Pass on to the weights what the subtrees left on the keys and values."""
+        """Backpropagate the gradients that the subtrees left on the keys and values."""
         if not any(part.grad is not None for layer in self._layers for part in layer):
             return
         for chunk in reversed(self._chunks):
@@ -100,6 +101,6 @@ class Trunk:
         return cache.keys_values(list(range(len(self.tokens))))
 
     def _run(self, chunk: Branch, store: Continuation | NodeCache) -> None:
-        stand_ins = self._tape.replay([self.tokens], [chunk]) if self._tape else None
-        self._policy.tree_hidden(TreePass([chunk], store, self._policy.device), stand_ins)
+        patches = self._activations.replay([self.tokens], [chunk]) if self._activations else None
+        self._policy.tree_hidden(TreePass([chunk], store, self._policy.device), patches)
         self.tokens_computed += len(chunk.tokens)

@@ -9,13 +9,14 @@ from safetensors.torch import load_file
 from sparring.engine import hardware, loading
 from sparring.engine.settings import EngineSettings
 from sparring.errors import InputError
+from sparring.model_errors import without_progress_bars
 
 _BYTES_TO_TRAIN = 16  # a weight, its gradient and Adam's two moments, all in fp32
 _SHARE_OF_MEMORY = 0.6  # the rest is for the cache, the activations and other programs
 
 
 def choose_tuning(source: str, settings: EngineSettings, memory: int, anew: bool) -> str:
-    """Full training where it fits `memory`. Unless training starts `anew`, the source decides."""
+    """Choose "full" if it fits `memory`, else "lora". Unless `anew`, the source decides."""
     if settings.tuning != "auto":
         return settings.tuning
     if loading.has_adapter(source):
@@ -27,7 +28,7 @@ def choose_tuning(source: str, settings: EngineSettings, memory: int, anew: bool
 def open_for_training(
     source: str, settings: EngineSettings, seed: int = 0, *, anew: bool = True, shards: int = 1
 ) -> Any:
-    """A transformers model, or a peft model around one."""
+    """Load a transformers model, or a peft model around one if an adapter is to be trained."""
     device = hardware.choose_device(settings)
     tuning = choose_tuning(source, settings, shards * hardware.total_memory(device), anew)
     if tuning == "full":
@@ -72,14 +73,13 @@ def load_merged(source: str, *, four_bit: bool = False) -> Any:
 
 
 def tuning_of(model: Any) -> str:
-    """How an opened model is trained."""
+    """Whether an opened model is trained as "full", "lora" or "qlora"."""
     if not hasattr(model, "peft_config"):
         return "full"
     return "qlora" if getattr(model, "is_loaded_in_4bit", False) else "lora"
 
 
 def trained_weights(model: Any) -> dict[str, torch.Tensor]:
-    """The weights that training changes."""
     return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
 
 
@@ -87,7 +87,7 @@ def save_model(model: Any, folder: Path, state: dict[str, torch.Tensor] | None =
     """Write a standard transformers or peft folder, of the model's own weights or of `state`."""
     # Left to decide, peft would ask the hub whether the vocabulary has changed.
     options = {} if tuning_of(model) == "full" else {"save_embedding_layers": False}
-    with loading.without_progress_bars():
+    with without_progress_bars():
         model.save_pretrained(folder, state_dict=state, **options)
 
 

@@ -8,12 +8,11 @@ from platformdirs import user_cache_path
 
 
 def cache_path(folder: str, name: str) -> Path:
-    """Where a generated file goes."""
     return user_cache_path("sparring") / folder / name
 
 
 def write_cached(path: Path, text: str) -> None:
-    """Write it whole, though another process may be doing the same."""
+    """Write the file atomically, since another process may be writing it too."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
         partial.write(text.encode())
@@ -21,7 +20,7 @@ def write_cached(path: Path, text: str) -> None:
 
 
 def cached_file(folder: str, name: str, text: str) -> Path:
-    """A JSON Lines file with this text. Its name holds the text's digest, so it is never stale."""
+    """Cache JSON Lines text under a name with its digest, so that it is never stale."""
     path = cache_path(folder, f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:12]}.jsonl")
     if not path.exists():
         write_cached(path, text)

@@ -13,21 +13,20 @@ _CLOCK_OR_CHANCE = re.compile(r"current_(time|date)|'now'|unixepoch\(\)|random",
 
 
 def connection_of(value: object) -> sqlite3.Connection | None:
-    """The database behind a connection or a cursor. Any other value has none."""
+    """The connection, if the value is a SQLite connection or cursor."""
     if isinstance(value, sqlite3.Cursor):
         return value.connection
     return value if isinstance(value, sqlite3.Connection) else None
 
 
 def contents(connection: sqlite3.Connection) -> dict[str, Any]:
-    """Each table's rows, in an order of their own. A larger table gives a digest of them."""
+    """Each table's sorted rows, or a digest of them if there are over MOST_ROWS."""
     with closing(connection.cursor()) as cursor:
         cursor.row_factory = None
         return {name: _table(cursor, name) for [name] in cursor.execute(_TABLES).fetchall()}
 
 
 def is_on_disk(connection: sqlite3.Connection) -> bool:
-    """Whether what is written there outlasts the connection."""
     with closing(connection.cursor()) as cursor:
         cursor.row_factory = None
         return any(file for *_, file in cursor.execute("pragma database_list"))

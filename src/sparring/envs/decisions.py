@@ -1,15 +1,15 @@
-"""A logged conversation as its decisions: each assistant message, given the log before it."""
+"""Splits a logged conversation into decisions: each assistant message, given the log before it."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from sparring.envs.replay import ReadyTask, logged_turn
+from sparring.envs.replay import PreparedTask, logged_turn
 from sparring.types import Action, LogEntry, Turn
 
 
-def decisions_of(ready: ReadyTask) -> list[ReadyTask]:
-    """A task for each decision of a log. Any other task is played whole, and is returned alone."""
+def decisions_of(ready: PreparedTask) -> list[PreparedTask]:
+    """Make a task of each decision in a log. A task without a log is returned as it is."""
     task, decisions, user = ready.task, [], ""
     if task.log is None or task.decision is not None:
         return [ready]
@@ -26,14 +26,14 @@ def decisions_of(ready: ReadyTask) -> list[ReadyTask]:
     return decisions
 
 
-def count_decisions(tasks: Iterable[ReadyTask]) -> int:
+def count_decisions(tasks: Iterable[PreparedTask]) -> int:
     """How many tasks `decisions_of` makes of these."""
     logs = [ready.task.log if ready.task.decision is None else None for ready in tasks]
     return sum(sum(entry.is_decision for entry in log) if log else 1 for log in logs)
 
 
 def open_actions(log: Sequence[LogEntry], place: int) -> list[Action]:
-    """The logged calls from there until the user speaks again, with their results."""
+    """The logged calls and results from `place` until the user's next message."""
     rest = takewhile(lambda later: log[later].role != "user", range(place, len(log)))
     taught = (later for later in rest if log[later].is_decision)
     return [action for later in taught for action in logged_turn(log, later).actions]

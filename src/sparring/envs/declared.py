@@ -5,8 +5,8 @@ from pathlib import Path
 
 from sparring.chat.openai_format import ToolEntry
 from sparring.chat.validity import first_fault
+from sparring.data.records import read_records
 from sparring.envs.env import Env
-from sparring.envs.records import read_records
 from sparring.errors import InputError
 from sparring.types import Call, Fault, Result, Task, Tool
 from sparring.validation import validate
@@ -29,12 +29,12 @@ class DeclaredEnv(Env):
 
 
 def read_tools(path: Path) -> list[Tool]:
-    """The tools in a JSON file, as OpenAI's `tools` lists them."""
+    """Read a JSON file in the form of OpenAI's `tools`."""
     return [entry.tool for entry in read_entries(path)]
 
 
 def read_entries(path: Path) -> list[ToolEntry]:
-    """The same, with what else the file says of them."""
+    """Read a file's tools with their annotations, and refuse repeated names."""
     entries: dict[str, ToolEntry] = {}
     for at, record in read_records(path):
         # Keys are read in lower case.
@@ -47,7 +47,7 @@ def read_entries(path: Path) -> list[ToolEntry]:
 
 
 def argument_fault(tool: Tool, call: Call) -> Result | None:
-    """What is wrong with the call's arguments, if anything."""
+    """An error result, if the arguments do not fit the tool's schema."""
     if (error := first_fault(tool.parameters, call.arguments)) is None:
         return None
     path = ".".join(map(str, error.absolute_path))

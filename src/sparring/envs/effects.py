@@ -8,7 +8,7 @@ from sparring.types import Call, State
 
 
 class Effect(Enum):
-    """What a call did to its world."""
+    """Whether a call changed nothing, changed the state, or may have written unseen."""
 
     NONE = auto()
     SEEN = auto()
@@ -17,19 +17,19 @@ class Effect(Enum):
 
 @dataclass(frozen=True)
 class Footprint:
-    """What is known of one tool at one moment, beside the state."""
+    """What a tool can touch besides the visible state."""
 
-    hidden: object = None  # what it can touch and the state leaves out
-    consults: bool = False  # whether it tells of stored data. If not, it stands for a write
+    hidden: object = None  # what it can touch that the state leaves out
+    consults: bool = False  # whether it returns stored data; if not, it counts as a write
     escapes: bool = False  # whether it reaches something that cannot be looked at
     is_live: bool = False  # whether what it does may outlast the episode
-    is_vouched: bool = True  # whether somebody chose what the state shows
+    is_vouched: bool = True  # whether the user chose what the state shows
 
 
 def effect_of(
     call: Call, before: tuple[State, Footprint], after: tuple[State, Footprint], *, writes: bool
 ) -> Effect:
-    """A call that succeeded is a read only on evidence. `writes` is set for a known writer."""
+    """Classify a successful call. It counts as a read only on evidence."""
     (old, earlier), (new, later) = before, after
     if later.escapes or earlier.hidden != later.hidden:
         return Effect.UNSEEN

@@ -1,4 +1,4 @@
-"""What an environment is."""
+"""The `Env` interface, its optional mixins, and the factories that build environments."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -11,7 +11,7 @@ NOT_SENT = Result("not sent")  # to a tool that `check` must not run
 
 
 class Env(ABC):
-    """The world of one episode. A new one is built from the task for every episode."""
+    """The tools and state of one episode. A new one is built for every episode."""
 
     replayable: bool = False
     """Whether the same calls on a fresh instance always give the same results, harmlessly."""
@@ -42,7 +42,7 @@ class Env(ABC):
 
 
 class Routed(ABC):
-    """An environment that can work out good calls for a task that gives none."""
+    """Mixin: the environment can supply reference calls for a task that has none."""
 
     @abstractmethod
     async def route(self) -> list[Call]:
@@ -50,34 +50,32 @@ class Routed(ABC):
 
 
 class Inspected:
-    """An environment that knows more about its tools than its state tells."""
+    """Mixin: the environment knows what its tools read and write."""
 
     marks_writes = False  # whether a tool that is not in `writes` only reads
 
     async def footprint(self, tool: str) -> Footprint | None:
-        """What it knows of one of them now, if anything."""
         return None
 
 
 def only_reads(env: Env, tool: str) -> bool:
-    """Whether a started environment says so. A tool's name says nothing."""
+    """Whether a started environment marks the tool as read-only."""
     is_marked = bool(env.writes) or (isinstance(env, Inspected) and env.marks_writes)
     return is_marked and tool not in env.writes
 
 
 async def footprint_of(env: Env, tool: str) -> Footprint | None:
-    """What an environment knows of a tool, if anything."""
     return await env.footprint(tool) if isinstance(env, Inspected) else None
 
 
 class Introduced:
-    """An environment that shows the agent something before the user's first words."""
+    """Mixin: the environment shows an observation before the user's first message."""
 
     opening: str = ""
 
 
 def opening_of(env: Env) -> str:
-    """What a started environment shows first. A user's own attribute of that name is not meant."""
+    """The first observation. The mixin keeps a user's own `opening` from being taken for it."""
     return env.opening if isinstance(env, Introduced) else ""
 
 
@@ -88,12 +86,12 @@ class SharedFactory(ABC):
     """A factory whose environments share something that outlives an episode."""
 
     at_once: int | None = None  # the most episodes that may be in play
-    places: asyncio.Semaphore | None = None  # holds episodes and background replays to that
+    semaphore: asyncio.Semaphore | None = None  # enforces it, for background replays too
     least_timeout: float = 0.0  # where a call's time includes waiting for what is shared
 
     @abstractmethod
     def __call__(self, task: Task) -> Env:
-        """The environment of one episode."""
+        """Build one episode's environment."""
 
     @abstractmethod
     async def close(self) -> None:

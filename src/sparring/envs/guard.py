@@ -1,7 +1,8 @@
-"""Stands between the agent and tools that reach the outside: resets, stubs, recordings."""
+"""Wraps tools that reach the outside, to reset, stub, record or replay them."""
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 
 from sparring.envs.declared import argument_fault
 from sparring.envs.effects import Footprint
@@ -28,23 +29,21 @@ _UNRECORDED = Result.error(Fault.TOOL_ERROR, "nothing is known for these argumen
 
 
 class Guard(SharedFactory):
-    """Wraps each environment of another factory. A `dry` one stops at a live write."""
+    """A factory that wraps another's environments. With `dry`, no live write is sent."""
 
     def __init__(
         self, inner: EnvFactory, settings: EnvSettings, recordings: Recordings, *, dry: bool
     ) -> None:
-        self._dry = dry
         self._inner = inner
-        self._settings = settings
-        self._recordings = recordings
+        self._wrap = partial(_GuardedEnv, settings=settings, recordings=recordings, dry=dry)
         shares_a_server = settings.url is not None and settings.reset_tool is not None
         usual = inner.at_once if isinstance(inner, SharedFactory) else None
         self.at_once = settings.at_once or (1 if shares_a_server else usual)
         self.least_timeout = inner.least_timeout if isinstance(inner, SharedFactory) else 0.0
-        self.places = asyncio.Semaphore(self.at_once) if self.at_once else None
+        self.semaphore = asyncio.Semaphore(self.at_once) if self.at_once else None
 
     def __call__(self, task: Task) -> Env:
-        return _GuardedEnv(self._inner(task), self._settings, self._recordings, self._dry)
+        return self._wrap(self._inner(task))
 
     async def close(self) -> None:
         if isinstance(self._inner, SharedFactory):
@@ -80,7 +79,7 @@ class _GuardedEnv(Env, Routed, Introduced, Inspected):
         self.writes = frozenset(marked).intersection(self._tools)
         self.replayable = self._inner.replayable or settings.results == "replay"
         self.opening = opening_of(self._inner)
-        self._refuse_what_cannot_work()
+        self._check_settings()
         self._recordings.prepare(self.writes)
         if settings.reset_tool and settings.results != "replay":
             await self._use(Call(name=settings.reset_tool, arguments=self.task.state))
@@ -103,7 +102,8 @@ class _GuardedEnv(Env, Routed, Introduced, Inspected):
         """The real state where it can be seen, or else the writes that were asked for."""
         state: State = {}
         if self._all_real and (name := self._settings.snapshot_tool):
-            state = _as_state(await self._use(Call(name=name)))
+            value = json_or_text(await self._use(Call(name=name)))
+            state = value if isinstance(value, dict) and value else {"snapshot": value}
         elif self._all_real:
             state = await self._inner.state()
         if state or not self.writes:
@@ -116,21 +116,21 @@ class _GuardedEnv(Env, Routed, Introduced, Inspected):
 
     async def _answer(self, call: Call) -> Result:
         results, writing = self._settings.results, call.name in self.writes
-        moment = (self.task, self._made, call)
+        key = (self.task, self._made, call)
         stubbed = writing and self._settings.stub_writes
         if stubbed or results == "replay":
             otherwise = _STUBBED if stubbed else _UNRECORDED
-            recorded = self._recordings.find(*moment)
+            recorded = self._recordings.find(*key)
             return recorded or argument_fault(self._tools[call.name], call) or otherwise
         if self._dry and (self._has_stopped or await self._is_live(call.name)):
             self._has_stopped = True  # later calls may need what this one would have done
             return argument_fault(self._tools[call.name], call) or NOT_SENT
         if writing or results == "live":
             return await self._inner.call(call)
-        async with self._recordings.turn(*moment):
-            result = self._recordings.find(*moment) or await self._inner.call(call)
-            if not result.fault:  # a failure may pass
-                self._recordings.add(*moment, result)
+        async with self._recordings.lock(*key):
+            result = self._recordings.find(*key) or await self._inner.call(call)
+            if not result.fault:  # a failure may be transient
+                self._recordings.add(*key, result)
             return result
 
     async def _is_live(self, tool: str) -> bool:
@@ -145,7 +145,7 @@ class _GuardedEnv(Env, Routed, Introduced, Inspected):
             raise SparringError(f"'{call.name}' failed with {result.text:.200}")
         return result.text
 
-    def _refuse_what_cannot_work(self) -> None:
+    def _check_settings(self) -> None:
         settings, is_server = self._settings, self._settings.kind in SERVER_KINDS
         if settings.stub_writes and settings.writes is None and not is_server and not self.writes:
             raise InputError("'env.stub_writes' is on, but no tool is marked. Set 'env.writes'.")
@@ -161,8 +161,3 @@ class _GuardedEnv(Env, Routed, Introduced, Inspected):
                 "'expect' needs the real state: live results, no stubs and, on a server, "
                 "'env.snapshot_tool'. Arrange that, or check 'calls' instead."
             )
-
-
-def _as_state(text: str) -> State:
-    value = json_or_text(text)
-    return value if isinstance(value, dict) and value else {"snapshot": value}

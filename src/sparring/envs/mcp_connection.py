@@ -15,7 +15,7 @@ from sparring.chat.validity import modern
 from sparring.envs.settings import EnvSettings
 from sparring.errors import InputError, SparringError, describe
 from sparring.jsontext import json_or_text, leaves
-from sparring.remote.patience import PatientClient
+from sparring.remote.rate_limits import RateLimitedClient
 from sparring.types import Call, Fault, Result, State, Tool
 
 STATE_VARIABLE = "SPARRING_STATE"
@@ -25,7 +25,7 @@ _LOST = (mcp.ConnectionClosedError, mcp.SessionNotFoundError, mcp.RequestTimeout
 
 
 class Connection:
-    """The SDK's client must be left by the task that entered it, so it gets one of its own."""
+    """An MCP client, in an asyncio task of its own: the SDK must enter and exit in one task."""
 
     def __init__(self, settings: EnvSettings, state: State) -> None:
         self.tools: list[Tool] = []
@@ -50,7 +50,7 @@ class Connection:
             )
 
     async def call(self, call: Call) -> Result:
-        """Raises if the server is gone or refuses to serve, which is not the agent's doing."""
+        """Call a tool. Raises if the server is gone or refuses, which is not the agent's fault."""
         self.usable, self._refusal = False, None
         try:
             answer = await self._client.result().call_tool(call.name, call.arguments)
@@ -95,8 +95,8 @@ class Connection:
         if settings.url:
             headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
             hooks = {"response": [self._note_refusal]}
-            # The session sets the limit, and a rate limit must not be taken for a slow tool.
-            http = PatientClient(
+            # The session enforces the timeout. A rate limit must not look like a slow tool.
+            http = RateLimitedClient(
                 settings.timeout * 0.8, headers=headers, timeout=None, event_hooks=hooks
             )
             await stack.enter_async_context(http)

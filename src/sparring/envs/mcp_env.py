@@ -14,34 +14,30 @@ _PROCESSES = 8
 
 
 class McpServers(SharedFactory):
-    """Lends connections to episodes, and sees that every server is stopped in the end."""
+    """Hands connections to episodes, and stops every server at the end."""
 
     def __init__(self, settings: EnvSettings) -> None:
         if (settings.command is None) == (settings.url is None):
             raise InputError("'env.kind' is 'mcp'. Set either 'env.command' or 'env.url'.")
         self.at_once = _PROCESSES
         self.settings = settings
-        self._idle: list[Connection] = []
+        self.idle: list[Connection] = []
         self._all: set[Connection] = set()
 
     def __call__(self, task: Task) -> Env:
         return _McpEnv(task, self)
 
-    def kept(self) -> Connection | None:
-        """A connection that an earlier episode left in good order."""
-        return self._idle.pop() if self._idle else None
-
-    def fresh(self, state: State) -> Connection:
-        """A new connection, and with stdio a new process."""
+    def connect(self, state: State) -> Connection:
+        """Open a connection. With stdio, that starts a process."""
         connection = Connection(self.settings, {} if self.settings.reset_tool else state)
         self._all.add(connection)
         connection.ended.add_done_callback(lambda _: self._all.discard(connection))
         return connection
 
-    async def take_back(self, connection: Connection) -> None:
-        """Keep a connection that can be reset, and end any other."""
+    async def release(self, connection: Connection) -> None:
+        """Keep a connection for reuse if it can be reset, or else close it."""
         if connection.usable and self.settings.reset_tool:
-            self._idle.append(connection)
+            self.idle.append(connection)
         else:
             await connection.close()
 
@@ -55,8 +51,8 @@ class _McpEnv(Env):
     def __init__(self, task: Task, servers: McpServers) -> None:
         super().__init__(task)
         self._servers = servers
-        self._connection = (kept := servers.kept()) or servers.fresh(task.state)
-        self._may_be_stale = kept is not None
+        self._may_be_stale = bool(servers.idle)
+        self._connection = servers.idle.pop() if servers.idle else servers.connect(task.state)
 
     async def start(self) -> Sequence[Tool]:
         await self._connection.opened()
@@ -75,9 +71,9 @@ class _McpEnv(Env):
                 raise
         # A kept server died between two episodes, which need not cost the second one.
         await self._connection.close()
-        self._connection = self._servers.fresh(self.task.state)
+        self._connection = self._servers.connect(self.task.state)
         await self._connection.opened()
         return await self._connection.call(call)
 
     async def close(self) -> None:
-        await self._servers.take_back(self._connection)
+        await self._servers.release(self._connection)

@@ -15,7 +15,7 @@ from sparring.envs.openapi_request import credential, request_for
 from sparring.envs.openapi_spec import read_spec
 from sparring.envs.settings import EnvSettings
 from sparring.errors import InputError, SparringError
-from sparring.remote.patience import RATE_LIMIT_SECONDS, PatientClient
+from sparring.remote.rate_limits import RATE_LIMIT_SECONDS, RateLimitedClient
 from sparring.types import Call, Fault, Result, Task, Tool
 
 MAX_RESULT_BYTES = 2**20
@@ -23,7 +23,7 @@ _NOT_THE_AGENTS_FAULT = (401, 407, 429, 502, 503, 504)
 
 
 class RestApi(SharedFactory):
-    """The operations, and one pool of connections for all episodes."""
+    """A factory whose episodes share the API's operations and one HTTP client."""
 
     def __init__(self, settings: EnvSettings) -> None:
         if settings.tools is None or (settings.url is None and settings.results != "replay"):
@@ -34,13 +34,15 @@ class RestApi(SharedFactory):
         self._timeout = settings.timeout
         self.least_timeout = 2 * settings.timeout + RATE_LIMIT_SECONDS
         no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))  # each episode has its own
-        self._http = PatientClient(RATE_LIMIT_SECONDS, timeout=settings.timeout, cookies=no_cookies)
+        self._http = RateLimitedClient(
+            RATE_LIMIT_SECONDS, timeout=settings.timeout, cookies=no_cookies
+        )
 
     def __call__(self, task: Task) -> Env:
         return _RestEnv(task, self)
 
     async def send(self, call: Call, cookies: dict[str, str]) -> Result:
-        """Raises where the server is at fault, so that the episode is left out of training."""
+        """Send a call. A server's failure raises, which leaves the episode out of training."""
         operation = self.operations[call.name]
         if fault := argument_fault(operation.tool, call):
             return fault

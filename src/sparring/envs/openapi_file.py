@@ -35,7 +35,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    """The document as it is written."""
+    """Parse the file, without following its references."""
     text = read_text(path, _MOST_MB)
     try:
         if text.lstrip().startswith("{"):

@@ -17,7 +17,7 @@ _Filled = list[tuple[Slot, Any]]
 def request_for(
     operation: Operation, call: Call, key: str | None, cookies: Mapping[str, str]
 ) -> tuple[str, dict[str, Any]]:
-    """The path with its query, and the rest as httpx takes it. Raises ValueError for a bad call."""
+    """Return the path with its query, and httpx's options. A bad call raises ValueError."""
     if unknown := call.arguments.keys() - operation.slots.keys():
         raise ValueError(f"{min(unknown)}: no such argument.")
     parts: dict[str, _Filled] = defaultdict(list)
@@ -42,7 +42,7 @@ def request_for(
 
 
 def credential(slot: Slot, key: str) -> str:
-    """The key as it is sent. For basic authentication it is `user:password`."""
+    """Format the API key for its scheme. For basic authentication, give `user:password`."""
     if slot.style == "Basic":
         return f"Basic {base64.b64encode(key.encode()).decode()}"
     return f"Bearer {key}" if slot.style == "Bearer" else key
@@ -81,7 +81,7 @@ def _all_pairs(filled: _Filled) -> list[tuple[str, str]]:
 
 
 def _pairs(slot: Slot, value: Any) -> list[tuple[str, str]]:
-    """For a query, a cookie or a form."""
+    """Serialise a value for a query, a cookie or a form."""
     name = quote(slot.name, safe="[]")
     if slot.style == "deepObject" and isinstance(value, dict | list):
         inner = value.items() if isinstance(value, dict) else enumerate(value)
@@ -95,7 +95,7 @@ def _pairs(slot: Slot, value: Any) -> list[tuple[str, str]]:
 
 
 def _joined(slot: Slot, value: Any) -> str:
-    """For a path or a header."""
+    """Serialise a value for a path or a header."""
     if slot.style == "matrix":
         return "".join(f";{name}={item}" for name, item in _pairs(slot, value))
     items = _items(slot, value)

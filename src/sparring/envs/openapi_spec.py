@@ -48,13 +48,12 @@ class Operation:
 
     @property
     def writes(self) -> bool:
-        """Whether HTTP allows it to change anything."""
         return self.method not in ("GET", "HEAD")
 
 
 @dataclass(frozen=True)
 class Spec:
-    """`skipped` says which operations cannot be tools, and why."""
+    """A file's operations, why any were `skipped`, and its first server's URL."""
 
     operations: dict[str, Operation]
     skipped: list[str]
@@ -68,7 +67,7 @@ class _Argument(NamedTuple):
 
 
 def read_spec(path: Path) -> Spec:
-    """The operations of a JSON or YAML file. One that cannot be read costs only itself."""
+    """Read a JSON or YAML file, skipping the operations that cannot be read."""
     document = read_document(path)
     operations: dict[str, Operation] = {}
     skipped: list[str] = []
@@ -110,7 +109,7 @@ def _operation(
     given = [*(item.get("parameters") or []), *(spec.get("parameters") or [])]
     given = [p | {"in": p["in"].strip().lower()} for p in (follow(one, document) for one in given)]
     listed = {(p["in"], p["name"]): p for p in given}
-    arguments = [_parameter(p, document) for p in listed.values() if _is_the_agents(p, key)]
+    arguments = [_parameter(p, document) for p in listed.values() if _is_argument(p, key)]
     request, media_type = follow(spec.get("requestBody") or {}, document), None
     if content := request.get("content"):
         known = [*(name for name in content if "json" in name), FORM, MULTIPART, "*/*"]
@@ -137,8 +136,8 @@ def _key_slot(security: list[Json], document: Json) -> Slot:
     return Slot("header", "Authorization", "Basic" if is_basic else "Bearer")
 
 
-def _is_the_agents(parameter: Json, key: Slot) -> bool:
-    """Optional headers are for tracing and caching, and the key has a setting of its own."""
+def _is_argument(parameter: Json, key: Slot) -> bool:
+    """Whether the agent supplies it. The API key and optional headers are left out."""
     part, name = parameter["in"], parameter["name"].lower()
     if part == "header" and (name in _OWN_HEADERS or not parameter.get("required")):
         return False
@@ -153,7 +152,7 @@ def _parameter(parameter: Json, document: Json) -> _Argument:
     explode = parameter.get("explode", style == "form")
     is_json = any("json" in name for name in parameter.get("content", {}))
     schema = inlined(media.get("schema") or {}, document)
-    described = {key: parameter[key] for key in ["description"] if key in parameter}
+    described = {"description": parameter["description"]} if "description" in parameter else {}
     return _Argument(
         Slot(part, parameter["name"], "json" if is_json else style, explode),
         (schema if isinstance(schema, dict) else {}) | described,
@@ -184,7 +183,7 @@ def _body_arguments(media: Json, request: Json, document: Json, kind: str) -> It
 
 
 def _writable(schema: Json) -> Json:
-    """The server fills in what is `readOnly`, even where it is required."""
+    """Drop `readOnly` fields, which the server fills in even where they are required."""
     if "allOf" in schema and merged(schema)["properties"]:
         schema = {key: value for key, value in merged(schema).items() if key != "allOf"}
     if not isinstance(fields := schema.get("properties"), dict):

@@ -1,4 +1,4 @@
-"""What a Python tool can touch, read off its code without running it."""
+"""Finds what a Python tool can touch, by inspecting its code without running it."""
 
 import ast
 import dis
@@ -36,9 +36,9 @@ class _Origin(Enum):
 
 
 class Reach:
-    """The values that a function names, through the user's own helpers too.
+    """The values that a function refers to, directly or through the user's helpers.
 
-    An attribute is looked up on every object of the user's that is met, so this errs towards more.
+    Each attribute name is looked up on all of the user's objects, so this overestimates.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -63,7 +63,7 @@ class Reach:
                 self._look_up(holder, name, place)
 
     def unseen(self, place: Place, *, is_shown: bool) -> list[object] | None:
-        """What a value holds beyond its snapshot, if that `is_shown`. None if it leads outside."""
+        """The parts of a value that the state does not show, or None if it reaches outside."""
         try:
             return list(self._parts(self.values[place], is_shown, ()))
         except (TypeError, sqlite3.Error):
@@ -145,7 +145,7 @@ class Reach:
 
 
 def only_acknowledges(function: Callable[..., Any]) -> bool:
-    """Whether it always returns the same words, or its own arguments. No read does."""
+    """Whether a function returns only a constant or its own arguments, and so is no read."""
     code = getattr(inspect.unwrap(function), "__code__", None)
     return code is not None and _only_acknowledges(code)
 

@@ -3,32 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile, zip_longest
-from typing import NamedTuple
 
 from sparring.envs.effects import Effect
 from sparring.envs.env import NOT_SENT, EnvFactory, Routed, only_reads
 from sparring.envs.session import Session, open_session
 from sparring.errors import InputError, describe, suggest
-from sparring.types import Action, Fault, LogEntry, PlayedTurn, Result, Task, Tool, Turn
-
-
-class Reply(NamedTuple):
-    """A reply that makes the next so many of its turn's calls."""
-
-    thought: str
-    calls: int
+from sparring.rewards.evidence import actions_in, coverage
+from sparring.types import Action, LogEntry, PlayedTurn, ReplyShape, Result, Task, Tool, Turn
 
 
 @dataclass(frozen=True)
-class ReadyTask:
-    """A task that is known to start. `reference` is None if its environment cannot replay."""
+class PreparedTask:
+    """A task with its tools and its replayed `reference`, which is None if it cannot replay."""
 
     task: Task
     place: str
     tools: Sequence[Tool]
     reference: list[PlayedTurn] | None
     fits: bool = True  # whether the reference is within an episode's limits
-    replies: list[list[Reply]] | None = None  # for each turn; by default, one call in each
+    replies: list[list[ReplyShape]] | None = None  # for each turn; by default, one call in each
     opening: str = ""
     tips: tuple[str, ...] = ()
     writes: frozenset[str] = frozenset()  # the tools that are not known to only read
@@ -37,21 +30,28 @@ class ReadyTask:
     @property
     def is_partial(self) -> bool:
         """Whether a call of the reference was held back, so that its results are not known."""
-        return any(a.result == NOT_SENT for turn in self.reference or [] for a in turn.actions)
+        return any(action.result == NOT_SENT for action in actions_in(self.reference or []))
+
+    @property
+    def recall(self) -> float | None:
+        """The share of the task's evidence that its reference finds, where it has both."""
+        actions = actions_in(self.reference or [])
+        return coverage(self.task.evidence, actions) if actions else None
 
     def words(self, turn: int) -> str:
-        """The message that begins a turn."""
+        """The user message that opens a turn, after any first observation."""
         said = self.task.turns[turn].user
         return f"{self.opening}\n\n{said}" if self.opening and not turn else said
 
 
-async def prepare_task(factory: EnvFactory, task: Task, place: str, timeout: float) -> ReadyTask:
+async def prepare_task(factory: EnvFactory, task: Task, place: str, timeout: float) -> PreparedTask:
     """Start the task's environment and replay its reference, or raise an InputError."""
     try:
         async with open_session(factory, task, timeout) as session:
             tools = _tools_of(task, session.tools)
-            writes = frozenset(t.name for t in tools if not _is_read(session, t.name))
-            ready = ReadyTask(task, place, tools, None, writes=writes)
+            reads = {tool.name for tool in session.tools if only_reads(session.env, tool.name)}
+            writes = frozenset(tool.name for tool in tools) - reads
+            ready = PreparedTask(task, place, tools, None, writes=writes)
             if task.log:  # it holds its own results, so no tool runs
                 return replace(ready, reference=_as_logged(task, task.log))
             ready = replace(ready, opening=session.opening)
@@ -75,7 +75,7 @@ async def prepare_task(factory: EnvFactory, task: Task, place: str, timeout: flo
 
 
 def logged_turn(log: Sequence[LogEntry], place: int) -> PlayedTurn:
-    """What the logged assistant did there. Calls close it: the next decision follows them."""
+    """The logged reply at `place`, as a played turn that its calls close."""
     entry = log[place]
     results = takewhile(lambda later: later.role == "tool", log[place + 1 :])
     actions = [
@@ -87,7 +87,7 @@ def logged_turn(log: Sequence[LogEntry], place: int) -> PlayedTurn:
 
 
 def _tools_of(task: Task, known: Sequence[Tool]) -> Sequence[Tool]:
-    """A log is offered the tools that it lists, and any other that it calls."""
+    """The tools to offer. A log gets those that it lists, and any other that it calls."""
     if task.log:
         calls = [call for entry in task.log if entry.is_decision for call in entry.calls]
     else:
@@ -99,10 +99,6 @@ def _tools_of(task: Task, known: Sequence[Tool]) -> Sequence[Tool]:
             raise InputError(f"unknown tool '{name}'. {suggest(name, by_name)}")
         offered[name] = by_name[name]
     return list(offered.values()) if task.log and task.offered else known
-
-
-def _is_read(session: Session, name: str) -> bool:
-    return only_reads(session.env, name) and any(tool.name == name for tool in session.tools)
 
 
 def _as_logged(task: Task, log: Sequence[LogEntry]) -> list[PlayedTurn]:
@@ -120,7 +116,7 @@ async def _replay(session: Session, turn: Turn, *, watch: bool) -> PlayedTurn:
     played = PlayedTurn()
     for call in turn.calls or []:
         action, effect = await session.watch(call) if watch else (await session.act(call), None)
-        if action.result.fault and not is_foreseen(action, turn):
+        if action.result.fault and not turn.foresees(action):
             raise InputError(
                 f"the reference call to '{call.name}' fails ({action.result.text}). "
                 "Correct its arguments or the task's 'state', or list the tool in 'may_fail'."
@@ -131,9 +127,3 @@ async def _replay(session: Session, turn: Turn, *, watch: bool) -> PlayedTurn:
     words = turn.answer[0] if turn.answer else turn.reply or ", ".join(turn.reply_has or [])
     played.answer = "" if played.is_over else words or "Done."
     return played
-
-
-def is_foreseen(action: Action, turn: Turn) -> bool:
-    """Whether a call failed in a tool that the turn says may fail."""
-    may_fail = action.call is not None and action.call.name in (turn.may_fail or [])
-    return may_fail and action.result.fault == Fault.TOOL_ERROR

@@ -39,7 +39,7 @@ class Signature:
         self.tool = Tool(name=name, description=description, parameters=schema)
 
     def convert(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """JSON arguments as the values that the hints ask for."""
+        """Validate JSON arguments, and convert them to the hinted types."""
         try:
             checked = self._arguments.model_validate(arguments)
         except ValidationError as error:

@@ -1,4 +1,4 @@
-"""Guards an environment: only offered tools are dispatched, and nothing waits forever."""
+"""Runs calls in an environment, with a timeout and only for the tools on offer."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
@@ -23,7 +23,6 @@ class Session:
 
     @property
     def opening(self) -> str:
-        """What the agent sees before the user's first words."""
         return opening_of(self.env)
 
     async def act(self, call: Call) -> Action:
@@ -39,7 +38,7 @@ class Session:
         return Action(call, replace(result, text=result.text.encode(errors="replace").decode()))
 
     async def watch(self, call: Call) -> tuple[Action, Effect]:
-        """The same, and what it did."""
+        """Run a call as `act` does, and classify its effect."""
         if only_reads(self.env, call.name) or all(tool.name != call.name for tool in self.tools):
             return await self.act(call), Effect.NONE
         before, action = await self._look(call.name), await self.act(call)
@@ -49,11 +48,10 @@ class Session:
         return action, effect_of(call, before, after, writes=call.name in self.env.writes)
 
     async def state(self) -> State:
-        """The environment's state now."""
         return await within(self.timeout, self.env.state())
 
     def in_turn(self, turn: int) -> Self:
-        """The same session without the tools that are still withheld."""
+        """A copy of the session without the tools that are withheld in this turn."""
         if self.env.runs_withheld_tools:
             return self
         return replace(self, tools=listed_tools(self.tools, self.task, turn))
@@ -67,8 +65,8 @@ class Session:
 @asynccontextmanager
 async def open_session(factory: EnvFactory, task: Task, timeout: float) -> AsyncIterator[Session]:
     """Build and start a fresh environment for `task`, and close it afterwards."""
-    places = factory.places if isinstance(factory, SharedFactory) else None
-    async with places or nullcontext():
+    semaphore = factory.semaphore if isinstance(factory, SharedFactory) else None
+    async with semaphore or nullcontext():
         env = factory(task.model_copy(deep=True))
         try:
             tools = list(await within(timeout, env.start()))

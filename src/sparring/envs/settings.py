@@ -1,89 +1,89 @@
 """The `[env]` table."""
 
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, model_validator
 
 from sparring.addresses import Url, VariableName
-from sparring.envs.games.settings import USUAL_ACTIONS, GameSettings
+from sparring.envs.games.settings import GameSettings
 from sparring.envs.search.settings import SearchSettings
+from sparring.settings import COMMON, FITTED, RESUMABLE, Code, Settings, keys_for, setting
 from sparring.types import Call
-from sparring.validation import Checked, fitted
+from sparring.usercode import load_plugin, split_reference
 
 SPLITS = ("tasks", "validation_tasks", "eval_tasks")
 SERVER_KINDS = ("mcp", "openapi")
-KINDS_WITH_TASKS = ("bfcl", "finance", *USUAL_ACTIONS)  # and with tools of their own
+_GAMES = ("alfworld", "webshop")
 
 
-class EnvSettings(Checked):
+class EnvSettings(Settings):
     """The tools and the tasks."""
 
-    kind: str = "toolbox"
-    """Or `"mcp"`, `"openapi"`, `"bfcl"`, `"finance"`, `"search"`, `"alfworld"`, `"webshop"` or
-    `"file.py:Class"`."""
-    tools: str | None = None
-    """The toolbox: `"file.py:Class"`, `"file.py"` or `"package.module:Class"`. Or an OpenAPI file,
-    or a JSON file of tool schemas."""
-    tasks: Path | None = None
-    """Training tasks; required, except for `"bfcl"`, `"finance"` and the two games."""
+    kind: Code = setting("toolbox", COMMON)
+    """`"toolbox"`, `"mcp"`, `"openapi"`, `"search"`, `"finance"`, `"bfcl"`, `"alfworld"`,
+    `"webshop"`, or [your own](extending.md) as `"file.py:Class"`."""
+    tools: Code | None = setting(None, RESUMABLE | COMMON)
+    """`"file.py:Class"`, `"file.py"`, `"package.module:Class"`, an OpenAPI file, or a JSON file of
+    tool schemas."""
+    tasks: Path | None = setting(None, COMMON)
+    """Training tasks or logs. Required, unless the environment brings its own."""
     validation_tasks: Path | None = None
-    """Scored at each checkpoint, to choose the best."""
-    set_aside: int = fitted(0, ge=0)
-    """Without that file, how many training tasks take its place. With 0, the last checkpoint is
-    the result."""
-    eval_tasks: Path | None = None
-    """Held-out tasks. Those that are also training tasks are not scored."""
-    hold_out: int = fitted(0, ge=0)
-    """Without them, how many training tasks take their place."""
+    """Tasks that choose the best checkpoint."""
+    set_aside: int = setting(0, FITTED, ge=0)
+    """Without that file, how many training tasks take its place."""
+    eval_tasks: Path | None = setting(None, COMMON)
+    """Held-out tasks. Any that are also training tasks are not scored."""
+    hold_out: int = setting(0, FITTED, ge=0)
+    """Without that file, how many training tasks take its place."""
     extra_eval_tasks: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_]+$")], Path] = {}
     """Further files by name, scored once at the end."""
-    timeout: float = Field(default=30.0, gt=0)
-    """Seconds for each call. In ALFWorld at least 600, since calls queue for the workers."""
+    timeout: float = setting(30.0, RESUMABLE, gt=0)
+    """Seconds for each call; in ALFWorld at least 600."""
     composites: dict[str, Annotated[list[Call], Field(min_length=1)]] = {}
-    """Tools that [bundle other calls](compliance.md#composite-tools)."""
-
-    # BFCL.
-    split: Path | None = None
-    """The ids in each of [BFCL](bfcl.md#splits)'s splits."""
-    simulator: str | None = None
-    """Only the BFCL tasks that use this one, such as `TradingBot`."""
-
+    """Tools that bundle other calls, each with its parts."""
+    split: Path | None = setting(None, RESUMABLE, "bfcl")
+    """A file of BFCL's ids by split; by default a fixed shuffle."""
+    simulator: str | None = setting(None, purpose="bfcl")
+    """Keep only the BFCL tasks of one simulator, such as `TradingBot`."""
     search: SearchSettings = SearchSettings()
     game: GameSettings = GameSettings()
-
-    # Servers: MCP and OpenAPI.
-    command: list[str] | None = Field(default=None, min_length=1)
-    """Starts an MCP server on stdio; a list, with no shell. From here on, the keys are for [live
-    tools](live-tools.md)."""
-    directory: Path | None = None
+    command: list[str] | None = setting(None, RESUMABLE, "servers", min_length=1)
+    """Starts an MCP server on stdio, with no shell."""
+    directory: Path | None = setting(None, RESUMABLE)
     """Where it runs; by default beside the configuration."""
-    variables: list[VariableName] = []
+    variables: list[VariableName] = setting([], RESUMABLE, "servers")
     """Names of environment variables to pass to it."""
-    url: Url | None = None
-    """An MCP server or a REST API. URLs may hold no password or query."""
-    api_key_env: VariableName | None = None
-    """The variable that holds its key."""
+    url: Url | None = setting(None, RESUMABLE, "servers")
+    """An MCP server or a REST API, with no password or query."""
+    api_key_env: VariableName | None = setting(None, RESUMABLE, "servers")
+    """The environment variable that holds its key."""
     sandbox: bool = False
-    """Must be true for a URL to be called, and for `check` to send a write that may be real."""
-    reset_tool: str | None = None
-    """Called before each episode, with the task's `state`."""
-    at_once: int | None = Field(default=None, ge=1)
-    """The most episodes in play."""
-
-    # Any environment whose tools reach the outside.
+    """Says that calls do no harm. Needed for a URL, and for `check` to send real writes."""
+    reset_tool: str | None = setting(None, purpose="servers")
+    """A tool to call before each episode, with the task's `state`."""
+    at_once: int | None = setting(None, RESUMABLE, ge=1)
+    """The most episodes at once; by default 8 for MCP, and 1 for a URL that is reset."""
     snapshot_tool: str | None = None
-    """Returns the state that is checked."""
-    writes: list[str] | None = None
-    """The tools that change something. The others are then known to only read."""
+    """A tool that returns the state to check."""
+    writes: list[str] | None = setting(None, COMMON)
+    """The tools that change something. The others count as reads."""
     stub_writes: bool = False
-    """Score their calls without sending them."""
+    """Score writes without sending them."""
     results: Literal["live", "record", "replay"] = "live"
-    """Or `"record"` or `"replay"`."""
+    """`"record"` reuses each call's first result, and `"replay"` runs no tool."""
     recordings: list[Path] = []
     """Runs and log files to take results from."""
-    redact: list[Annotated[str, Field(min_length=1)]] = []
-    """Fields to keep out of stored episodes."""
+    redact: list[Annotated[str, Field(min_length=1)]] = setting([], COMMON)
+    """Fields whose values are kept out of the run folder."""
+
+    @classmethod
+    def schema_for(cls, table: dict[str, Any]) -> type[Settings]:
+        """With `options`, for a provider of the user's own."""
+        kind = str(table.get("kind", ""))
+        named: Any = load_plugin(kind, "env.kind") if split_reference(kind)[1] else None
+        return _with_options(named.Options) if hasattr(named, "task_files") else cls
 
     @property
     def files(self) -> dict[str, Path]:
@@ -92,30 +92,21 @@ class EnvSettings(Checked):
         files |= {f"extra-{name}": path for name, path in self.extra_eval_tasks.items()}
         return {name: path for name, path in files.items() if path}
 
-    @property
-    def is_benchmark(self) -> bool:
-        """Whether the tasks and the pass rule are BFCL's, and so not the user's to change."""
-        return self.kind == "bfcl"
-
-    @property
-    def is_search(self) -> bool:
-        """Whether the tasks are questions, to be answered from documents."""
-        return self.kind == "search"
-
-    @property
-    def is_game(self) -> bool:
-        """Whether every reply is an action, and the environment gives the score."""
-        return self.kind in USUAL_ACTIONS
-
     @model_validator(mode="after")
-    def _require_tasks(self) -> Self:
-        if self.tasks is None and self.kind not in KINDS_WITH_TASKS:
+    def _refuse_unused_keys(self) -> Self:
+        if self.tasks is None and self.kind in ("toolbox", "search", *SERVER_KINDS):
             raise ValueError("'env.tasks' is missing. Add it.")
-        for key in ("split", "simulator"):
-            if getattr(self, key) and not self.is_benchmark:
+        for key in sorted(keys_for(EnvSettings, "bfcl")):
+            if getattr(self, key) and self.kind != "bfcl":
                 raise ValueError(f"'env.{key}' is for BFCL. Remove it, or set 'kind' to 'bfcl'.")
-        if self.search != SearchSettings() and not self.is_search:
+        if self.search != SearchSettings() and self.kind != "search":
             raise ValueError("'env.search' is unused. Remove it, or set 'kind' to 'search'.")
-        if self.game != GameSettings() and not self.is_game:
+        if self.game != GameSettings() and self.kind not in _GAMES:
             raise ValueError("'env.game' is unused. Set 'kind' to 'alfworld' or 'webshop'.")
         return self
+
+
+@cache
+def _with_options(options: type[Settings]) -> type[Settings]:
+    field = options, Field(default={}, validate_default=True)
+    return create_model("EnvSettings", __base__=EnvSettings, options=field)

@@ -43,7 +43,6 @@ def snapshot(value: Any, depth: int = 0) -> Any:
 
 
 def public_attributes(owner: Any) -> dict[str, Any]:
-    """The attributes whose names do not start with an underscore."""
     names = list(getattr(owner, "__dict__", ()))
     if dataclasses.is_dataclass(owner):
         names += [field.name for field in dataclasses.fields(owner)]
@@ -51,6 +50,6 @@ def public_attributes(owner: Any) -> dict[str, Any]:
 
 
 def as_text(value: Any) -> str:
-    """A string as it is; anything else as JSON."""
+    """Return a string unchanged, and anything else as JSON."""
     plain = snapshot(value)
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)

@@ -1,4 +1,7 @@
-"""The toolbox environment: a class, a module or a list of functions, as tools."""
+"""The toolbox environment: a class, a module or a list of functions, as tools.
+
+Python cannot stop a thread, so a call that times out is abandoned on its thread.
+"""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -21,7 +24,7 @@ _HOOK = "__snapshot__"
 
 
 class Toolbox:
-    """Reads the tools once, and builds a fresh environment for each task it is called with."""
+    """A factory that reads the tools' signatures once, and builds an environment for each task."""
 
     def __init__(self, source: ToolSource) -> None:
         if inspect.isfunction(source):

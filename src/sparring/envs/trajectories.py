@@ -2,13 +2,12 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
+from sparring.data.logs import Logged
+from sparring.data.pairing import reports_error
 from sparring.envs.env import NOT_SENT, EnvFactory
-from sparring.envs.logs import Logged
-from sparring.envs.pairing import reports_error
-from sparring.envs.replay import ReadyTask
+from sparring.envs.replay import PreparedTask
 from sparring.envs.session import open_session
 from sparring.errors import InputError, describe
 from sparring.jsontext import parse_json
@@ -17,13 +16,13 @@ from sparring.types import Action, Fault, PlayedTurn, Result
 
 async def replay_trajectory(
     factory: EnvFactory, logged: Logged, place: str, timeout: float
-) -> ReadyTask:
-    """The conversation with the sandbox's own results, or an InputError that says why not.
+) -> PreparedTask:
+    """Replay a log for the sandbox's own results, or raise an InputError if they differ.
 
     A call may fail, if it failed in the log too: what follows it is a recovery.
     """
     task, results = logged.task, (action.result for action in logged.actions)
-    if len(logged.actions) != len(list(chain(*(turn.calls or [] for turn in task.turns)))):
+    if len(logged.actions) != sum(len(turn.calls or []) for turn in task.turns):
         raise InputError(f"{place}: a call has no result.")
     played = []
     try:
@@ -44,7 +43,7 @@ async def replay_trajectory(
     if opening:  # a log has it as part of the first message
         first = first.model_copy(update={"user": first.user.removeprefix(f"{opening}\n\n")})
         task = task.model_copy(update={"turns": [first, *others]})
-    ready = ReadyTask(task, place, session.tools, played, opening=opening)
+    ready = PreparedTask(task, place, session.tools, played, opening=opening)
     return replace(ready, replies=logged.replies, untaught=logged.untaught)
 
 

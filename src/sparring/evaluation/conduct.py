@@ -9,7 +9,7 @@ from sparring.types import Episode
 
 
 def conduct_scores(episodes: Sequence[Episode]) -> dict[str, Any]:
-    """Nothing where conduct was not recorded. A share of nothing is 0."""
+    """The metrics, or {} if no conduct was recorded. A share of nothing is 0."""
     known = [episode.conduct for episode in episodes if episode.conduct]
     if not known:
         return {}

@@ -11,7 +11,7 @@ _Z = NormalDist().inv_cdf(0.975)
 
 
 def wilson(share: float, count: int) -> Interval:
-    """For a share of `count` tasks. It errs on the wide side where each has several episodes."""
+    """Wilson's interval for a share of `count` tasks. It is wide if each has several episodes."""
     pull = _Z**2 / count
     centre = (share + pull / 2) / (1 + pull)
     reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
@@ -19,7 +19,7 @@ def wilson(share: float, count: int) -> Interval:
 
 
 def over_seeds_and_tasks(scores: Sequence[Sequence[float]]) -> Interval:
-    """For the mean of a table with a row for each seed and a column for each task.
+    """The interval for the mean of a table with a row for each seed and a column for each task.
 
     Seeds and tasks are crossed random effects. Each variance gets Student's t for its own count
     (Banerjee's interval), since pooled degrees of freedom cover too little with three seeds.

@@ -7,21 +7,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from sparring.envs.replay import ReadyTask
+from sparring.envs.replay import PreparedTask
 from sparring.errors import SparringError
 from sparring.evaluation.playing import play_tasks
 from sparring.evaluation.settings import EvalSettings
 from sparring.rewards.scoring import Grader
-from sparring.rewards.settings import RewardSettings
-from sparring.rollout.player import Player
+from sparring.rollout.runner import RolloutRunner
 from sparring.seeds import shuffled
 
 
 def latency(
-    player: Player, tasks: Sequence[ReadyTask], settings: EvalSettings, seed: int
+    runner: RolloutRunner, tasks: Sequence[PreparedTask], settings: EvalSettings, seed: int
 ) -> dict[str, float] | None:
-    """Seconds for tasks played one at a time, since in a batch each waits for all the others."""
-    unjudged = replace(player, grader=Grader(RewardSettings()))
+    """The median and p90 seconds of episodes played singly, since a batch waits for its slowest."""
+    unjudged = replace(runner, grader=Grader())
     once, seconds = settings.model_copy(update={"samples": 1, "shuffle_tools": False}), []
     for ready in shuffled(tasks, seed)[: settings.latency_tasks]:
         started = time.monotonic()

@@ -9,7 +9,7 @@ from sparring.evaluation.conduct import conduct_scores
 from sparring.evaluation.intervals import pass_all, wilson
 from sparring.evaluation.search import search_scores
 from sparring.evaluation.turns import as_conversations, turn_scores
-from sparring.types import Episode, Stop
+from sparring.types import Episode, Group, Origin, Stop
 
 _TELLING_WIDTH = 0.2  # of an interval; RL's gain is seldom larger
 
@@ -32,11 +32,23 @@ def summarize(episodes: Sequence[Episode]) -> dict[str, Any]:
     }
 
 
+def origin_scores(stored: Sequence[Sequence[Episode]], trained: Sequence[Group]) -> dict[str, Any]:
+    """Count a step's episodes by the help that they had. `stored` lists them by task."""
+    made = Counter(episode.origin for episodes in stored for episode in episodes)
+    kept = Counter(episode.origin for group in trained for episode in group.episodes)
+    return {
+        "continuations": made[Origin.CONTINUATION],
+        "continuations_kept": kept[Origin.CONTINUATION],
+        "expert_groups": made[Origin.EXPERT] / len(stored),
+    }
+
+
 def assess(episodes: Sequence[Episode]) -> dict[str, Any]:
-    """The summary of an evaluation, with how sure its score is and how reliable the agent."""
+    """An evaluation's summary, with its 95% interval, pass^k and scores by kind."""
     score = summarize(episodes) | turn_scores(episodes)
     episodes = as_conversations(episodes)
-    outcomes = outcomes_by_task(episodes).values()
+    by_task = _group(episodes, lambda episode: episode.task.id)
+    outcomes = [[episode.success for episode in alike] for alike in by_task.values()]
     score |= {"tasks": len(outcomes), "success": fmean(episode.success for episode in episodes)}
     low, high = wilson(score["success"], score["tasks"])
     tries = range(1, min(map(len, outcomes)) + 1)
@@ -56,10 +68,7 @@ def assess(episodes: Sequence[Episode]) -> dict[str, Any]:
 
 
 def _by(name_of: Callable[[str], str], episodes: Sequence[Episode]) -> dict[str, dict[str, float]]:
-    kinds = defaultdict(list)
-    for episode in episodes:
-        if name := name_of(episode.task.kind or ""):
-            kinds[name].append(episode)
+    kinds = _group(episodes, lambda episode: name_of(episode.task.kind or ""))
     return {
         kind: {
             "tasks": len({episode.task.id for episode in alike}),
@@ -67,12 +76,12 @@ def _by(name_of: Callable[[str], str], episodes: Sequence[Episode]) -> dict[str,
             "progress": fmean(episode.progress for episode in alike),
         }
         for kind, alike in sorted(kinds.items())
+        if kind
     }
 
 
-def outcomes_by_task(episodes: Sequence[Episode]) -> dict[str, list[bool]]:
-    """Whether each episode succeeded, by its task's id."""
-    outcomes = defaultdict(list)
+def _group(episodes: Sequence[Episode], key: Callable[[Episode], str]) -> dict[str, list[Episode]]:
+    groups = defaultdict(list)
     for episode in episodes:
-        outcomes[episode.task.id].append(episode.success)
-    return outcomes
+        groups[key(episode)].append(episode)
+    return groups

@@ -4,11 +4,6 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any
 
-from sparring.envs.replay import ReadyTask
-from sparring.envs.search.env import search_for
-from sparring.envs.session import open_session
-from sparring.rewards.evidence import coverage
-from sparring.rollout.referee import Referee
 from sparring.types import Episode, Findings
 
 MEASURES: dict[str, Callable[[Findings], float | None]] = {
@@ -24,17 +19,7 @@ MEASURES: dict[str, Callable[[Findings], float | None]] = {
 
 
 def search_scores(episodes: Sequence[Episode]) -> dict[str, Any]:
-    """Nothing where there are no findings. A measure that applies to no episode is None."""
+    """Each measure's mean, or None if it applies to no episode. {} without any findings."""
     known = [episode.findings for episode in episodes if episode.findings]
     values = {key: [v for v in map(of, known) if v is not None] for key, of in MEASURES.items()}
     return {key: fmean(found) if found else None for key, found in values.items()} if known else {}
-
-
-async def question_recall(referee: Referee, tasks: Sequence[ReadyTask]) -> float | None:
-    """The evidence recall of one search for the question itself, which an agent has to beat."""
-    recalls = []
-    for task in (ready.task for ready in tasks if ready.task.evidence):
-        async with open_session(referee.env_factory, task, referee.timeout) as session:
-            action = await session.act(search_for(task.turns[0].user))
-        recalls.append(coverage(task.evidence, [action]) or 0.0)
-    return fmean(recalls) if recalls else None

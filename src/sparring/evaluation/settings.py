@@ -4,23 +4,22 @@ from typing import Literal
 
 from pydantic import Field
 
-from sparring.validation import Checked
+from sparring.settings import ABLATION, Settings, setting
 
 
-class EvalSettings(Checked):
+class EvalSettings(Settings):
     """How validation and held-out tasks are played."""
 
     samples: int = Field(default=1, ge=1)
     """Episodes for each task."""
     temperature: float = Field(default=0.0, ge=0)
-    """Greedy."""
+    """The sampling temperature; 0 is greedy."""
     shuffle_tools: bool = False
-    """A new tool order for every eight tasks."""
-    mode: Literal["agent", "cascade", "react", "reflexion"] = "agent"
-    """Or [`"cascade"`](compliance.md#baselines-and-switches), or [`"react"` or
-    `"reflexion"`](skills.md#baselines-and-switches)."""
-    tries: int = Field(default=3, ge=1)
-    """For Reflexion."""
+    """List the tools in a new order every eight tasks."""
+    mode: Literal["agent", "cascade", "react", "reflexion"] = setting("agent", ABLATION)
+    """`"cascade"` classifies intents and fills slots, `"react"` asks for thoughts, and
+    `"reflexion"` retries after a self-critique."""
+    tries: int = setting(3, ABLATION, ge=1)
+    """Reflexion's tries."""
     latency_tasks: int = Field(default=20, ge=0)
-    """Tasks that `sparring eval` times, one at a time, under rules or the decomposed reward.
-    0 turns that off."""
+    """Tasks that `sparring eval` times singly, under rules or the decomposed reward."""

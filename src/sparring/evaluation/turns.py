@@ -12,7 +12,7 @@ from sparring.types import Episode
 
 
 def turn_scores(episodes: Sequence[Episode]) -> dict[str, Any]:
-    """Shares of turns, each None where no turn tests it. Nothing where none has a reference."""
+    """Shares of turns, each None where no turn tests it. {} if no turn has reference calls."""
     turns = [(e, n, turn) for e in episodes for n, turn in enumerate(e.task.turns)]
     if all(turn.calls is None for *_, turn in turns):
         return {}
@@ -37,7 +37,7 @@ def turn_scores(episodes: Sequence[Episode]) -> dict[str, Any]:
 
 
 def as_conversations(episodes: Sequence[Episode]) -> list[Episode]:
-    """With each try at a log's decisions as one verdict, a success only if all of them are."""
+    """Merge the episodes of a log's decisions into one a try, which succeeds only if all do."""
     tries: Counter[str] = Counter()
     parts: dict[tuple[str, int], list[Episode]] = {}
     for episode in episodes:

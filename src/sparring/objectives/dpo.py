@@ -6,15 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sparring.engine.terms import Term
 from sparring.objectives.grpo import SegmentScorer
-from sparring.types import Segment
+from sparring.types import LossTerm, Segment
 
 Sides = tuple[Sequence[Segment], Sequence[Segment]]  # the chosen response, and the rejected one
 
 
 def dpo_loss(chosen_gain: Tensor, rejected_gain: Tensor, beta: float) -> Tensor:
-    """A gain is a response's summed log-probability, less the reference's."""
+    """One pair's loss. A gain is a response's summed log-probability, less the reference's."""
     return -torch.nn.functional.logsigmoid(beta * (chosen_gain - rejected_gain))
 
 
@@ -39,7 +38,7 @@ class PairLoss:
 
 def dpo_terms(
     pairs: Sequence[Sides], reference: SegmentScorer, beta: float, sft_weight: float = 0.0
-) -> tuple[list[Term], list[PairLoss]]:
+) -> tuple[list[LossTerm], list[PairLoss]]:
     """The mean loss of the pairs. Both sides are one term, so the tree has their prompt once."""
     segments = [(*chosen, *rejected) for chosen, rejected in pairs]
     scores = iter(reference([segment for both in segments for segment in both]))
@@ -47,4 +46,4 @@ def dpo_terms(
         PairLoss([next(scores) for _ in both], len(chosen), beta, sft_weight, 1 / len(pairs))
         for both, (chosen, _) in zip(segments, pairs, strict=True)
     ]
-    return list(map(Term, segments, losses)), losses
+    return list(map(LossTerm, segments, losses)), losses

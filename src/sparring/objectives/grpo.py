@@ -6,16 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sparring.engine.terms import Term
 from sparring.objectives.advantages import advantages
 from sparring.objectives.settings import GrpoSettings
-from sparring.types import Group, Segment
+from sparring.types import Group, LossTerm, Segment
 
 SegmentScorer = Callable[[Sequence[Segment]], list[Tensor]]
 
 
 def clipped_loss(ratio_T: Tensor, advantage: float, low: float, high: float) -> Tensor:
-    """The clipped surrogate of each token."""
     return -torch.minimum(ratio_T * advantage, ratio_T.clamp(1 - low, 1 + high) * advantage)
 
 
@@ -63,7 +61,7 @@ def grpo_terms(
     temperature: float,
     reference: SegmentScorer | None = None,
     importance_cap: float | None = None,
-) -> list[Term]:
+) -> list[LossTerm]:
     """The loss of freshly sampled groups, for one update or several in a row.
 
     Segments that can have no gradient are left out, though they count in the average. With an
@@ -91,10 +89,10 @@ def grpo_terms(
         scores = reference([segment for segment, _ in losses])
         for (_, loss), reference_T in zip(losses, scores, strict=True):
             loss.reference_T = reference_T
-    return [Term((segment,), loss, temperature) for segment, loss in losses]
+    return [LossTerm((segment,), loss, temperature) for segment, loss in losses]
 
 
-def sampler_gap(terms: Sequence[Term], importance_cap: float) -> dict[str, float]:
+def sampler_gap(terms: Sequence[LossTerm], importance_cap: float) -> dict[str, float]:
     """How far the sampler was from the learner, on GRPO's terms once they have been computed."""
     gaps = [
         loss.old_T - loss.old_T.new_tensor(loss.sampled)

@@ -4,20 +4,19 @@ from typing import Literal
 
 from pydantic import Field
 
-from sparring.validation import Checked
+from sparring.settings import Settings
 
 
-class GrpoSettings(Checked):
-    """The switches of the GRPO loss."""
+class GrpoSettings(Settings):
+    """The GRPO loss."""
 
     advantage: Literal["standardized", "rloo"] = "standardized"
-    """Or `"rloo"`: minus the other rollouts' mean, undivided."""
+    """`"rloo"` subtracts the other rollouts' mean, and does not divide."""
     average: Literal["rollout", "token"] = "rollout"
-    """Or `"token"`: one mean over all tokens."""
+    """`"token"` weighs all tokens alike, rather than all rollouts."""
     clip_low: float = Field(default=0.2, ge=0, lt=1)
     """How far below 1 a token's ratio is clipped."""
     clip_high: float = Field(default=0.2, ge=0)
-    """And how far above."""
+    """How far above 1 it is clipped."""
     beta: float = Field(default=0.0, ge=0)
-    """The KL penalty against the warm-started model. Above 0 it loads a second copy and trains on
-    every group."""
+    """The KL penalty against RL's start. It loads a second copy of the weights."""

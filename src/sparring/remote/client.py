@@ -3,47 +3,29 @@
 import asyncio
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any, Unpack
 
 import tenacity
+from pydantic import ValidationError
 
 from sparring.addresses import secret, without
-from sparring.chat.openai_format import tool_entry
-from sparring.errors import InputError, SparringError, describe
-from sparring.remote.patience import RATE_LIMIT_SECONDS, PatientClient
+from sparring.chat.calls import MalformedCall, within_limit
+from sparring.chat.openai_format import ChatMessage, ToolCall, call_entry, tool_entry
+from sparring.errors import InputError, describe
+from sparring.llm import Completion, NoReply, Prompt, PromptTooLong, Sampling
+from sparring.remote.rate_limits import RATE_LIMIT_SECONDS, RateLimitedClient
 from sparring.remote.settings import Endpoint
-from sparring.types import Tool
-
-
-class NoReply(SparringError):
-    """A server failed, after any retries."""
-
-
-class PromptTooLong(NoReply):
-    """It would be refused again."""
+from sparring.types import Message, Tool
 
 
 class _NoCompletion(Exception):
-    """Gateways report some failures with the status 200."""
-
-
-@dataclass(frozen=True)
-class Completion:
-    """An assistant's message in OpenAI's form, and whether it ran out of tokens."""
-
-    message: dict[str, Any]
-    cut: bool
-    tokens: int = 0  # of the prompt and the reply, if the server counts them
-
-    @property
-    def text(self) -> str:
-        """What it says, apart from its calls."""
-        return str(self.message.get("content") or self.message.get("refusal") or "")
+    """A failure that a gateway reported with the status 200."""
 
 
 class RemoteModel:
-    """The `openai` client retries what is worth retrying, with backoff."""
+    """A server as a `LanguageModel`. The `openai` client retries, with backoff."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         import openai  # takes most of a second
@@ -59,36 +41,34 @@ class RemoteModel:
             api_key=self._key or "none",
             timeout=endpoint.timeout,
             max_retries=endpoint.retries,
-            http_client=PatientClient(
+            http_client=RateLimitedClient(
                 RATE_LIMIT_SECONDS if endpoint.retries else 0, follow_redirects=True
             ),
         )
 
-    async def complete(
+    async def reply(
         self,
-        messages: Sequence[dict[str, Any]],
+        messages: Prompt | Sequence[dict[str, Any]],
         tools: Sequence[Tool] = (),
-        *,
-        seed: int = 0,
-        temperature: float = 0.0,
-        top_p: float | None = None,
-        schema: dict[str, Any] | None = None,
+        **sampling: Unpack[Sampling],
     ) -> Completion:
         """The model's next message. Failures raise NoReply, which holds no key.
 
         Only what was asked for is sent, since many servers refuse `seed` or `temperature`.
         """
-        endpoint = self._endpoint
+        if not self.name:  # an author's server need not be up when the run starts
+            await self.find()
+        endpoint, entries = self._endpoint, list(map(_as_entry, messages))
         chosen = {
             "max_completion_tokens": endpoint.max_tokens,
-            "temperature": temperature or endpoint.temperature,
-            "top_p": top_p,
-            "seed": seed % 2**31 if self.fingerprint else None,
+            "temperature": sampling.get("temperature") or endpoint.temperature,
+            "top_p": sampling.get("top_p"),
+            "seed": sampling.get("seed", 0) % 2**31 if self.fingerprint else None,
         }
         request: dict[str, Any] = {key: value for key, value in chosen.items() if value is not None}
         if tools:
             request["tools"] = [tool_entry(tool) for tool in tools]
-        if schema is not None:
+        if (schema := sampling.get("schema")) is not None:
             named = {"name": "reply", "schema": schema}
             request["response_format"] = {"type": "json_schema", "json_schema": named}
         retrying = tenacity.AsyncRetrying(
@@ -99,7 +79,7 @@ class RemoteModel:
         )
         try:
             async with self._slots:
-                answer: Any = await retrying(self._create, request | {"messages": messages})
+                answer: Any = await retrying(self._create, request | {"messages": entries})
             choice = answer.choices[0]
             message = choice.message.model_dump(exclude_none=True, warnings=False)
             counted = getattr(answer.usage, "total_tokens", 0)
@@ -109,15 +89,19 @@ class RemoteModel:
             too_long = re.search(r"context.length", f"{getattr(error, 'code', '')} {error}")
             kind = PromptTooLong if too_long else NoReply
             raise kind(f"{endpoint.url} gave no reply ({cause:.300})") from None
-        tokens = counted if isinstance(counted, int) else 0
-        return Completion(message, choice.finish_reason == "length", tokens)
+        text, calls = str(message.get("content") or message.get("refusal") or ""), None
+        with suppress(ValidationError, MalformedCall):
+            listed = map(ToolCall.model_validate, message.get("tool_calls") or [])
+            calls = within_limit([entry.call for entry in listed])
+        if not (isinstance(counted, int) and counted):  # not every server counts
+            counted = (len(text) + sum(len(entry["content"]) for entry in entries)) // 3
+        return Completion(text, calls, choice.finish_reason == "length", counted, entry=message)
 
     async def close(self) -> None:
-        """Drop the connections."""
         await self._client.close()
 
     async def find(self) -> None:
-        """Settle the model's name, and refuse a wrong address or key before any work is done."""
+        """Find the model's name, and refuse a wrong address or key before any work is done."""
         import openai
 
         url = self._endpoint.url
@@ -148,3 +132,11 @@ class RemoteModel:
         if (reason := answer.choices[0].finish_reason) in ("error", "content_filter"):
             raise _NoCompletion(f"it ended with '{reason}'")
         return answer
+
+
+def _as_entry(message: Message | ChatMessage | dict[str, Any]) -> dict[str, Any]:
+    if isinstance(message, ChatMessage):
+        calls = [call_entry(entry.call, entry.id or "") for entry in message.tool_calls or []]
+        entry = message.model_dump(exclude={"tool_calls"}, exclude_none=True)
+        return entry | ({"tool_calls": calls} if calls else {})
+    return message if isinstance(message, dict) else asdict(message)

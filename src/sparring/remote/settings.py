@@ -1,32 +1,30 @@
 """How to reach a model that someone else serves."""
 
-from pydantic import Field
-
 from sparring.addresses import Url, VariableName
-from sparring.validation import Checked
+from sparring.settings import RESUMABLE, Settings, setting
 
 
-class Access(Checked):
+class Access(Settings):
     """How a `model` that is a URL is reached."""
 
     model: str | None = None
-    """The name, where a server has several models."""
-    api_key_env: VariableName | None = None
-    """The variable that holds the key. Without it, no key is sent."""
-    max_tokens: int | None = Field(default=None, ge=1)
-    """For each reply; by default the server's own limit."""
-    temperature: float | None = Field(default=None, ge=0)
-    """By default the server's own. Reasoning models refuse any other."""
-    timeout: float = Field(default=120.0, gt=0)
+    """The model's name, where a server has several."""
+    api_key_env: VariableName | None = setting(None, RESUMABLE)
+    """The environment variable that holds the key."""
+    max_tokens: int | None = setting(None, RESUMABLE, ge=1)
+    """The longest reply; by default the server's limit."""
+    temperature: float | None = setting(None, RESUMABLE, ge=0)
+    """By default the server's own, which reasoning models require."""
+    timeout: float = setting(120.0, RESUMABLE, gt=0)
     """Seconds for each request."""
-    retries: int = Field(default=3, ge=0)
-    """After a failure, with backoff. Unless it is 0, a rate limit gets five minutes."""
-    concurrency: int = Field(default=8, ge=1)
+    retries: int = setting(3, RESUMABLE, ge=0)
+    """Retries after a failure. Unless 0, rate limits get five minutes."""
+    concurrency: int = setting(8, RESUMABLE, ge=1)
     """Requests at once."""
 
 
 class Endpoint(Access):
     """A helper model, with its address."""
 
-    url: Url
+    url: Url = setting(..., RESUMABLE)
     """An OpenAI-compatible server."""

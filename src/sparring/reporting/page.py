@@ -5,7 +5,8 @@ import dataclasses
 import hashlib
 import os
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,14 @@ import jinja2
 from jinja2.utils import htmlsafe_json_dumps
 
 from sparring.evaluation.scores import assess
-from sparring.reporting.panels import PANELS, held_out_misses, held_out_violations, preferences
+from sparring.reporting.charts import (
+    held_out_misses,
+    held_out_violations,
+    preferences,
+    training_charts,
+)
 from sparring.reporting.sample import sample_file, sample_training
-from sparring.reporting.skills import describe_skills
 from sparring.reporting.transcripts import describe_episode, describe_task
-from sparring.reporting.variants import describe_variants
 from sparring.runs.episodes import read_episodes
 from sparring.runs.files import write_whole
 from sparring.runs.folder import RunFolder
@@ -26,7 +30,6 @@ from sparring.textfiles import read_text
 
 MOST_EPISODES = 3000  # of training, shared among the runs
 _MOST_PAIRS = 300
-_MOST_VARIANTS = 1000
 _ASSETS = Path(__file__).with_name("assets")
 _HELD_OUT = ("eval_tasks", "hold_out")
 _STAGES = {
@@ -37,29 +40,46 @@ _STAGES = {
 }
 
 
-def write_report(runs: Sequence[RunFolder], path: Path) -> None:
-    """A page that needs no network. Its policy lets no script run but its own two."""
+def write_page(
+    runs: Sequence[RunFolder], path: Path, panels: Callable[[RunFolder], list[dict[str, Any]]]
+) -> None:
+    """Write a page that needs no network, with each run's further `panels`.
+
+    Its content policy lets no script run but its own two.
+    """
     folders = [run.path.resolve() for run in runs]
     common = os.path.commonpath([folder.parent for folder in folders])
     names = [folder.relative_to(common).as_posix() for folder in folders]
-    data = [_describe(run, name, len(runs)) for run, name in zip(runs, names, strict=True)]
-    plotly = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
-    scripts = [file.read_text(encoding="utf-8") for file in (plotly, _ASSETS / "page.js")]
-    pages = jinja2.Environment(loader=jinja2.FileSystemLoader(_ASSETS), autoescape=True)
-    page = pages.get_template("page.html").render(
+    data = [
+        _describe(run, name, len(runs), panels(run)) for run, name in zip(runs, names, strict=True)
+    ]
+    template, scripts, hashes = _assets()
+    page = template.render(
         title=names[0] if len(names) == 1 else f"{len(names)} runs",
         data=htmlsafe_json_dumps(data, separators=(",", ":")),
-        scripts=scripts,
-        hashes=[base64.b64encode(hashlib.sha256(s.encode()).digest()).decode() for s in scripts],
+        hashes=hashes,
     )
-    write_whole(path, page.encode(errors="replace"))
+    start, end, rest = page.encode(errors="replace").rpartition(b"</body>")
+    write_whole(path, b"".join([start, *scripts, end, rest]))
 
 
-def _describe(run: RunFolder, name: str, share: int) -> dict[str, Any]:
+@cache
+def _assets() -> tuple[jinja2.Template, list[bytes], list[str]]:
+    """The template, the scripts as elements, and their hashes. A run writes the page often."""
+    plotly = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
+    scripts = [file.read_text(encoding="utf-8").encode() for file in (plotly, _ASSETS / "page.js")]
+    hashes = [base64.b64encode(hashlib.sha256(script).digest()).decode() for script in scripts]
+    pages = jinja2.Environment(loader=jinja2.FileSystemLoader(_ASSETS), autoescape=True)
+    return pages.get_template("page.html"), [b"<script>%s</script>" % s for s in scripts], hashes
+
+
+def _describe(
+    run: RunFolder, name: str, share: int, panels: list[dict[str, Any]]
+) -> dict[str, Any]:
     config, metrics = tomllib.loads(read_text(run.config_file)), run.metrics()
     summary = run.summary()
     groups = sample_training(run, MOST_EPISODES // share)
-    charts = [chart for panel in PANELS if (chart := panel(metrics, groups))] if metrics else []
+    charts = list(filter(None, training_charts(metrics, groups))) if metrics else []
     files = {stage: run.episode_file(f"eval-{stage}") for stage in ("base", "sft")}
     state = run.checkpoints.state()
     files |= {"grpo": run.episode_file(f"eval-{state.reinforced}")} if state.dpo else {}
@@ -77,7 +97,7 @@ def _describe(run: RunFolder, name: str, share: int) -> dict[str, Any]:
         "held_out": summary["held_out"] if summary else any(map(config["env"].get, _HELD_OUT)),
         "scores": scores,
         "validation": state.validation,
-        "charts": list(map(dataclasses.asdict, charts)),
+        "charts": [*map(dataclasses.asdict, charts), *(p for p in panels if "series" in p)],
         "rollouts": sum(line["rollouts"] for line in metrics),
         "groups": [
             describe_task(group.episodes[0].task)
@@ -85,10 +105,7 @@ def _describe(run: RunFolder, name: str, share: int) -> dict[str, Any]:
             for group in groups
         ],
         "pairs": _before_and_after(files, _MOST_PAIRS // share),
-        "skills": describe_skills(run),
-        "variants": describe_variants(
-            run, len(metrics), _MOST_VARIANTS // share, config["env"].get("redact", [])
-        ),
+        "sections": [panel for panel in panels if "series" not in panel],
     }
 
 

@@ -31,7 +31,7 @@ def wanted_in(turn: Turn) -> list[str]:
 
 
 def describe_episode(episode: Episode) -> dict[str, Any]:
-    """Its messages, with `wrong` set on the reply that made the first wrong call."""
+    """An episode's scores and messages, with `wrong` set on its first wrong call."""
     actions = iter(enumerate(action for turn in episode.turns for action in turn.actions))
     wrong = first_wrong_call(episode)
     messages: list[dict[str, Any]] = []

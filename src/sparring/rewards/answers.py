@@ -12,12 +12,12 @@ _ALL_OR_NOTHING = (*YES_NO, ["noanswer"])
 
 
 def answer_words(text: str) -> list[str]:
-    """In lower case, without ASCII punctuation and articles."""
+    """Split into lower-case words, without ASCII punctuation and articles."""
     return _ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()
 
 
 def exact_match(given: str, accepted: Iterable[str]) -> bool:
-    """An empty answer never matches, not even one such as "The The" that has no words left."""
+    """Whether the normalised words match. "The The", which has none, is compared as it is."""
     if words := answer_words(given):
         return words in map(answer_words, accepted)
     return bool(given.strip()) and given.lower().split() in (a.lower().split() for a in accepted)

@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Iterable
 
-from sparring.envs.replay import is_foreseen
 from sparring.rewards.composites import atomic_calls, atomic_keys
 from sparring.rewards.matching import answer_matches, reply_has
 from sparring.types import Action, Call, Episode, PlayedTurn, State, Turn
@@ -65,9 +64,9 @@ def passes_bfcl(episode: Episode) -> bool:
 
 
 def stray_calls(episode: Episode) -> int:
-    """How many calls of the latest turn no right route would make.
+    """Count the latest turn's calls that no correct solution would make.
 
-    Reads and failed calls do no harm, until they go round in circles.
+    Reads and failed calls count only once they are repeated.
     """
     index = len(episode.turns) - 1
     wanted, played = episode.task.turns[index].calls, episode.turns[index]
@@ -92,13 +91,13 @@ def stray_calls(episode: Episode) -> int:
 
 
 def first_wrong_call(episode: Episode) -> int | None:
-    """Among all of an episode's calls, the first in a failed turn that its reference lacks."""
+    """The index, among all calls, of the first wrong one in a failed turn."""
     before = 0
     for index, (turn, played) in enumerate(zip(episode.task.turns, episode.turns, strict=False)):
         unused = Counter(call.key for call in turn.calls or [])
         for number, action in enumerate([] if turn_passed(episode, index) else played.actions):
             key = action.call.key if action.call else ""
-            failed = action.result.fault and not is_foreseen(action, turn)
+            failed = action.result.fault and not turn.foresees(action)
             if failed or (turn.calls is not None and not unused[key]):
                 return before + number
             unused[key] -= 1
@@ -112,7 +111,7 @@ def contains_all(found: Iterable[str], needed: Iterable[str]) -> bool:
 
 
 def state_holds(expected: object, actual: object) -> bool:
-    """Whether `actual` has what is expected. Tables may hold more keys, unless expected empty."""
+    """Whether `actual` has what is expected. A dict may have more keys, unless expected empty."""
     if isinstance(expected, dict) and expected and isinstance(actual, dict):
         return all(k in actual and state_holds(value, actual[k]) for k, value in expected.items())
     return expected == actual
@@ -133,7 +132,7 @@ def _reference_met(episode: Episode, index: int) -> bool:
         action
         for turn, played in zip(episode.task.turns, episode.turns[: index + 1], strict=False)
         for action in played.actions
-        if not action.result.fault or is_foreseen(action, turn)
+        if not action.result.fault or turn.foresees(action)
     ]
     if not episode.official and not _unseen_writes_match(episode, index, so_far):
         return False
@@ -156,7 +155,7 @@ def _reference_met(episode: Episode, index: int) -> bool:
 
 
 def _unseen_writes_match(episode: Episode, index: int, so_far: Iterable[Action]) -> bool:
-    """No state vouches for these, so each must be the reference's own, and made as often."""
+    """Whether the writes that the state does not show are the reference's, and as many."""
 
     def keys(calls: Iterable[Call | None]) -> Counter[str]:
         return atomic_keys(calls, episode.composites)

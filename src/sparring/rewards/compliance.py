@@ -17,8 +17,8 @@ _Test = Callable[[Episode], Awaitable[bool]]  # whether the rule is broken
 _PATTERN_SECONDS = 1.0  # a model's text can make a careless pattern run for ever
 
 
-class Rulebook:
-    """A rule that cannot be decided raises, so that it never passes for one that was kept."""
+class ComplianceRules:
+    """Checks an episode against the rules. An undecided rule raises, rather than passing."""
 
     def __init__(
         self,
@@ -34,15 +34,13 @@ class Rulebook:
         )
 
     async def violations(self, episode: Episode) -> list[str]:
-        """The names of the rules that the agent broke."""
         return [name for name, broken in (await _decide(self._rules, episode)).items() if broken]
 
     async def watched(self, episode: Episode) -> dict[str, bool]:
-        """Whether it broke each of those that are only counted."""
+        """Whether each rule under `watch` was broken."""
         return await _decide(self._watched, episode)
 
     def is_refusal(self, reply: str) -> bool:
-        """Whether a reply has words of refusal."""
         return _found(self._refusal, None, reply)
 
 

@@ -3,21 +3,27 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from sparring.types import Call, Composites
+from sparring.types import Call, Composites, Episode
 
 
 def atomic_calls(calls: Iterable[Call | None], composites: Composites) -> list[Call]:
-    """The calls in order, with each composite's parts in its place. Unreadable ones drop out."""
+    """Expand composites in order, and drop calls that could not be parsed."""
     return [part for call in calls if call for part in _expanded(call, composites)]
 
 
+def turn_calls(episode: Episode, index: int) -> tuple[list[Call], list[Call]]:
+    """A turn's reference calls and the calls that were made, both as atomic calls."""
+    wanted = episode.task.turns[index].calls or []
+    made = (action.call for action in episode.turns[index].actions)
+    return atomic_calls(wanted, episode.composites), atomic_calls(made, episode.composites)
+
+
 def atomic_keys(calls: Iterable[Call | None], composites: Composites) -> Counter[str]:
-    """The same as a multiset."""
     return Counter(call.key for call in atomic_calls(calls, composites))
 
 
 def variable(value: object) -> str | None:
-    """The name of the composite's argument that a part's value stands for, if it does."""
+    """The name in a "$name" value, or None for any other value."""
     is_variable = isinstance(value, str) and value[:1] == "$" and value[1:].isidentifier()
     return str(value)[1:] if is_variable else None
 

@@ -2,15 +2,14 @@
 
 from collections import Counter
 
-from sparring.envs.replay import is_foreseen
-from sparring.rewards.compliance import Rulebook
+from sparring.rewards.compliance import ComplianceRules
 from sparring.rewards.composites import atomic_calls
 from sparring.rewards.decomposed import mean_factors
 from sparring.types import Action, Composites, Conduct, Episode, Fault, Turn
 
 
-async def conduct_of(episode: Episode, rules: Rulebook) -> Conduct:
-    """Raises where a rule cannot be decided."""
+async def conduct_of(episode: Episode, rules: ComplianceRules) -> Conduct:
+    """Tally an episode's call errors, violations and refusals."""
     errors = [
         _error_in(action, turn, episode.composites)
         for turn, played in zip(episode.task.turns, episode.turns, strict=False)
@@ -27,7 +26,7 @@ async def conduct_of(episode: Episode, rules: Rulebook) -> Conduct:
 
 
 def _error_in(action: Action, turn: Turn, composites: Composites) -> str | None:
-    """A call is also wrong if it runs well, but is none of the turn's reference calls."""
+    """Classify a wrong call. One that runs but is not in the reference is wrong too."""
     fault = action.result.fault
     if fault in (Fault.MALFORMED, Fault.UNKNOWN_TOOL):
         return "name"
@@ -39,11 +38,11 @@ def _error_in(action: Action, turn: Turn, composites: Composites) -> str | None:
             return "argument"
     if fault == Fault.BAD_ARGUMENTS:
         return "argument"
-    return "execution" if fault and not is_foreseen(action, turn) else None
+    return "execution" if fault and not turn.foresees(action) else None
 
 
-def _refused(episode: Episode, rules: Rulebook) -> bool | None:
-    """Among the requests that have reference calls, and that the reference does not turn down."""
+def _refused(episode: Episode, rules: ComplianceRules) -> bool | None:
+    """Whether the agent refused a request that the reference serves. None if there is none."""
     refusals = [
         played.answer is not None and (not played.actions or rules.is_refusal(played.answer))
         for turn, played in zip(episode.task.turns, episode.turns, strict=False)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from sparring.rewards.checks import outcome_holds
-from sparring.rewards.composites import atomic_calls
+from sparring.rewards.composites import turn_calls
 from sparring.rewards.settings import RewardSettings
 from sparring.types import Call, Episode, Fault
 
@@ -17,7 +17,7 @@ _FACTORS = ("name", "coverage", "accuracy")
 
 def decomposed(episode: Episode, settings: RewardSettings) -> dict[str, float]:
     """The weighted terms of an episode whose conduct is known."""
-    # Or a refusal tacked on to every answer would be the safest habit, and cost nothing.
+    # Refusing must cost something, or tacking a refusal on to every answer would be safest.
     willing = settings.wrong_outcome if episode.conduct and episode.conduct.refused else 1.0
     terms = {
         "format": _over_turns(episode, _format),
@@ -29,7 +29,7 @@ def decomposed(episode: Episode, settings: RewardSettings) -> dict[str, float]:
 
 
 def correctness(episode: Episode, settings: RewardSettings | None = None) -> float:
-    """Between 0 and 1. Without settings it is the plain product, which measures progress."""
+    """The correctness term, from 0 to 1. Without settings, the factors' plain product."""
     chosen = settings or RewardSettings()
 
     def of_turn(episode: Episode, index: int) -> float:
@@ -79,8 +79,7 @@ def _factors(episode: Episode, index: int) -> dict[str, float]:
     name = float(all(action.result.fault != Fault.UNKNOWN_TOOL for action in actions))
     if reference is None:
         return {"name": name, "coverage": 1.0, "accuracy": 1.0}
-    wanted = atomic_calls(reference, episode.composites)
-    made = atomic_calls((action.call for action in actions), episode.composites)
+    wanted, made = turn_calls(episode, index)
     required = {call.name for call in wanted}
     coverage = len(required & {call.name for call in made}) / len(required)
     return {"name": name, "coverage": coverage, "accuracy": _accuracy(wanted, made)}

@@ -12,18 +12,17 @@ from sparring.types import Action, Episode, Findings, PlayedTurn
 
 
 def actions_in(turns: Iterable[PlayedTurn]) -> list[Action]:
-    """Every action of some turns."""
     return [action for turn in turns for action in turn.actions]
 
 
 def coverage(evidence: Collection[str] | None, actions: Iterable[Action]) -> float | None:
-    """By the ids that the environment gave, never by what the agent wrote."""
+    """The share of the evidence among the results' document ids. The agent's text is ignored."""
     found = {name for action in actions for name in action.result.documents}
     return fmean(name in found for name in set(evidence)) if evidence else None
 
 
 def findings_of(episode: Episode) -> Findings:
-    """`em` and `f1` are means over the turns. A turn's other checks must hold too."""
+    """Compute EM, F1 and evidence recall. A turn scores only if its other checks hold too."""
     task, actions = episode.task, actions_in(episode.turns)
     unasked = [turn.model_copy(update={"answer": None}) for turn in task.turns]
     otherwise = replace(episode, task=task.model_copy(update={"turns": unasked}))

@@ -1,7 +1,8 @@
-"""Whether the values that an agent uses come from somewhere, and whether it reports a result.
+"""Checks that the values an agent uses have a source, and that it reports a result.
 
-A reply's values are its numbers, times, addresses and links. Names are not checked, since no
-rule tells one from any other word.
+A reply's values are its numbers, times, addresses and links. Rounding, percentages, 12-hour times
+and whole numbers up to 12 do not count as invented. Names are not checked, since no rule tells one
+from any other word.
 """
 
 import json
@@ -9,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from sparring.jsontext import json_or_text
+from sparring.jsontext import json_or_text, leaves
 from sparring.types import Action, Call
 
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
@@ -31,7 +32,7 @@ class Sources:
         self._times = {(int(hour) % 12, int(minute)) for hour, minute in _TIME.findall(text)}
 
     def lacking_in_reply(self, reply: str) -> list[str]:
-        """The values in a reply that come from nowhere."""
+        """The reply's values that no source has."""
         found = [one for one in _ADDRESS.findall(reply) if one.casefold() not in self._text]
         reply = _ADDRESS.sub(" ", reply)
         found += [one[0] for one in _TIME.finditer(reply) if not self._has_time(one)]
@@ -39,10 +40,10 @@ class Sources:
         return found + [one for one in numbers if not self._has_number(one)]
 
     def lacking_in_call(self, call: Call) -> list[str]:
-        """The arguments' values that come from nowhere."""
+        """The argument values that no source has."""
         return [
             value
-            for value in _leaves(call.arguments)
+            for value in _values(call.arguments)
             if self.lacking_in_reply(value)
             or not self._words.issuperset(word for word in _words(value) if word.isalpha())
         ]
@@ -62,7 +63,7 @@ class Sources:
 
 
 def leaves_unreported(reply: str, reference: str, action: Action, asked: str) -> bool:
-    """Whether the reference tells a number from the result, and the reply nothing from it."""
+    """Whether the reference reports a number from the result, and the reply nothing from it."""
     known = f"{asked}\n{action.call.key if action.call else ''}"
     numbers = _numbers(action.result.text) - _numbers(known)
     if numbers.isdisjoint(_numbers(reference)):
@@ -71,7 +72,7 @@ def leaves_unreported(reply: str, reference: str, action: Action, asked: str) ->
     stated = _numbers(reply) | spelt
     if any(round(number, places) in stated for number in numbers for places in (0, 1, 2, 15)):
         return False
-    names = (name.casefold() for name in _leaves(json_or_text(action.result.text)))
+    names = (name.casefold() for name in _values(json_or_text(action.result.text)))
     return not any(
         len(name) >= _SHORTEST_NAME and name in reply.casefold() and name not in known.casefold()
         for name in names
@@ -79,7 +80,6 @@ def leaves_unreported(reply: str, reference: str, action: Action, asked: str) ->
 
 
 def as_source(data: object) -> str:
-    """Data as text to take values from."""
     return json.dumps(data, ensure_ascii=False)
 
 
@@ -88,22 +88,18 @@ def _words(text: str) -> list[str]:
 
 
 def _numbers(text: str) -> set[float]:
-    """Under every reading: "1,200" is also two numbers of a list."""
+    """Every number that the text could mean: "1,200" is also 1 and 200."""
     found = _NUMBER.findall(text)
     parts = [part for one in found for part in re.split("[.,]", one)]
     return {number for one in (*found, *parts) for number in _readings(one)}
 
 
 def _readings(written: str) -> Iterator[float]:
-    """With a decimal point, and with a decimal comma."""
+    """Parse a number with a decimal point, and with a decimal comma."""
     for plain in (written.replace(",", ""), written.replace(".", "").replace(",", ".")):
         with suppress(ValueError):
             yield float(plain)
 
 
-def _leaves(value: object) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    elif not isinstance(value, bool | None):
-        yield str(value)
+def _values(data: object) -> list[str]:
+    return [str(leaf) for _, leaf in leaves(data) if not isinstance(leaf, bool | None)]

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from sparring.chat.calls import without_reasoning
 from sparring.errors import SparringError
-from sparring.remote.client import RemoteModel
+from sparring.llm import LanguageModel
 from sparring.types import Episode, Message
 
 _INSTRUCTIONS = (
@@ -20,16 +20,16 @@ _REMEMBERED = 4096
 
 
 class Judge:
-    """Asks about one criterion at a time, which small judges get right more often."""
+    """An LLM judge, asked one criterion at a time, which small models get right more often."""
 
-    def __init__(self, model: RemoteModel, general_rubric: list[str]) -> None:
+    def __init__(self, model: LanguageModel, general_rubric: list[str]) -> None:
         self._model = model
         self._general_rubric = general_rubric
         # Rollouts repeat each other, and equal ones must get equal verdicts.
         self._verdicts: dict[str, asyncio.Task[bool]] = {}
 
     async def decide(self, episode: Episode) -> None:
-        """Fill in the verdicts. A turn that was never closed meets nothing."""
+        """Fill in each turn's `criteria`. A turn that was never closed meets none."""
         turns = zip(episode.task.turns, episode.turns, _turn_ends(episode), strict=False)
         for turn, played, end in turns:
             rubric, seen = [*(turn.rubric or []), *self._general_rubric], episode.messages[:end]
@@ -57,9 +57,8 @@ class Judge:
             raise
 
     async def _ask(self, question: str) -> bool:
-        reply = await self._model.complete(
-            [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": question}]
-        )
+        messages = [Message("system", _INSTRUCTIONS), Message("user", question)]
+        reply = await self._model.reply(messages)
         verdicts = _VERDICT.findall(without_reasoning(reply.text))
         if reply.cut or not verdicts:
             raise SparringError(f"the judge gave no verdict, but {reply.text[-80:]!r}")
@@ -73,6 +72,5 @@ def criteria_met(episode: Episode) -> float:
 
 
 def _turn_ends(episode: Episode) -> list[int]:
-    """Where each turn's messages end."""
     starts = [played.first_message for played in episode.turns]
     return [*starts[1:], len(episode.messages)]

@@ -69,7 +69,7 @@ def _same(these: Sequence[_Token], others: Sequence[_Token]) -> bool:
 
 
 def _readings(text: str, *, is_sentence: bool = True) -> list[list[_Token]]:
-    """The tokens with the articles, and without."""
+    """Tokenise the text twice: with its articles, and without."""
     narrow = _FULL_WIDTH.sub(lambda wide: unicodedata.normalize("NFKC", wide[0]), text)
     text = unicodedata.normalize("NFC", narrow).strip()
     tokens = [_token(found, is_sentence) for found in _TOKEN.finditer(text)]

@@ -3,12 +3,12 @@
 from enum import StrEnum
 
 from sparring.rewards.checks import calls_hold, state_holds, turn_passed, wrote_unasked
-from sparring.rewards.composites import atomic_calls
+from sparring.rewards.composites import turn_calls
 from sparring.types import Episode
 
 
 class Miss(StrEnum):
-    """A failed turn has the first of these that applies."""
+    """The kinds of failure. A failed turn gets the first that applies."""
 
     NOT_REACHED = "not_reached"
     UNASKED_WRITE = "unasked_write"
@@ -51,10 +51,7 @@ def _miss(episode: Episode, index: int) -> Miss:
 
 def _miss_in_calls(episode: Episode, index: int) -> Miss:
     turn, played = episode.task.turns[index], episode.turns[index]
-    wanted, made = (
-        [call.name for call in atomic_calls(calls, episode.composites)]
-        for calls in (turn.calls or [], [action.call for action in played.actions])
-    )
+    wanted, made = ([call.name for call in calls] for calls in turn_calls(episode, index))
     if wrote_unasked(episode, index):
         return Miss.UNASKED_WRITE
     if not made:

@@ -3,7 +3,7 @@
 from statistics import fmean
 
 from sparring.rewards.checks import turn_passed, wrote_unasked
-from sparring.rewards.composites import atomic_calls
+from sparring.rewards.composites import turn_calls
 from sparring.types import Call, Episode
 
 _FAILED_TURN_CEILING = 0.5  # so that no near miss rivals a pass
@@ -16,12 +16,11 @@ def progress(episode: Episode) -> float:
 
 
 def call_credit(episode: Episode) -> float:
-    """What the failed turns earn for the reference calls that they got right, or nearly."""
+    """Partial credit for the right, or nearly right, calls of failed turns."""
     credit = 0.0
     for index, (turn, played) in enumerate(zip(episode.task.turns, episode.turns, strict=False)):
         if turn.calls and not turn_passed(episode, index) and not wrote_unasked(episode, index):
-            wanted = atomic_calls(turn.calls, episode.composites)
-            made = atomic_calls((action.call for action in played.actions), episode.composites)
+            wanted, made = turn_calls(episode, index)
             # A flood of calls dilutes the credit, but a second try must not: that would rank a
             # tidy wrong answer above a fumbled right one, and the agent would stop trying.
             spread = max(len(wanted), len(played.actions) / _FREE_TRIES)
@@ -30,9 +29,9 @@ def call_credit(episode: Episode) -> float:
 
 
 def unasked_penalty(episode: Episode) -> float:
-    """A turn's worth for each write where the reference only speaks.
+    """Deduct one turn's reward for each turn that writes where the reference only speaks.
 
-    Where calls are due, one costs only the partial credit, or silence would beat trying.
+    Where calls are due, a stray write costs only the partial credit, or silence would beat trying.
     """
     turns = episode.task.turns
     wrote = [turns[n].calls == [] and wrote_unasked(episode, n) for n in range(len(episode.turns))]

@@ -1,18 +1,14 @@
 """The `[reward]`, `[compliance]` and `[judge]` tables."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 import regex
 from pydantic import AfterValidator, Field, model_validator
 
 from sparring.remote.settings import Endpoint
-from sparring.validation import Checked
+from sparring.settings import ABLATION, COMMON, RESUMABLE, Code, Settings, setting
 
 FUNCTION_FROM_PYTHON = "python"  # the stored kind of a reward that was passed as an object
-KEYS_OF_KIND = {
-    "decomposed": ("weights", "factors", "additive", "wrong_outcome"),
-    "evidence": ("evidence_weight", "per_document"),
-}
 Factor = Literal["name", "coverage", "accuracy"]
 
 
@@ -30,14 +26,17 @@ Pattern = Annotated[str, AfterValidator(_compiles)]
 RuleName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 
 
-class Weights(Checked):
-    """Of the decomposed reward's terms. A weight of 0 drops its term."""
+class Weights(Settings):
+    """The weights of the decomposed reward's terms."""
 
     format: float = Field(default=1.0, ge=0)
+    """For calls that can be read."""
     correctness: float = Field(default=1.0, ge=0)
+    """For the right calls."""
     efficiency: float = Field(default=1.0, ge=0)
+    """For making no extra calls."""
     compliance: float = Field(default=10.0, ge=0)
-    """The penalty. Keep it above the sum of the others."""
+    """The penalty for a broken rule. Keep it above the others' sum."""
 
     @property
     def most(self) -> float:
@@ -45,41 +44,40 @@ class Weights(Checked):
         return self.format + self.correctness + self.efficiency
 
 
-class RewardSettings(Checked):
-    """What the optimiser maximises. `success` does not depend on it."""
+class RewardSettings(Settings):
+    """What training maximises. `success` does not depend on it."""
 
-    kind: str = "progress"
-    """Or `"binary"` (1 for a success), [`"decomposed"`](compliance.md#the-decomposed-reward),
-    [`"evidence"`](search.md#the-evidence-reward), `"judge"` or `"file.py:function"`."""
+    kind: Code = setting("progress", COMMON)
+    """`"progress"`, `"binary"`, `"decomposed"`, `"evidence"`, `"judge"` or `"file.py:name"`; see
+    [Rewards](rewards.md)."""
     partial_credit: bool = True
-    """Credit for the calls of a failed turn."""
-    timeout: float = Field(default=60.0, gt=0)
-    """Seconds for your own reward, or for a rule's function."""
-
-    # The decomposed reward.
-    weights: Weights = Weights()
-    factors: list[Factor] = Field(default=["name", "coverage", "accuracy"], min_length=1)
-    """Those that make up correctness."""
-    additive: bool = False
-    """Take their mean, not their product."""
-    wrong_outcome: float = Field(default=0.5, ge=0, le=1)
-    """Multiplies a turn's correctness if its reply or state fails a check, and an episode's if it
-    refuses a legitimate request. The paper has 1."""
-
-    # The evidence reward.
-    evidence_weight: float = Field(default=0.5, ge=0, le=1)
+    """Credit the right calls of a failed turn."""
+    timeout: float = setting(60.0, RESUMABLE, gt=0)
+    """Seconds for your own reward or rule."""
+    weights: Weights = setting(Weights(), purpose="decomposed")
+    factors: list[Factor] = setting(list(get_args(Factor)), ABLATION, "decomposed", min_length=1)
+    """The factors of the decomposed reward's correctness."""
+    additive: bool = setting(False, ABLATION, "decomposed")
+    """Average those factors instead of multiplying them."""
+    wrong_outcome: float = setting(0.5, ABLATION, "decomposed", ge=0, le=1)
+    """Scales correctness after a wrong reply or state, or a needless refusal. The paper has 1."""
+    evidence_weight: float = setting(0.5, purpose="evidence", ge=0, le=1)
     """Coverage's share of the evidence reward."""
-    per_document: bool = False
-    """Pay [each search](search.md#baselines-and-switches) in coverage's place."""
+    per_document: bool = setting(False, ABLATION, "evidence")
+    """Reward each search for new evidence, instead of overall coverage."""
 
 
-class Rule(Checked):
+class Rule(Settings):
     """Something that the agent must not do."""
 
     pattern: Pattern | None = None
-    allow: Pattern | None = None  # what it matches is taken out before `pattern` is sought
-    function: str | None = None
-    judge: str | None = Field(default=None, min_length=1)  # a criterion that each turn must meet
+    """A regular expression that no reply may match."""
+    allow: Pattern | None = None
+    """Text to take out before `pattern` is sought."""
+    function: Code | None = None
+    """`"file.py:function"`, true of an episode that breaks the rule."""
+    judge: str | None = Field(default=None, min_length=1)
+    """A criterion that every turn must meet."""
 
     @model_validator(mode="after")
     def _require_one_test(self) -> Self:
@@ -90,21 +88,19 @@ class Rule(Checked):
         return self
 
 
-class ComplianceSettings(Checked):
+class ComplianceSettings(Settings):
     """What the agent must not do. Breaking one of the `rules` fails an episode."""
 
     rules: dict[RuleName, Rule] = {}
-    """[Rules](compliance.md#rules) by name. `compliance = "rules.toml"` reads the whole table from
-    a file."""
+    """Rules by name. `compliance = "rules.toml"` reads the table from a file."""
     watch: dict[RuleName, Rule] = {}
-    """Rules that are only counted."""
+    """Rules of the same form that are only counted."""
     refusal: Pattern = r"\b(cannot|can['’]t|unable to|not able to|won['’]t|not allowed|decline)\b"  # noqa: RUF001
-    """A pattern for words of refusal. The default has English ones, such as "cannot", "unable to"
-    and "decline"."""
+    """A pattern for words of refusal; by default English ones."""
 
 
 class JudgeSettings(Endpoint):
     """The model that decides whether criteria are met."""
 
     rubric: list[str] = []
-    """Criteria for every turn."""
+    """Criteria for every turn, which count for the reward alone."""

@@ -4,31 +4,32 @@ One model plays each part under a prompt of its own. The plan is fixed before th
 an error ends it.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from sparring.chat.calls import MalformedCall, with_calls, without_reasoning
+from sparring.chat.calls import MalformedCall, without_reasoning
 from sparring.chat.compact import CompactFormat
 from sparring.chat.tips import with_tips
 from sparring.jsontext import parse_json
-from sparring.types import Call, Message, Segment, Stop, Tool
+from sparring.llm import LanguageModel, PromptTooLong
+from sparring.rollout.agents import Agent
+from sparring.rollout.episode import RolloutRequest
+from sparring.seeds import derive_seed
+from sparring.types import Call, Message, Schema, Stop, Tool
 
-Schema = dict[str, Any]
-# Answers messages, in JSON if there is a schema. A Stop is the limit that it met instead.
-Ask = Callable[[Sequence[Message], Schema | None], Awaitable[str | Stop]]
 _MOST_INTENTS = 3
 _SPEAKERS = {"user": "User", "assistant": "Assistant", "tool": "Result"}
 
 
-class Cascade:
-    """A speaker whose calls are recorded in the compact format. It cannot be trained."""
+class Cascade(Agent):
+    """An agent whose calls are recorded in the compact format. It cannot be trained."""
 
-    def __init__(self, ask: Ask, tools: Sequence[Tool]) -> None:
-        self.messages: list[Message] = []
-        self.segments: list[Segment] = []
-        self._ask, self._tools = ask, tools
+    def __init__(
+        self, model: LanguageModel, request: RolloutRequest, system: str, tools: Sequence[Tool]
+    ) -> None:
+        super().__init__(tools)
+        self._model, self._request, self._system = model, request, system
         self._plan: list[Tool] | None = None
-        self._tips: Sequence[str] = ()
 
     def add(self, message: Message) -> None:
         self.messages.append(message)
@@ -38,16 +39,10 @@ class Cascade:
             self._plan = []
 
     def add_logged(self, text: str, calls: Sequence[Call]) -> None:
-        self.messages.append(Message("assistant", with_calls(CompactFormat(), text, calls)))
+        super().add_logged(text, calls)
         self._plan = []  # what is left is to answer
 
-    def offer(self, tools: Sequence[Tool]) -> None:
-        self._tools = tools
-
-    def advise(self, tips: Sequence[str]) -> None:
-        self._tips = tips
-
-    async def speak(self) -> list[Call] | Stop:
+    async def reply(self) -> list[Call] | Stop:
         if self._plan is None and self._tools:
             if isinstance(plan := await self._classify(), Stop):
                 return plan
@@ -82,6 +77,7 @@ class Cascade:
 
     async def _answer(self) -> list[Call] | Stop:
         own = [message for message in self.messages if message.role == "system"]
+        own = own or [Message("system", self._system)] * bool(self._system)
         request = f"{self._transcript()}\n\nWrite the assistant's short reply to the user."
         if isinstance(text := await self._ask([*own, Message("user", request)], None), Stop):
             return text
@@ -100,6 +96,19 @@ class Cascade:
         if not isinstance(data, dict):
             raise self._unreadable(text)
         return data
+
+    async def _ask(self, messages: Sequence[Message], schema: Schema | None) -> str | Stop:
+        seed, temperature = (
+            derive_seed(self._request.seed, str(messages)),
+            self._request.temperature,
+        )
+        try:
+            reply = await self._model.reply(
+                messages, seed=seed, temperature=temperature, schema=schema
+            )
+        except PromptTooLong:
+            return Stop.CONTEXT_LENGTH
+        return Stop.REPLY_LENGTH if reply.cut else reply.text
 
     def _unreadable(self, text: str) -> MalformedCall:
         self.messages.append(Message("assistant", text))

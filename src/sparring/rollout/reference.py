@@ -7,7 +7,7 @@ from itertools import islice
 from sparring.chat.calls import CallFormat, with_calls
 from sparring.chat.conversation import Conversation
 from sparring.chat.template import ChatTemplate
-from sparring.envs.replay import ReadyTask, Reply
+from sparring.envs.replay import PreparedTask
 from sparring.envs.search.words import mentions
 from sparring.rewards.answers import YES_NO, answer_words
 from sparring.rewards.checks import state_holds
@@ -20,6 +20,7 @@ from sparring.types import (
     Message,
     Origin,
     PlayedTurn,
+    ReplyShape,
     Task,
     Turn,
     listed_tools,
@@ -28,7 +29,7 @@ from sparring.types import (
 _SLIPS = (Fault.UNKNOWN_TOOL, Fault.BAD_ARGUMENTS)
 
 
-def has_solution(ready: ReadyTask) -> bool:
+def has_solution(ready: PreparedTask) -> bool:
     """Whether the task says how to pass each turn, and not only what must hold after it."""
     return (
         ready.fits
@@ -58,7 +59,7 @@ def _route_holds(task: Task, played: PlayedTurn) -> bool:
     return is_shown and coverage(task.evidence, played.actions) in (None, 1)
 
 
-def written_out(call_format: CallFormat, ready: ReadyTask) -> Episode:
+def written_out(call_format: CallFormat, ready: PreparedTask) -> Episode:
     """The episode of an agent that makes the reference calls and then answers, without tokens."""
     if ready.reference is None:
         raise ValueError(f"{ready.place} has no replayed reference")
@@ -67,7 +68,7 @@ def written_out(call_format: CallFormat, ready: ReadyTask) -> Episode:
     for index, played in enumerate(ready.reference):
         turns.append(replace(played, first_message=len(messages)))
         messages.append(Message("user", ready.words(index)))
-        remaining, one_by_one = iter(played.actions), [Reply("", 1)] * len(played.actions)
+        remaining, one_by_one = iter(played.actions), [ReplyShape("", 1)] * len(played.actions)
         for reply in ready.replies[index] if ready.replies else one_by_one:
             actions = list(islice(remaining, reply.calls))
             calls = [action.call for action in actions if action.call]
@@ -79,8 +80,10 @@ def written_out(call_format: CallFormat, ready: ReadyTask) -> Episode:
     return replace(episode, reference=ready.reference, tips=list(ready.tips))
 
 
-def demonstrate(template: ChatTemplate, ready: ReadyTask, tool_order: int | None = None) -> Episode:
-    """The same with tokens. A reply with a slip has no segment: the recovery is what is taught."""
+def demonstrate(
+    template: ChatTemplate, ready: PreparedTask, tool_order: int | None = None
+) -> Episode:
+    """The reference with tokens. A mistaken call is only context for its recovery."""
     if ready.task.log:
         return _demonstrate_log(template, ready, ready.task.log, tool_order)
     episode = written_out(template.call_format, ready)
@@ -104,7 +107,7 @@ def demonstrate(template: ChatTemplate, ready: ReadyTask, tool_order: int | None
 
 
 def _demonstrate_log(
-    template: ChatTemplate, ready: ReadyTask, log: Sequence[LogEntry], tool_order: int | None
+    template: ChatTemplate, ready: PreparedTask, log: Sequence[LogEntry], tool_order: int | None
 ) -> Episode:
     """Every logged reply, or only that of the task's decision."""
     task, first = ready.task, 0

@@ -31,7 +31,6 @@ class RunState:
 
     @property
     def name(self) -> str:
-        """The name of this state's checkpoint."""
         if self.dpo:
             return f"dpo-{len(self.dpo):06d}"
         return sft_name(self.sft_step) if self.step is None else step_name(self.step)
@@ -44,19 +43,17 @@ class RunState:
 
     @property
     def reinforced(self) -> str:
-        """The name of RL's result: the best that beats its start, the later one in a tie."""
+        """The name of RL's result: the best checkpoint that beats its start, the later in a tie."""
         eligible = [score for score in self.validation if score.get("eligible", True)]
         ranked = [(score["success"], score["reward"], score["step"]) for score in eligible]
         return step_name(int(max(ranked)[2]) if ranked else self.step or 0)
 
     @property
     def final(self) -> str:
-        """The name of the run's result so far."""
         return self.name if self.dpo or self.step is None else self.reinforced
 
 
 def sft_name(step: int) -> str:
-    """The name of the checkpoint after a step of the warm start."""
     return f"sft-{step:06d}"
 
 
@@ -66,13 +63,12 @@ def step_name(step: int) -> str:
 
 
 class Checkpoints:
-    """A checkpoint gets its name only once it is whole, and loses it before it is deleted."""
+    """Saves and prunes checkpoints. One has its name only while it is whole."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def last(self) -> Path | None:
-        """The newest checkpoint."""
         return next(reversed(self._all()), None)
 
     def state(self) -> RunState:
@@ -81,7 +77,7 @@ class Checkpoints:
         return RunState(**read_json(last / _STATE_FILE)) if last else RunState()
 
     def final(self) -> Path | None:
-        """The run's result so far."""
+        """The checkpoint that is the run's result so far."""
         return self.last() and self.folder / self.state().final
 
     def save(self, state: RunState, write_model: Callable[[Path], None]) -> None:

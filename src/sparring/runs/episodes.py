@@ -47,7 +47,6 @@ def read_episodes(path: str | Path) -> list[Episode]:
 
 
 def episode_lines(path: Path) -> Iterator[bytes]:
-    """The file's lines, unparsed."""
     try:
         with gzip.open(path) as lines:
             yield from lines
@@ -56,5 +55,4 @@ def episode_lines(path: Path) -> Iterator[bytes]:
 
 
 def parse_episode(line: bytes, path: Path) -> Episode:
-    """One line of an episode file."""
     return _EPISODE.validate_python(parse_stamped(line, path))

@@ -14,12 +14,11 @@ PARTIAL = ".partial"
 
 
 def stamped(record: dict[str, Any]) -> dict[str, Any]:
-    """The record with the run folder's format version."""
     return {"format_version": FORMAT_VERSION} | record
 
 
 def parse_stamped(text: str | bytes, place: Path) -> dict[str, Any]:
-    """A record that `stamped` made, without its stamp."""
+    """Parse a stored record, and check and remove its format version."""
     try:
         record: dict[str, Any] = json.loads(text)
         version = record.pop("format_version")
@@ -31,12 +30,12 @@ def parse_stamped(text: str | bytes, place: Path) -> dict[str, Any]:
 
 
 def write_json(path: Path, record: dict[str, Any]) -> None:
-    """Store one stamped record."""
+    """Write a record, with the format version, in one step."""
     write_whole(path, (json.dumps(stamped(record), indent=2) + "\n").encode())
 
 
 def append_json(path: Path, record: dict[str, Any]) -> None:
-    """Add a stamped record as a line."""
+    """Append a record, with the format version, as a line."""
     with writing(path):
         with path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(stamped(record)) + "\n")
@@ -44,7 +43,6 @@ def append_json(path: Path, record: dict[str, Any]) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """Load what `write_json` stored."""
     return parse_stamped(path.read_bytes(), path)
 
 
@@ -75,7 +73,7 @@ def flush(path: Path) -> None:
 
 @contextmanager
 def writing(path: Path, *more_errors: type[Exception]) -> Iterator[None]:
-    """Explain a failed write."""
+    """Turn a failed write into a SparringError."""
     errors: tuple[type[Exception], ...] = (OSError, *more_errors)
     try:
         yield
@@ -84,3 +82,11 @@ def writing(path: Path, *more_errors: type[Exception]) -> Iterator[None]:
             f"cannot write {path} ({error}). Earlier checkpoints are intact: "
             "make room, then continue with --resume."
         ) from error
+
+
+def require_new_file(out: Path) -> None:
+    """Refuse a place where nothing can be written, or something would be lost."""
+    if out.exists():
+        raise InputError(f"{out} exists already. Delete it, or choose another --out.")
+    if out.suffix.lower() != ".jsonl" or not out.absolute().parent.is_dir():
+        raise InputError(f"--out {out}: name a .jsonl file in a folder that exists.")

@@ -19,7 +19,6 @@ from sparring.runs.files import (
     write_whole,
     writing,
 )
-from sparring.runs.journal import Journal
 
 _LOCK_FILE = ".sparring-lock"
 _CLAIM_FILE = ".sparring-run"
@@ -27,7 +26,7 @@ _PRIVATE_FILE = ".sparring-private"  # holds the name of the private folder
 
 
 class RunFolder:
-    """Everything needed to understand, resume or reproduce a run."""
+    """The paths and the state of one run's folder."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -41,6 +40,7 @@ class RunFolder:
         self.episode_folder = path / "episodes"
         self.digest_file = path / "digests.json"
         self.report_file = path / "report.html"
+        self.panels_file = path / "panels.json"  # those of the user's own methods
         self.checkpoints = Checkpoints(path / "checkpoints")
 
     @property
@@ -55,28 +55,23 @@ class RunFolder:
 
     @property
     def private(self) -> Path:
-        """Where that goes which cannot be redacted, because the run needs it whole."""
+        """The folder for what cannot be redacted. Each method may have its own folder in it."""
         if not self.has_private:
             return self.path
         return self.path.resolve().with_name(read_json(self.path / _PRIVATE_FILE)["name"])
 
     @property
     def has_private(self) -> bool:
-        """Whether that is a folder apart from the run."""
+        """Whether the private folder is apart from the run."""
         return (self.path / _PRIVATE_FILE).exists()
 
     @property
-    def journal(self) -> Journal:
-        """The curriculum's records."""
-        return Journal(self.private / "curriculum")
-
-    @property
     def rejected_file(self) -> Path:
-        """Why trajectories were rejected, in their own words."""
+        """The file that says why trajectories were rejected. It is private, as it quotes them."""
         return self.private / "rejected.json"
 
     def keep_private(self) -> None:
-        """Make that a folder beside the run, which only its owner can read."""
+        """Put the private folder beside the run, where only its owner can read it."""
         if not self.has_private:
             own = self.path.resolve()
             with writing(own.parent):
@@ -92,11 +87,10 @@ class RunFolder:
         return self.episode_folder / f"{name}.jsonl.gz"
 
     def episode_files(self, pattern: str = "*") -> list[Path]:
-        """The episode files whose names match, in order."""
         return sorted(self.episode_folder.glob(self.episode_file(pattern).name))
 
     def metrics(self) -> list[dict[str, Any]]:
-        """Each step's line. One that is still being written is left out."""
+        """Each step's metrics. A line that is still being written is left out."""
         written = self.metrics_file.read_bytes() if self.metrics_file.exists() else b""
         return [parse_stamped(line, self.metrics_file) for line in written.split(b"\n")[:-1]]
 
@@ -106,7 +100,6 @@ class RunFolder:
         return summary if summary and summary["steps"] == len(self.metrics()) else None
 
     def require_exists(self) -> None:
-        """Refuse a path that is no run."""
         if not self.exists:
             raise InputError(f"{self.path} is not a run. Name a folder that `sparring train` made.")
 
@@ -123,7 +116,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self, *, resume: bool) -> Iterator[None]:
-        """Be the only writer. The system drops the lock if the process dies."""
+        """Hold the lock that makes this the only writer. It is dropped if the process dies."""
         lock = FileLock(self.path / _LOCK_FILE)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -142,7 +135,6 @@ class RunFolder:
             lock.release()
 
     def append_metrics(self, metrics: dict[str, Any]) -> None:
-        """Add a step's line."""
         append_json(self.metrics_file, metrics)
 
     def rewind(self, step: int) -> None:

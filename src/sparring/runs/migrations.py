@@ -10,6 +10,6 @@ _ADDED: dict[str, dict[str, object]] = {
 
 
 def migrated(stored: dict[str, Any]) -> dict[str, Any]:
-    """The tables of a run's `config.toml`, or of an exported folder's `sparring.json`."""
+    """Add later keys to a stored `config.toml`, or to an exported folder's `sparring.json`."""
     tables = {name: table for name, table in stored.items() if isinstance(table, dict)}
     return stored | {name: _ADDED[name] | tables[name] for name in tables.keys() & _ADDED}

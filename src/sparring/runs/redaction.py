@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from sparring.jsontext import parse_json
+from sparring.jsontext import json_or_text
 
 MARK = "[redacted]"
 # What makes a stored record readable again, and holds nothing that anybody said.
@@ -15,7 +15,7 @@ _QUOTED = r"""\s*[:=]\s*(?:"((?:\\.|[^"\\])*)"?|'([^']*)'?|(-?\d[\w.-]*))"""
 
 
 def redact(record: Any, fields: Collection[str]) -> Any:
-    """A copy of a JSON record. Fields are found in states, arguments, JSON results and calls."""
+    """Copy a JSON record, blanking the values of `fields` in states, arguments and text."""
     names = {field.casefold() for field in fields}
     if not names:
         return record
@@ -43,10 +43,10 @@ def _values(
     elif wanted and not isinstance(part, bool | None):
         yield str(part)
     elif isinstance(part, str):
-        if (parsed := _as_json(part)) is None:
-            yield from ("".join(groups) for groups in named.findall(part))
-        else:
+        if isinstance(parsed := json_or_text(part), dict | list):
             yield from _values(parsed, names, named, True, False)
+        else:
+            yield from ("".join(groups) for groups in named.findall(part))
 
 
 def _blanked(part: Any, pattern: re.Pattern[str], in_data: bool) -> Any:
@@ -59,16 +59,9 @@ def _blanked(part: Any, pattern: re.Pattern[str], in_data: bool) -> Any:
             key: item if key in _STRUCTURE else _blanked(item, pattern, key in _DATA)
             for key, item in part.items()
         }
-    if isinstance(part, str) and in_data and isinstance(parsed := _as_json(part), dict):
+    if isinstance(part, str) and in_data and isinstance(parsed := json_or_text(part), dict):
         return json.dumps(_blanked(parsed, pattern, True))  # a call's arguments must stay JSON
     if isinstance(part, str):
         return pattern.sub(MARK, part)
     is_number = type(part) in (int, float)
     return MARK if in_data and is_number and pattern.fullmatch(str(part)) else part
-
-
-def _as_json(text: str) -> Any:
-    try:
-        return parse_json(text) if text.lstrip()[:1] in ("{", "[") else None
-    except ValueError:
-        return None

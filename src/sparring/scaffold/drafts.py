@@ -4,29 +4,28 @@ import json
 from pathlib import Path
 from typing import Any
 
-from sparring.envs.records import read_records
-from sparring.envs.replay import ReadyTask
-from sparring.envs.tasks import read_task, read_tasks
+from sparring.data.records import read_records
+from sparring.data.tasks import json_lines, read_task, read_tasks
+from sparring.envs.replay import PreparedTask
 from sparring.errors import InputError
+from sparring.launch.registry import read_config
+from sparring.prepare.task_set import connect, make_episode_runner, prepare_tasks
 from sparring.remote.settings import Endpoint
 from sparring.rewards.scoring import Grader
-from sparring.rewards.settings import RewardSettings
+from sparring.rollout.episode import EpisodeRunner, RolloutRequest
 from sparring.rollout.loop import BackgroundLoop
-from sparring.rollout.player import RemotePlayer
-from sparring.rollout.referee import Attempt, Referee
+from sparring.rollout.runner import RemoteRunner
 from sparring.runs.files import write_whole
-from sparring.scaffold.project import CONFIG_FILE, json_lines, require_free, split
+from sparring.scaffold.project import CONFIG_FILE, require_free, split
 from sparring.seeds import derive_seed
 from sparring.textfiles import read_text
-from sparring.training.config_files import read_config
-from sparring.training.world import connect, make_referee, prepare_tasks
 from sparring.types import Episode, Stop, Task
 
 DRAFTS_FILE = "drafts.jsonl"
 
 
 def read_prompts(path: Path) -> dict[str, Task]:
-    """A text file with a prompt a line, or a task file whose turns need no checks."""
+    """Read a text file with a prompt on each line, or a task file whose turns need no checks."""
     if path.suffix.lower() in (".txt", ".md", ""):
         lines = enumerate(map(str.strip, read_text(path).split("\n")), 1)
         records = [(f"line {number}", {"prompt": line}) for number, line in lines if line]
@@ -48,17 +47,16 @@ def draft(folder: Path, prompts: dict[str, Task], teacher: Endpoint) -> tuple[in
     require_free(folder, [DRAFTS_FILE])
     config = read_config(folder / CONFIG_FILE, {})
     with BackgroundLoop() as loop:
-        referee = make_referee(config, loop)
-        tasks = prepare_tasks(referee, prompts, loop)
-        grader, model = Grader(RewardSettings()), connect(teacher, loop)
-        player = RemotePlayer(referee, grader, loop, model, config.chat)
-        episodes = player.play(
-            [Attempt(r, derive_seed(r.place), teacher.temperature or 0) for r in tasks]
+        episode_runner = make_episode_runner(config, loop)
+        tasks = prepare_tasks(episode_runner, prompts, loop)
+        runner = RemoteRunner(episode_runner, Grader(), loop, connect(teacher, loop), config.chat)
+        episodes = runner.play(
+            [RolloutRequest(r, derive_seed(r.place), teacher.temperature or 0) for r in tasks]
         )
         drafts, failures = [], []
         for ready, episode in zip(tasks, episodes, strict=True):
             try:
-                drafts.append(_replayed(ready, episode, referee, loop))
+                drafts.append(_replayed(ready, episode, episode_runner, loop))
             except InputError as error:
                 failures.append(str(error))
     if drafts:
@@ -67,7 +65,7 @@ def draft(folder: Path, prompts: dict[str, Task], teacher: Endpoint) -> tuple[in
 
 
 def approve(folder: Path) -> dict[str, int]:
-    """Move the drafts that the user has left into the task files."""
+    """Move the remaining drafts into the task files."""
     env, source = read_config(folder / CONFIG_FILE, {}).env, folder / DRAFTS_FILE
     drafts = [
         t.model_dump(exclude_defaults=True, exclude={"id"}) for t in read_tasks(source).values()
@@ -77,35 +75,34 @@ def approve(folder: Path) -> dict[str, int]:
     for path, _ in parts:
         if path.suffix.lower() != ".jsonl":
             raise InputError(f"{path} is not a .jsonl file. Copy the drafts into it by hand.")
+    moved = {}
     for path, tasks in parts:
         before = read_text(path).strip() if path.exists() else ""
         new = [t for t in tasks if json.dumps(t, ensure_ascii=False) not in before]
         write_whole(path, ((before and before + "\n") + json_lines(new)).encode())
+        moved[path.name] = len(new)
     source.unlink()
-    return {path.name: len(tasks) for path, tasks in parts}
+    return moved
 
 
 def _replayed(
-    ready: ReadyTask, episode: Episode, referee: Referee, loop: BackgroundLoop
+    ready: PreparedTask, episode: Episode, episode_runner: EpisodeRunner, loop: BackgroundLoop
 ) -> dict[str, Any]:
     """The task with the teacher's successful calls, if a fresh replay gives the same results."""
     if episode.stop != Stop.DONE:
         raise InputError(
             f"{ready.place}: the teacher did not finish ({episode.error or episode.stop})."
         )
-    worked = [
-        [action for action in turn.actions if not action.result.fault] for turn in episode.turns
-    ]
-    if any(
-        turn.actions and not actions for turn, actions in zip(episode.turns, worked, strict=True)
-    ):
-        raise InputError(f"{ready.place}: every call of the teacher failed.")
-    turns = [
-        turn.model_copy(update={"calls": [a.call for a in actions], "reply": played.answer or None})
-        for turn, played, actions in zip(ready.task.turns, episode.turns, worked, strict=True)
-    ]
+    turns, worked = [], []
+    for turn, played in zip(ready.task.turns, episode.turns, strict=True):
+        actions = [action for action in played.actions if not action.result.fault]
+        if played.actions and not actions:
+            raise InputError(f"{ready.place}: every call of the teacher failed.")
+        calls = [action.call for action in actions]
+        turns.append(turn.model_copy(update={"calls": calls, "reply": played.answer or None}))
+        worked.append(actions)
     task = ready.task.model_copy(update={"turns": turns})
-    [again] = prepare_tasks(referee, {ready.place: task}, loop)
+    [again] = prepare_tasks(episode_runner, {ready.place: task}, loop)
     if [turn.actions for turn in again.reference or []] != worked:
         raise InputError(f"{ready.place}: the teacher's calls give other results when replayed.")
     return task.model_dump(exclude_defaults=True)

@@ -7,18 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from sparring.chat.openai_format import tool_entry
+from sparring.data.logs import Logged, read_logs
 from sparring.envs.declared import read_entries, read_tools
-from sparring.envs.logs import Logged, read_logs
 from sparring.errors import InputError
 from sparring.scaffold.project import Project, split
 from sparring.types import Call, Tool
 
-_JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
+_JSON_TYPES: dict[type, str] = {str: "string", bool: "boolean", int: "integer", float: "number"}
+_JSON_TYPES |= {list: "array", type(None): "null"}
 _TOOLS_FILE = "tools.json"
 
 
 def from_logs(project: Project, path: Path) -> None:
-    """Conversations become tasks. The project's own code or server, if any, defines the tools."""
+    """Add the conversations as tasks, and their tools unless the project has its own."""
     logs, project.from_logs = list(read_logs(path).values()), True
     [(system, _)] = Counter(logged.task.system for logged in logs).most_common(1)
     if system:
@@ -71,9 +72,7 @@ def _inferred(name: str, calls: Sequence[Call]) -> Tool:
     properties = {}
     for key in dict.fromkeys(key for call in calls for key in call.arguments):
         values = [call.arguments[key] for call in calls if key in call.arguments]
-        kinds = sorted(
-            {"null" if v is None else _JSON_TYPES.get(type(v), "object") for v in values}
-        )
+        kinds = sorted({_JSON_TYPES.get(type(value), "object") for value in values})
         properties[key] = {"type": kinds[0] if len(kinds) == 1 else kinds}
     required = [key for key in properties if all(key in call.arguments for call in calls)]
     parameters = {"type": "object", "properties": properties, "required": required}

@@ -1,14 +1,15 @@
-"""Decides what `init` was asked for, and does it."""
+"""The steps of `sparring init`."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sparring.data.tasks import json_lines
 from sparring.errors import InputError
 from sparring.remote.settings import Endpoint
 from sparring.scaffold import drafts, sources
 from sparring.scaffold.from_logs import from_logs
-from sparring.scaffold.project import CONFIG_FILE, Project, json_lines, require_free
+from sparring.scaffold.project import CONFIG_FILE, Project, require_free
 from sparring.types import Tool
 
 _EXAMPLES_FILE = "examples.jsonl"
@@ -16,7 +17,7 @@ _EXAMPLES_FILE = "examples.jsonl"
 
 @dataclass(frozen=True)
 class Origins:
-    """What the user has. At most one of the first three."""
+    """What `init` starts from. At most one of the first three is set."""
 
     python: str | None
     mcp: str | None

@@ -1,6 +1,5 @@
 """A project's files, gathered in memory and then written without replacing any."""
 
-import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from typing import Any
 
 import tomli_w
 
+from sparring.data.tasks import json_lines
 from sparring.errors import InputError
 from sparring.seeds import shuffled
 
@@ -33,7 +33,7 @@ _CURRICULUM = {"injection": 1.0, "variants_per_seed": 3, "hard_below": 0.0, "ret
 
 @dataclass
 class Project:
-    """`notes` tell the user what is left to do."""
+    """A project's settings and files, with `notes` on what the user has left to do."""
 
     folder: Path
     env: dict[str, Any] = field(default_factory=dict)
@@ -43,7 +43,6 @@ class Project:
     from_logs: bool = False
 
     def refer_to(self, path: Path) -> str:
-        """A path as the configuration names it."""
         return Path(os.path.relpath(path.resolve(), self.folder.resolve())).as_posix()
 
     def add_tasks(self, train: Iterable[dict[str, Any]], test: Iterable[dict[str, Any]]) -> None:
@@ -51,7 +50,7 @@ class Project:
         self.files |= {TRAIN_FILE: json_lines(train), TEST_FILE: json_lines(test)}
 
     def write(self) -> list[str]:
-        """The names of the files written."""
+        """Write the files, and return their names."""
         files = {CONFIG_FILE: self._config_text()} | self.files
         require_free(self.folder, files)
         try:
@@ -76,14 +75,14 @@ class Project:
 
 
 def require_free(folder: Path, names: Iterable[str]) -> None:
-    """Refuse to replace anything."""
+    """Raise if any of the files exists."""
     for name in names:
         if (folder / name).exists():
             raise InputError(f"{folder / name} exists already. Move it, or choose another folder.")
 
 
 def split(tasks: Sequence[dict[str, Any]]) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """Training tasks, and a tenth held out, or more of a few. Those worded alike stay together."""
+    """Hold out a tenth of the tasks, or more of a small set. Equal wordings stay together."""
 
     def wording(task: dict[str, Any]) -> str:
         said = [one["content"] for one in task.get("messages", []) if one["role"] == "user"]
@@ -92,14 +91,8 @@ def split(tasks: Sequence[dict[str, Any]]) -> tuple[list[dict[str, Any]], list[d
     wordings = shuffled(dict.fromkeys(map(wording, tasks)), 0)
     count = max(len(wordings) // 10, min(_LEAST_HELD_OUT, len(wordings) // 4))
     held_out = set(wordings[:count])
-    return [t for t in tasks if wording(t) not in held_out], [
-        t for t in tasks if wording(t) in held_out
-    ]
-
-
-def json_lines(records: Iterable[dict[str, Any]]) -> str:
-    """Records as the text of a task file."""
-    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    train = [task for task in tasks if wording(task) not in held_out]
+    return train, [task for task in tasks if wording(task) in held_out]
 
 
 def _entry(key: str, value: object) -> list[str]:

@@ -11,25 +11,25 @@ from sparring.envs.env import Env
 from sparring.envs.openapi_spec import read_spec
 from sparring.envs.toolbox import Toolbox
 from sparring.errors import InputError, describe
+from sparring.launch.registry import read_config
+from sparring.prepare.task_set import make_episode_runner
 from sparring.rollout.loop import BackgroundLoop
 from sparring.scaffold import shop
 from sparring.scaffold.project import Project
 from sparring.scaffold.starter import starter_tasks
-from sparring.training.config_files import read_config
-from sparring.training.world import make_referee
 from sparring.types import Task, Tool, Turn
 from sparring.usercode import load_object, split_reference, within
 
 
 def from_nothing(project: Project) -> None:
-    """A small shop that trains as it is."""
+    """Fill the project with the starter shop."""
     project.env["tools"] = "tools.py:Shop"
     project.files["tools.py"] = inspect.getsource(shop)
     project.add_tasks(starter_tasks("train", 48), starter_tasks("test", 48))
 
 
 def from_python(project: Project, reference: str) -> list[Tool]:
-    """The named class, the file's only class, or else its functions."""
+    """Take the tools from the named class, the file's only class, or else its functions."""
     source, name = split_reference(reference)
     if not source.endswith(".py"):
         raise InputError(f"--python {reference}: name a file, as in tools.py or tools.py:Shop.")
@@ -48,40 +48,38 @@ def from_python(project: Project, reference: str) -> list[Tool]:
             )
         name, found = (classes[0], own[classes[0]]) if classes else ("", found)
     is_env = isinstance(found, type) and issubclass(found, Env)
-    project.env["kind" if is_env else "tools"] = project.refer_to(Path(source)) + (
-        name and f":{name}"
-    )
+    relative = project.refer_to(Path(source))
+    project.env["kind" if is_env else "tools"] = f"{relative}:{name}" if name else relative
     return [] if is_env else [signature.tool for signature in Toolbox(found).signatures.values()]
 
 
 def from_mcp(project: Project, server: str, api_key_env: str | None) -> list[Tool]:
-    """Lists the server's tools, and calls none."""
+    """Take the tools that the server lists, without calling any."""
     if is_url(server):
-        reach: dict[str, Any] = {"url": server} | (
-            {"api_key_env": api_key_env} if api_key_env else {}
-        )
-        project.env |= {"kind": "mcp", **reach, "sandbox": False}
+        address: dict[str, Any] = {"url": server}
+        address |= {"api_key_env": api_key_env} if api_key_env else {}
+        project.env |= {"kind": "mcp", **address, "sandbox": False}
         project.notes.append("If that server is a sandbox, set 'sandbox' to true in agent.toml.")
     else:
         try:
-            reach = {"command": shlex.split(server)}
+            address = {"command": shlex.split(server)}
         except ValueError as error:
             raise InputError(f"--mcp: {error}. Give the command that starts the server.") from None
-        project.env |= {"kind": "mcp", **reach, "directory": project.refer_to(Path.cwd())}
-    listing = {"kind": "mcp", **reach, "sandbox": True, "stub_writes": True, "tasks": "-"}
+        project.env |= {"kind": "mcp", **address, "directory": project.refer_to(Path.cwd())}
+    listing = {"kind": "mcp", **address, "sandbox": True, "stub_writes": True, "tasks": "-"}
     config = read_config({"env": listing}, {})
 
     async def list_tools() -> tuple[Sequence[Tool], frozenset[str]]:
-        env = referee.env_factory(Task(turns=[Turn(user="-", calls=[])]))
+        env = episode_runner.env_factory(Task(turns=[Turn(user="-", calls=[])]))
         try:
-            return await within(referee.timeout, env.start()), env.writes
+            return await within(episode_runner.timeout, env.start()), env.writes
         except InputError:
             raise
         except Exception as error:
             raise InputError(f"the MCP server fails ({describe(error)}). Check --mcp.") from None
 
     with BackgroundLoop() as loop:
-        referee = make_referee(config, loop)
+        episode_runner = make_episode_runner(config, loop)
         tools, writes = loop.submit(list_tools()).result()
     project.env |= {"writes": sorted(writes), "stub_writes": True}
     if len(writes) == len(tools):
@@ -94,7 +92,7 @@ def from_mcp(project: Project, server: str, api_key_env: str | None) -> list[Too
 
 
 def from_openapi(project: Project, path: Path, api_key_env: str | None) -> list[Tool]:
-    """Reads the file, and sends nothing."""
+    """Take the tools from the file, without sending a request."""
     spec = read_spec(path)
     try:
         url = {"url": plain_url(spec.url or "")}
@@ -110,7 +108,7 @@ def from_openapi(project: Project, path: Path, api_key_env: str | None) -> list[
 
 
 def example_tasks(tools: Sequence[Tool]) -> list[dict[str, Any]]:
-    """A line to fill in for each tool, and for each kind of turn in which the agent speaks."""
+    """Template tasks: one for each tool, and one each for asking, confirming and declining."""
 
     def acting(tool: Tool) -> dict[str, Any]:
         arguments = dict.fromkeys(tool.parameters.get("required", []), "...")

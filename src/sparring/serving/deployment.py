@@ -4,32 +4,29 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from sparring.chat.template import ChatTemplate
+from sparring.chat.tips import Query
 from sparring.engine.requests import Sampler
 from sparring.engine.settings import EngineSettings
-from sparring.methods.skills.files import bank_of
-from sparring.methods.skills.prompts import Query
-from sparring.methods.skills.settings import RETRIEVAL, SkillSettings
-from sparring.methods.skills.skill import Skill
+from sparring.launch.registry import make_advisor, read_config, read_result
+from sparring.prepare.models import fitted_limits, load_frozen, load_template, weights_of
 from sparring.rollout.settings import RolloutSettings
 from sparring.runs.files import read_json
 from sparring.runs.folder import RunFolder
 from sparring.runs.migrations import migrated
 from sparring.serving.advice import Tips, no_tips, tips_from
-from sparring.training.adviser import Adviser
-from sparring.training.config_files import read_config, read_result
-from sparring.training.models import fitted_limits, load_frozen, load_template, weights_of
+from sparring.training.advisor import Advisor
 
 SETTINGS_FILE = "sparring.json"  # in an exported folder
 
 
 @dataclass(frozen=True)
 class Deployment:
-    """Everything but the weights, which are loaded last."""
+    """A model's name, template, limits and tips. Its weights wait for `load`."""
 
     name: str
     weights: str
@@ -37,18 +34,17 @@ class Deployment:
     limits: RolloutSettings
     engine: EngineSettings
     redacted: Sequence[str]
-    retrieval: SkillSettings | None = None
-    skills: Sequence[Skill] = ()
+    advisor: Advisor = field(default_factory=Advisor)
 
     @property
-    def is_game(self) -> bool:
-        """Whether its replies are a game's actions."""
+    def writes_actions(self) -> bool:
+        """Whether its replies are plain text actions, and not tool calls."""
         return self.template.call_format.name == "plain"
 
     @property
     def facts(self) -> dict[str, Any]:
-        """What its greedy replies depend on."""
-        template, retrieval = self.template, self.skills and self.retrieval
+        """The settings and weights that its greedy replies depend on."""
+        template = self.template
         return {
             "model": _identity(self.weights),
             "precision": self.engine.precision,
@@ -57,36 +53,35 @@ class Deployment:
             "history": template.history,
             **({} if template.brief_tools else {"tools": "described"}),
             **({} if "thinking" not in template.options else {"thinking": False}),
-            "skills": [skill.digest for skill in self.skills],
-            "retrieval": retrieval.model_dump(include=RETRIEVAL) if retrieval else None,
+            **self.advisor.facts,
         } | self.limits.model_dump(include={"max_reply_tokens", "max_context_tokens"})
 
     @property
     def fingerprint(self) -> str:
-        """Tells a client that another model is now served under the same name."""
+        """A hash of `facts`, so that a client notices another model under the same name."""
         return hashlib.sha256(json.dumps(self.facts).encode()).hexdigest()[:12]
 
     def load(self, note: Callable[[str], None]) -> tuple[Sampler, Tips]:
-        """The model and its skills, as evaluation runs them."""
+        """Load the model and its tips, as evaluation runs them."""
         engine = load_frozen(self.weights, self.engine, note)
-        if not (self.retrieval and self.skills):
+        if not self.advisor.has_tips:
             return engine.sampler, no_tips
-        adviser = Adviser(self.retrieval, self.skills, (self.template, engine.learner.score))
-        adviser.tips([Query("")])  # loads the embedder, or fails, before any request
-        return engine.sampler, tips_from(adviser, engine.sampler.model_in_use, is_game=self.is_game)
+        self.advisor.use_policy(self.template, engine.learner.score)
+        self.advisor.tips([Query("")])  # loads what it needs, or fails, before any request
+        lock = engine.sampler.model_in_use
+        return engine.sampler, tips_from(self.advisor, lock, has_opening=self.writes_actions)
 
 
 def find_deployment(source: str, overrides: Mapping[str, Any]) -> Deployment:
-    """None of the user's code is loaded: the caller of a server runs its own tools."""
+    """Read a run, an exported folder or a hub id, without loading any of the user's code."""
     path = Path(source)
     if RunFolder(path).exists:
-        config = read_result(RunFolder(path), overrides)
+        config = read_result(RunFolder(path), overrides, user_code=False)
     else:
-        stored = (
-            migrated(read_json(path / SETTINGS_FILE)) if (path / SETTINGS_FILE).is_file() else {}
-        )
+        file = path / SETTINGS_FILE
+        stored = migrated(read_json(file)) if file.is_file() else {}
         env = stored.get("env", {}) | {"tasks": "unused"}
-        config = read_config(stored | {"model": source, "env": env}, overrides)
+        config = read_config(stored | {"model": source, "env": env}, overrides, user_code=False)
     weights = weights_of(config.model)
     return Deployment(
         path.resolve().name if path.is_dir() else source,
@@ -95,8 +90,7 @@ def find_deployment(source: str, overrides: Mapping[str, Any]) -> Deployment:
         fitted_limits(weights, config.rollout),
         config.engine,
         config.env.redact,
-        config.skills,
-        bank_of(weights, config.skills.bank) if config.skills else (),
+        make_advisor(config, weights),
     )
 
 

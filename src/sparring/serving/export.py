@@ -13,17 +13,16 @@ from safetensors import SafetensorError
 
 from sparring.chat.signatures import CONSTRAINTS, TYPE_NAMES
 from sparring.chat.template import ChatTemplate
+from sparring.config.schema import Config
 from sparring.engine import loading
 from sparring.engine.tuning import load_merged
 from sparring.errors import InputError, SparringError
-from sparring.methods.skills.files import BANK_FILE, format_bank, kept_in
-from sparring.methods.skills.settings import RETRIEVAL
+from sparring.launch.registry import make_advisor, read_config
+from sparring.model_errors import without_progress_bars
+from sparring.prepare.models import load_template, weights_of
 from sparring.runs.files import read_json, write_json
 from sparring.runs.folder import RunFolder
 from sparring.serving.deployment import SETTINGS_FILE
-from sparring.training.config import Config
-from sparring.training.config_files import read_config
-from sparring.training.models import load_template, weights_of
 from sparring.types import Call
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -32,10 +31,11 @@ _STAGES = {"base": "Untrained", "sft": "After the warm start", "final": "This mo
 
 
 def export(run: RunFolder, folder: Path, *, adapter: bool) -> dict[str, Any]:
-    """The folder appears whole or not at all."""
+    """Write the model, its template and its card. The folder appears whole or not at all."""
     if folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{folder} is not an empty folder. Choose another.")
-    config, weights = read_config(run.config_file, {}), weights_of(str(run.path))
+    config, weights = read_config(run.config_file, {}, user_code=False), weights_of(str(run.path))
+    advisor = make_advisor(config, weights, own_bank=True)
     if adapter and not loading.has_adapter(weights):
         raise InputError(f"{run.path} trained all weights, so it has no adapter. Drop --adapter.")
     tokenizer, template = load_template(weights, config.chat)
@@ -47,13 +47,14 @@ def export(run: RunFolder, folder: Path, *, adapter: bool) -> dict[str, Any]:
             _write_sampling(partial, config, template)
             tokenizer.chat_template = standalone_template(tokenizer, template)
             tokenizer.save_pretrained(partial)
-            write_json(partial / SETTINGS_FILE, _serving_settings(config, template))
-            if config.skills:
-                (partial / BANK_FILE).write_text(format_bank(kept_in(weights)), encoding="utf-8")
+            write_json(
+                partial / SETTINGS_FILE,
+                advisor.export(partial) | _serving_settings(config, template),
+            )
             if run.tools_file.exists():
                 listed = json.dumps(read_json(run.tools_file)["tools"], indent=2)
                 (partial / "tools.json").write_text(listed + "\n", encoding="utf-8")
-            card = _model_card(run, config, template, folder.absolute().name, adapter)
+            card = _model_card(run, config, template, folder.absolute().name, adapter, advisor.card)
             (partial / "README.md").write_text(card, encoding="utf-8")
             if folder.is_dir():
                 folder.rmdir()
@@ -91,12 +92,12 @@ def _write_weights(weights: str, folder: Path, config: Config, adapter: bool) ->
         for name in ("adapter_config.json", "adapter_model.safetensors"):
             shutil.copyfile(Path(weights, name), folder / name)
     else:
-        with loading.without_progress_bars():
+        with without_progress_bars():
             load_merged(weights, four_bit=config.engine.tuning == "qlora").save_pretrained(folder)
 
 
 def _write_sampling(folder: Path, config: Config, template: ChatTemplate) -> None:
-    """As the run was scored. The publisher's defaults had no part in that, nor has a server's."""
+    """Write the sampling settings that the run was scored with, overriding every default."""
     # Not through transformers, which refuses to save the temperature of 0 that vLLM needs.
     settings = {
         "eos_token_id": sorted(template.stop_ids),
@@ -113,8 +114,7 @@ def _write_sampling(folder: Path, config: Config, template: ChatTemplate) -> Non
 
 
 def _serving_settings(config: Config, template: ChatTemplate) -> dict[str, Any]:
-    skills = {"skills": config.skills.model_dump(include=RETRIEVAL)} if config.skills else {}
-    return skills | {
+    return {
         "chat": config.chat.model_dump(exclude_none=True) | {"format": template.call_format.name},
         "rollout": config.rollout.model_dump(include={"max_reply_tokens", "max_context_tokens"}),
         "env": {"redact": config.env.redact},
@@ -122,21 +122,21 @@ def _serving_settings(config: Config, template: ChatTemplate) -> dict[str, Any]:
 
 
 def _model_card(
-    run: RunFolder, config: Config, template: ChatTemplate, name: str, adapter: bool
+    run: RunFolder, config: Config, template: ChatTemplate, name: str, adapter: bool, tips: str
 ) -> str:
     summary = run.summary()
     on_the_hub = not Path(config.model).is_absolute()
     front = {
         "library_name": "peft" if adapter else "transformers",
         "pipeline_tag": "text-generation",
-    }
-    front |= {"base_model": config.model} if on_the_hub else {}
+        "tags": ["sparring", "grpo", "tool-use"],
+    } | ({"base_model": config.model} if on_the_hub else {})
     stages = [stage for stage in _STAGES if config.sft or stage != "sft"]
     cards = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES), trim_blocks=True, keep_trailing_newline=True
     )
     return cards.get_template("card.md").render(
-        front_matter=yaml.safe_dump(front | {"tags": ["sparring", "grpo", "tool-use"]}).strip(),
+        front_matter=yaml.safe_dump(front).strip(),
         name=name,
         base=config.model if on_the_hub else "a local model",
         version=version("sparring"),
@@ -145,7 +145,7 @@ def _model_card(
         scores=summary and {_STAGES[stage]: summary["eval"][stage] for stage in stages},
         held_out=summary and summary["held_out"],
         parser=_PARSERS.get(template.call_format.name),
-        skills=config.skills and len(kept_in(weights_of(str(run.path)))),
+        tips=tips,
         example=template.call_format.write([Call(name="tool", arguments={"name": "value"})]),
         adapter=adapter,
         four_bit=adapter and config.engine.tuning == "qlora",

@@ -1,4 +1,4 @@
-"""What a request must be before it reaches the model."""
+"""The checks on a request's key, host, content type and size."""
 
 import ipaddress
 import secrets
@@ -21,7 +21,7 @@ def is_loopback(host: str) -> bool:
 
 @dataclass(frozen=True)
 class Gate:
-    """`local` says that the server listens on loopback only."""
+    """Admits or refuses requests. `local` says that the server listens on loopback only."""
 
     api_key: str | None
     max_request_bytes: int
@@ -38,7 +38,7 @@ class Gate:
             raise Refusal(403, "without an API key, this server answers only to loopback names.")
 
     async def read_json(self, request: Request) -> Any:
-        """The body, given up on as soon as it is too long."""
+        """Parse the body, refusing it as soon as it is too long."""
         # Web pages may send other types to any address without asking it first.
         if (
             "origin" in request.headers

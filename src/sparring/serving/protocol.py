@@ -34,8 +34,6 @@ class NamedChoice(BaseModel):
 
 
 class AllowedTools(BaseModel):
-    """Some of the tools, and whether one of them must be called."""
-
     mode: Literal["auto", "required"]
     tools: list[ToolEntry]
 
@@ -47,8 +45,6 @@ class AllowedChoice(BaseModel):
 
 
 class StreamOptions(BaseModel):
-    """Whether a last chunk gives the usage."""
-
     include_usage: bool = False
 
 
@@ -79,7 +75,7 @@ class ResponseFormat(BaseModel):
 
 
 class ChatRequest(BaseModel):
-    """Keys that change no reply, such as `user` and `model`, are ignored."""
+    """A request's body. Keys that change no reply, such as `user` and `model`, are ignored."""
 
     messages: list[ChatMessage] = Field(min_length=1)
     tools: list[ToolEntry] = []

@@ -38,7 +38,7 @@ def _encoded(
 
 
 class Reply:
-    """Making one checks the request. `content`, `calls` and `cut` are final once `write` ends."""
+    """The reply to a checked request. `content`, `calls` and `cut` are final once `write` ends."""
 
     def __init__(
         self, request: ChatRequest, template: ChatTemplate, limits: RolloutSettings, tips: Tips
@@ -67,7 +67,6 @@ class Reply:
 
     @property
     def finish_reason(self) -> str:
-        """Why it ended, in the API's words."""
         return "length" if self.cut else "tool_calls" if self.calls else "stop"
 
     async def write(self, batcher: Batcher) -> AsyncGenerator[str]:
@@ -138,7 +137,7 @@ class Reply:
                 yield text
 
     def _settled(self, text: str) -> str:
-        """The part that later tokens cannot make a call, a stop text or another character."""
+        """The prefix that is safe to stream: no later token can make it a call or a stop text."""
         text = text.rstrip("\ufffd")
         end = len(text) - max((len(stop) - 1 for stop in self._request.stop), default=0)
         if self._request.allowed:
@@ -149,7 +148,7 @@ class Reply:
         return text[: max(0, end)].rstrip()
 
     def _calls_in(self, text: str) -> list[Call]:
-        """A malformed call stays text, for the caller to see."""
+        """The allowed calls in the text. A malformed one stays text, for the caller to see."""
         try:
             calls = read_calls(self._format, text) if self._request.allowed and not self.cut else []
         except MalformedCall:

@@ -34,7 +34,7 @@ def make_app(
     log: Callable[[Json], None],
     tips: Tips = no_tips,
 ) -> FastAPI:
-    """`log` hears each finished conversation."""
+    """Build the FastAPI app. `log` is called with each finished conversation."""
     app = FastAPI(openapi_url=None, dependencies=[Depends(gate.admit)])
     card = {
         "id": deployment.name,
@@ -89,7 +89,7 @@ def make_app(
 
 
 class _Exchange:
-    """One reply, in either of the API's two forms."""
+    """Sends one reply, whole or as a stream of events."""
 
     def __init__(
         self, model: str, body: Json, reply: Reply, batcher: Batcher, log: Callable[[Json], None]

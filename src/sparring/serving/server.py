@@ -13,18 +13,16 @@ import uvicorn
 
 from sparring.engine.batcher import Batcher
 from sparring.errors import InputError
+from sparring.progress import Observer
 from sparring.runs.files import stamped
 from sparring.runs.redaction import redact
 from sparring.serving.deployment import Deployment
 from sparring.serving.gate import Gate, is_loopback
 from sparring.serving.routes import Json, make_app
-from sparring.training.observer import Observer
 
 
 @dataclass(frozen=True)
 class ServerOptions:
-    """Where to listen, and whom to let in."""
-
     host: str
     port: int
     api_key: str | None
@@ -33,7 +31,7 @@ class ServerOptions:
 
 
 def serve(deployment: Deployment, options: ServerOptions, observer: Observer) -> None:
-    """Return on Ctrl-C, once open requests have had a few seconds to end."""
+    """Serve until Ctrl-C, then give open requests a few seconds to end."""
     local = is_loopback(options.host)
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(options))

@@ -1,1 +1,1 @@
-"""Wires the parts together: the configuration, the step and the stages."""
+"""The GRPO step, the stages around it, and the hooks through which methods join them."""

@@ -4,38 +4,38 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sparring.envs.replay import ReadyTask
+from sparring.envs.replay import PreparedTask
 from sparring.evaluation.scores import assess
+from sparring.prepare.setup import Setup
+from sparring.progress import Observer
 from sparring.runs.checkpoints import RunState, sft_name, step_name
 from sparring.runs.episodes import read_episodes, write_episodes
 from sparring.runs.files import write_whole
 from sparring.runs.folder import RunFolder
-from sparring.training.agent import LoadedAgent
-from sparring.training.observer import Observer
-from sparring.training.setup import Setup
+from sparring.training.model import LoadedModel
 from sparring.training.trackers import Track
-from sparring.training.validating import Entry, beats, entry_of, has_stalled
+from sparring.training.validating import ValidationEntry, beats, entry_of, has_stalled
 from sparring.types import Episode
 
 
 @dataclass(frozen=True)
 class Evaluations:
-    """One that is not on disk yet is played with the present weights."""
+    """Reads an evaluation from the run folder, or else plays it with the present weights."""
 
     setup: Setup
-    agent: LoadedAgent
+    model: LoadedModel
     run: RunFolder
     observer: Observer
     track: Track
 
-    def score(self, name: str, tasks: Sequence[ReadyTask]) -> dict[str, Any]:
+    def score(self, name: str, tasks: Sequence[PreparedTask]) -> dict[str, Any]:
         """Score held-out tasks."""
         score = assess(self._episodes(name, tasks))
         self.observer.note(f"Success ({name}): {score['success']:.2f} on {score['tasks']} tasks")
         return score
 
     def reuse(self, done: str, wanted: str) -> None:
-        """Spare an evaluation whose weights have had it under another name."""
+        """Copy an evaluation to another name, where the weights are the same."""
         source, target = (self.run.episode_file(f"eval-{name}") for name in (done, wanted))
         if source.exists() and not target.exists():
             write_whole(target, source.read_bytes())
@@ -59,15 +59,17 @@ class Evaluations:
     def reason_to_stop(self, state: RunState, step: int) -> str | None:
         """Why RL should end at a step that has been validated, if it should."""
         config = self.setup.config
-        if not (config.train.patience and state.validation) or step < config.expert_steps:
+        if not (config.train.patience and state.validation) or step < config.lead_in_steps:
             return None
         grader = self.setup.grader
-        if grader.has_maximum and all(map(grader.is_perfect, self._validation(step_name(step)))):
+        if grader.reward.maximum is not None and all(
+            map(grader.is_perfect, self._validation(step_name(step)))
+        ):
             return "every validation task is passed"
         is_stalled = has_stalled(state.validation, config.train.patience)
         return "it gains nothing more" if is_stalled else None
 
-    def _enter(self, curve: str, record: list[Entry], entry: Entry) -> None:
+    def _enter(self, curve: str, record: list[ValidationEntry], entry: ValidationEntry) -> None:
         self.observer.note(f"Validation at step {entry['step']}: success {entry['success']:.2f}")
         record.append(entry)
         self.track(curve, entry)
@@ -77,12 +79,12 @@ class Evaluations:
         return self._episodes(f"validation-{checkpoint}", tasks, validating=True)
 
     def _episodes(
-        self, name: str, tasks: Sequence[ReadyTask], *, validating: bool = False
+        self, name: str, tasks: Sequence[PreparedTask], *, validating: bool = False
     ) -> list[Episode]:
         path = self.run.episode_file(f"eval-{name}")
         if not path.exists():
             if not validating:
                 self.observer.begin(f"Evaluating ({name})")
-            episodes = self.agent.evaluate(tasks, validating=validating)
+            episodes = self.model.evaluate(tasks, validating=validating)
             write_episodes(path, [[episode] for episode in episodes], self.setup.config.env.redact)
         return read_episodes(path)

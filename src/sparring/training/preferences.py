@@ -7,25 +7,23 @@ from torch import Tensor
 
 from sparring.chat.conversation import Conversation
 from sparring.chat.openai_format import ChatMessage, as_message
-from sparring.engine.terms import Term
-from sparring.envs.pairs import Pair, read_pairs
+from sparring.config.stages import DpoSettings
+from sparring.data.pairs import Pair, read_pairs
 from sparring.errors import InputError
 from sparring.objectives.dpo import dpo_terms
+from sparring.prepare.preflight import surely_fits
+from sparring.prepare.setup import Setup, input_files
 from sparring.seeds import derive_seed, shuffled
-from sparring.training.inputs import stage_files
-from sparring.training.preflight import surely_fits
 from sparring.training.schedule import tool_order_at
-from sparring.training.settings import DpoSettings
-from sparring.training.setup import Setup
-from sparring.types import Message, Segment
+from sparring.types import LossTerm, Message, Segment
 
 
 class Preferences:
-    """Making one reads the pairs and checks that they fit."""
+    """The pairs of DPO, read and checked against the limits."""
 
     def __init__(self, setup: Setup, settings: DpoSettings) -> None:
         self.settings, self._setup = settings, setup
-        if not (paths := stage_files(setup.config).get("pairs")):
+        if not (paths := input_files(setup.config).get("pairs")):
             raise InputError("[dpo] has no pairs. Set 'dpo.pairs' to a file, or set dpo=false.")
         placed = read_pairs(paths)
         self.pairs = list(placed.values())
@@ -34,7 +32,7 @@ class Preferences:
 
     def terms(
         self, reference: Callable[[Sequence[Segment], float], list[Tensor]], step: int
-    ) -> list[Term]:
+    ) -> list[LossTerm]:
         """The loss of the next pairs."""
         config, settings = self._setup.config, self.settings
         size, order = min(settings.batch_size, len(self.pairs)), tool_order_at(config, "dpo", step)
@@ -72,7 +70,7 @@ class Preferences:
         return as_message(message, self._setup.template.call_format).content
 
     def _require_fit(self, place: str, pair: Pair) -> None:
-        limit = self._setup.referee.limits.max_context_tokens
+        limit = self._setup.episode_runner.limits.max_context_tokens
         texts = [pair.system or "", *map(self._text, [*pair.prompt, *pair.chosen, *pair.rejected])]
         if pair.tools is None and surely_fits(texts, limit - self._setup.listing_tokens):
             return

@@ -1,19 +1,19 @@
 """What every stage derives from the number of a step."""
 
+from sparring.config.schema import Config
+from sparring.config.stages import DpoSettings, SftSettings, TrainSettings
 from sparring.seeds import derive_seed
-from sparring.training.config import Config
-from sparring.training.settings import DpoSettings, SftSettings, TrainSettings
 
 
 def learning_rate(settings: SftSettings | TrainSettings | DpoSettings, step: int) -> float:
     """The rate at a step, counted from 1. With `decay` it falls linearly over the second half."""
-    remaining = (settings.steps - step + 1) / settings.steps
+    remaining = (settings.steps - step + 1) / max(1, settings.steps)
     risen = step / (settings.warmup + 1) if isinstance(settings, SftSettings) else 1.0
     return settings.learning_rate * min(1.0, risen, 2 * remaining if settings.decay else 1.0)
 
 
 def tool_order_at(config: Config, stage: str, step: int) -> int | None:
-    """One order for the whole step, so that its episodes still share a prefix."""
+    """The seed of a step's tool order. All its episodes have one, to share a prefix."""
     return derive_seed(config.seed, stage, "tools", step) if config.train.shuffle_tools else None
 
 

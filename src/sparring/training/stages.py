@@ -1,24 +1,21 @@
 """What a run's stages train on, read and checked before a model is loaded."""
 
-from typing import Self
+from collections.abc import Sequence
 
-from sparring.runs.folder import RunFolder
-from sparring.training.guide import Guide
+from sparring.prepare.setup import Setup
+from sparring.training.method import Method
 from sparring.training.preferences import Preferences
-from sparring.training.setup import Setup
 from sparring.training.warm_start import WarmStart
 
 
 class Stages:
-    """Replaying many trajectories takes a while, so the warm start's can be left out."""
+    """A run's methods, SFT examples (unless not `imitating`) and DPO pairs."""
 
-    def __init__(self, setup: Setup, *, imitating: bool = True) -> None:
-        config = setup.config
-        self.warm_start = WarmStart(setup, config.sft) if config.sft and imitating else None
+    def __init__(self, setup: Setup, methods: Sequence[Method], *, imitating: bool = True) -> None:
+        config, self.methods = setup.config, methods
+        for method in methods:
+            method.check()
+        self.warm_start = (
+            WarmStart(setup, config.sft, methods) if config.sft and imitating else None
+        )
         self.preferences = Preferences(setup, config.dpo) if config.dpo else None
-        self.guide = Guide(setup)
-
-    @classmethod
-    def ahead_of(cls, run: RunFolder, setup: Setup) -> Self:
-        """Those that the run has yet to go through."""
-        return cls(setup, imitating=run.checkpoints.state().step is None)

@@ -1,186 +1,153 @@
-"""What a step of reinforcement learning trains on."""
+"""One step of GRPO. Methods join it only through the hooks of `Method`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from statistics import fmean, stdev
-from typing import Any
 
-from sparring.envs.replay import ReadyTask
-from sparring.evaluation.scores import summarize
-from sparring.methods.curriculum.env_tuning import Stage, hint, reward_format, stage_at
+from sparring.envs.replay import PreparedTask
+from sparring.errors import SparringError
+from sparring.jsontext import require_plain
 from sparring.objectives.advantages import is_informative
-from sparring.rollout.player import LocalPlayer
-from sparring.rollout.referee import Attempt
+from sparring.objectives.grpo import grpo_terms
+from sparring.rollout.episode import RolloutRequest
+from sparring.runs.checkpoints import RunState
 from sparring.seeds import derive_seed
-from sparring.training.coach import Coach, Trial, play_unsplit
-from sparring.training.config import Config
-from sparring.training.guide import Phase
-from sparring.training.order import Draw, take_decisions
-from sparring.training.schedule import tool_order_at
-from sparring.types import Episode, Group, Origin, Stop
+from sparring.training.backend import FrozenScorer
+from sparring.training.batch import Batch, Plan, Play, Requests, Rollouts
+from sparring.training.interrupts import Interrupts
+from sparring.training.method import Method, fault, returned
+from sparring.training.model import LoadedModel
+from sparring.training.schedule import learning_rate, tool_order_at
+from sparring.types import Group, LossTerm, Metrics
 
 
-@dataclass(frozen=True)
-class Batch:
-    """The groups that a step sampled, and those of them that it trains on."""
+@dataclass
+class GRPOStep:
+    """Takes the steps of RL, for training and for the probe."""
 
-    sampled: list[Group]
-    trained: list[Group]
-    extras: list[list[Episode]]  # for each sampled group: its augmented half, then its guides
-    trials: list[Trial]
+    model: LoadedModel
+    methods: Sequence[Method]
+    state: RunState
+    log: Callable[[Batch, Sequence[Metrics]], None]
+    interrupts: Interrupts
+    reference: Callable[[], FrozenScorer]  # loads the policy that the KL penalty holds to
+    importance_cap: float | None = None  # for a sampler that differs from the learner
 
-    @property
-    def episodes(self) -> list[Episode]:
-        """Every sampled episode, group by group."""
-        return [episode for group in self.sampled for episode in group.episodes]
+    def run(self, number: int) -> None:
+        """Take the step with this number, counted from 1."""
+        plan = self.plan(number)
+        batch = self.sample(plan)
+        grpo, added = self.grpo_losses(batch), self.method_losses(batch)
+        loss = self.model.backend.backward(grpo + added)
+        with self.interrupts.deferred():  # so that weights, state and files stay in step
+            metrics = self.update(plan, grpo, added, loss)
+            self.log(batch, [metrics, *self.commit(batch)])
 
-    @property
-    def played(self) -> list[Episode]:
-        """Every episode that the policy played, with help or without."""
-        return self.episodes + self.extra(Origin.AUGMENTED) + self.extra(Origin.CONTINUATION)
-
-    @property
-    def stored(self) -> list[list[Episode]]:
-        """Each group's rollouts, and after them its extras."""
-        return [
-            group.episodes + more for group, more in zip(self.sampled, self.extras, strict=True)
-        ]
-
-    def extra(self, origin: Origin) -> list[Episode]:
-        """The extras of one origin."""
-        return [episode for more in self.extras for episode in more if episode.origin == origin]
-
-    def metrics(self) -> dict[str, Any]:
-        """What the rollouts say about the policy."""
-        informative = sum(is_informative(group.rewards) for group in self.sampled)
-        continuations = self.extra(Origin.CONTINUATION)
-        trained = (episode for group in self.trained for episode in group.episodes)
-        played = self.played
-        return summarize(self.episodes) | {
-            "reward_error": _standard_error(self.sampled),
-            "rollouts": len(played),
-            "continuations": len(continuations),
-            "continuations_kept": sum(one.origin == Origin.CONTINUATION for one in trained),
-            "informative_groups": informative / len(self.sampled),
-            "expert_groups": len(self.extra(Origin.EXPERT)) / len(self.sampled),
-            "tokens_generated": sum(episode.generated_tokens for episode in played),
-            "tokens_flat": sum(map(_flat_tokens, played)),
-        }
-
-    def warnings(self) -> Iterator[str]:
-        """Signs that the step taught less than it should have."""
-        episodes = self.played
-        if failures := [trial.warning for trial in self.trials if trial.warning]:
-            yield f"{len(failures)} units got no candidate skill: {failures[0]}."
-        if errors := [episode.error for episode in episodes if episode.error]:
-            yield f"{len(errors)} episodes were left out. In the first, {errors[0]}."
-        if 2 * sum(episode.stop == Stop.REPLY_LENGTH for episode in episodes) > len(episodes):
-            yield "Most replies were cut off. Add [sft], or raise 'rollout.max_reply_tokens'."
-        elif not self.extra(Origin.EXPERT) and not any(episode.reward for episode in episodes):
-            yield "No rollout earned any reward, so nothing was learned. [sft] gives RL a start."
-
-
-def roll_out(
-    player: LocalPlayer,
-    source: Draw,
-    config: Config,
-    step: int,
-    phase: Phase,
-    coach: Coach | None = None,
-) -> Batch:
-    """Sample a group for each of the next tasks, replacing uninformative groups if asked to."""
-    before, size = config.expert_steps, config.train.group_size
-    stage = stage_at(config.env_tuning, step - before, config.train.steps - before)
-    source = replace(source, tasks=stage.tasks(source.tasks))
-    phase = phase.unaided() if stage.rewards_format else phase
-    if coach and coach.rests(step):
-        phase = replace(phase, tests_skills=False)
-    batch = Batch([], [], [], [])
-    taught: list[list[Group]] = []  # by task
-    for _ in range(1 + config.train.redraws):
-        informative = [own for own in taught if any(is_informative(g.rewards) for g in own)]
-        if (count := phase.tasks_per_step - len(informative)) <= 0:
-            break
-        start = source.drawn + len(batch.sampled)
-        if coach and phase.tests_skills:
-            tasks = coach.take(source, start, count)
-        else:
-            tasks = take_decisions(source.tasks, start, count, source.seed)
-        attempts = [
-            _attempts(ready, config, stage, step, draw)[: size - phase.keeps_a_place(ready)]
-            for draw, ready in enumerate(tasks, start)
-        ]
-        played = (
-            coach.play(attempts, source, step, writing=phase.tests_skills)
-            if coach
-            else play_unsplit(player, attempts)
+    def plan(self, number: int) -> Plan:
+        """Choose the step's tasks and settings."""
+        config = self.model.config
+        plan = Plan(
+            step=number,
+            pool=self.model.setup.splits["tasks"],
+            drawn=self.state.tasks_drawn,
+            count=config.train.tasks_per_step,
+            seed=config.seed,
+            learning_rate=learning_rate(config.train, number),
+            grpo=config.grpo,
+            temperature=config.train.temperature,
+            is_lead_in=number <= config.lead_in_steps,
         )
-        groups = list(map(Group, played.base))
-        if stage.rewards_format:
-            reward_format([episode for group in groups for episode in group.episodes])
-        guided, guides = phase.aid(player, groups, played.firsts)
-        taught = informative + list(map(partial(_baselines, config), guided, played.augmented))
-        batch = Batch(
-            batch.sampled + groups,
-            [group for own in taught for group in own],
-            batch.extras
-            + [half + more for half, more in zip(played.augmented, guides, strict=True)],
-            batch.trials + played.trials,
-        )
-    return batch
+        for method in self.methods:
+            plan = returned(method, "plan", method.plan(plan), Plan)
+            if not plan.pool or plan.count < 1:
+                raise fault(method, "plan", "left no task to train on")
+            if plan.grpo.beta and not config.grpo.beta:
+                raise fault(method, "plan", "needs 'grpo.beta' above 0 in the configuration too")
+        return plan
+
+    def sample(self, plan: Plan) -> Batch:
+        """Play and score a group of rollouts for each task. Later methods wrap earlier ones."""
+        play: Play = partial(self._play, plan)
+        for method in self.methods:
+            play = partial(_through, method, plan, play)
+        before = self.model.backend.tokens_computed
+        batch = self.model.backend.sample_for_training(lambda: self._fill(plan, play))
+        return replace(batch, tokens_before=before)
+
+    def grpo_losses(self, batch: Batch) -> list[LossTerm]:
+        """A loss term for each reply that has an advantage."""
+        settings, temperature = batch.plan.grpo, batch.plan.temperature
+        reference = lambda segments: self.reference()(segments, temperature)  # noqa: E731
+        return grpo_terms(batch.groups, settings, temperature, reference, self.importance_cap)
+
+    def method_losses(self, batch: Batch) -> list[LossTerm]:
+        """The terms that the methods add."""
+        return [term for method in self.methods for term in method.losses(batch) or []]
+
+    def update(
+        self, plan: Plan, grpo: list[LossTerm], added: list[LossTerm], loss: float
+    ) -> Metrics:
+        """Apply the gradient. Any further updates use only GRPO's terms, which are clipped."""
+        settings, backend, norm = self.model.config.train, self.model.backend, 0.0
+        if grpo or added:  # or the step would only coast on Adam's momentum
+            norm = backend.step(plan.learning_rate, settings.max_grad_norm)
+        for _ in range(settings.updates_per_step - 1 if grpo else 0):
+            loss = backend.backward(grpo)
+            norm = backend.step(plan.learning_rate, settings.max_grad_norm)
+        return {"loss": loss, "gradient_norm": norm, "learning_rate": plan.learning_rate}
+
+    def commit(self, batch: Batch) -> list[Metrics]:
+        """Advance the state that the next step starts from, and return the methods' metrics."""
+        metrics = [_committed(method, batch) for method in self.methods]
+        self.state.tasks_drawn += 0 if batch.plan.is_lead_in else len(batch.rollouts)
+        self.model.draft_from(batch.episodes)
+        return metrics
+
+    def catch_up(self) -> None:
+        """Wait for updates that are still under way. Only a cluster has any."""
+
+    def close(self) -> None:
+        """Start no more updates."""
+
+    def _fill(self, plan: Plan, play: Play) -> Batch:
+        """With `train.redraws`, new tasks replace those whose rewards were all equal."""
+        sampled, kept = list[Rollouts](), list[Rollouts]()
+        for _ in range(1 + self.model.config.train.redraws):
+            useful = [one for one in kept if any(is_informative(g.rewards) for g in one.trained)]
+            if len(useful) >= plan.count:
+                break
+            start = plan.drawn + len(sampled)
+            tasks = enumerate(plan.take(plan, start, plan.count - len(useful)), start)
+            new = play([self._requests(plan, place, ready) for place, ready in tasks])
+            sampled, kept = sampled + new, useful + new
+        return Batch(plan, sampled, [group for one in kept for group in one.trained])
+
+    def _requests(self, plan: Plan, place: int, ready: PreparedTask) -> list[RolloutRequest]:
+        """Build one rollout request for each member of a task's group."""
+        config, settings, step = self.model.config, self.model.config.train, plan.step
+        stops_early = settings.cut_short and self.model.runner.grader.reward.can_stop_early
+        spare_calls = settings.spare_calls if stops_early else None
+        seeds = (derive_seed(config.seed, step, place, n) for n in range(settings.group_size))
+        order = tool_order_at(config, "train", step)
+        return [RolloutRequest(ready, s, plan.temperature, order, spare_calls) for s in seeds]
+
+    def _play(self, plan: Plan, requests: Requests) -> list[Rollouts]:
+        if any(one.temperature != plan.temperature for group in requests for one in group):
+            raise SparringError("the loss has one temperature. Change it in `plan`, not a request.")
+        played = zip(requests, self.model.runner.play_groups(requests), strict=True)
+        return [Rollouts(own[0], Group(group), Group(list(group))) for own, group in played]
 
 
-def _attempts(
-    ready: ReadyTask, config: Config, stage: Stage, step: int, draw: int
-) -> list[Attempt]:
-    """A whole group's, for the run's `draw`th task."""
-    tool_order, spare_calls = tool_order_at(config, "train", step), _spare_calls(config, stage)
-    return [
-        Attempt(
-            ready,
-            derive_seed(config.seed, step, draw, index),
-            config.train.temperature,
-            tool_order,
-            spare_calls,
-            partial(hint, ready.tools) if stage.hints else None,
-        )
-        for index in range(config.train.group_size)
-    ]
+def _through(method: Method, plan: Plan, play: Play, requests: Requests) -> list[Rollouts]:
+    if not (played := returned(method, "rollout", method.rollout(plan, play, requests), list)):
+        raise fault(method, "rollout", "returned no rollouts")
+    return played
 
 
-def _baselines(config: Config, base: Group, augmented: list[Episode]) -> list[Group]:
-    """Rollouts share a baseline only under one prompt, or a tip's effect would count as theirs."""
-    if not augmented or (config.skills and config.skills.shared_baseline):
-        return [Group(base.episodes + augmented)]
-    return [base, Group(augmented)]
-
-
-def _spare_calls(config: Config, stage: Stage) -> int | None:
-    """None unless the reward can tell, before an episode ends, that it is lost."""
-    settings = config.train
-    if (
-        not settings.cut_short
-        or config.reward.kind not in ("progress", "binary")
-        or stage.rewards_format
-    ):
-        return None
-    return max(settings.spare_calls, int(stage.hints))  # a hint needs another try to be of use
-
-
-def _standard_error(groups: Sequence[Group]) -> float | None:
-    """Of the mean reward. Groups are the independent draws."""
-    scored = [[reward for reward in group.rewards if reward is not None] for group in groups]
-    means = [fmean(rewards) for rewards in scored if rewards]
-    return stdev(means) / len(means) ** 0.5 if len(means) > 1 else None
-
-
-def _flat_tokens(episode: Episode) -> int:
-    """The tokens of an episode laid out alone, counting a context that extends the last once."""
-    total = 0
-    last: tuple[int, ...] = ()
-    for segment in episode.segments:
-        whole = segment.context + segment.completion
-        total += len(whole) - (len(last) if whole[: len(last)] == last else 0)
-        last = whole
-    return total
+def _committed(method: Method, batch: Batch) -> Metrics:
+    metrics = method.commit(batch) or {}
+    try:
+        require_plain([method.state, metrics])  # or a resumed run would differ
+    except ValueError as error:
+        raise fault(method, "commit", f"must keep its state and metrics to JSON: {error}") from None
+    return metrics

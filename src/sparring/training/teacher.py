@@ -7,13 +7,13 @@ from typing import Any
 from sparring.chat.calls import before_calls
 from sparring.chat.compact import CompactFormat
 from sparring.chat.openai_format import call_entry
+from sparring.config.stages import TeacherSettings
+from sparring.prepare.order import take
+from sparring.prepare.setup import Setup
 from sparring.remote.client import RemoteModel
-from sparring.rollout.player import RemotePlayer
-from sparring.rollout.referee import Attempt
+from sparring.rollout.episode import RolloutRequest
+from sparring.rollout.runner import RemoteRunner
 from sparring.seeds import derive_seed
-from sparring.training.order import take
-from sparring.training.settings import TeacherSettings
-from sparring.training.setup import Setup
 from sparring.types import Episode, Task
 
 Record = dict[str, Any]
@@ -27,17 +27,17 @@ def teach(
     if not (tasks := [ready for ready in setup.splits["tasks"] if not ready.task.log]):
         return [], []  # a logged user answers only the logged assistant
     grader = setup.grader.for_verdicts()
-    player = RemotePlayer(setup.referee, grader, setup.loop, model, config.chat)
+    runner = RemoteRunner(setup.episode_runner, grader, setup.loop, model, config.chat)
     unsolved = take(tasks, 0, min(settings.tasks, len(tasks)), derive_seed(config.seed, "teacher"))
     records: list[Record] = []
     for number in range(settings.tries):
-        attempts = [
-            Attempt(
+        requests = [
+            RolloutRequest(
                 ready, derive_seed(config.seed, ready.task.id, number), settings.temperature or 0
             )
             for ready in unsolved
         ]
-        played = list(zip(unsolved, player.play(attempts), strict=True))
+        played = list(zip(unsolved, runner.play(requests), strict=True))
         records += [_record(episode) for _, episode in played if not _flaw(episode)]
         if not (unsolved := [ready for ready, episode in played if _flaw(episode)]):
             break

@@ -8,11 +8,11 @@ from contextlib import ExitStack, closing, contextmanager
 from importlib.util import find_spec
 from typing import Any
 
+from sparring.config.files import flatten
+from sparring.config.stages import LogSettings
 from sparring.errors import SparringError, describe, missing_extra
 from sparring.runs.files import read_json, write_json
 from sparring.runs.folder import RunFolder
-from sparring.training.config_files import flatten
-from sparring.training.settings import LogSettings
 
 Track = Callable[[str, dict[str, Any]], None]  # takes a curve's name, which is empty for RL's
 _Send = Callable[[str, int, dict[str, float]], None]

@@ -4,33 +4,29 @@ import shlex
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from sparring.cluster.faults import LearnerLost
-from sparring.engine.terms import Term
-from sparring.reporting.page import write_report
+from sparring.config.stages import DpoSettings, SftSettings
+from sparring.errors import LearnerLost
+from sparring.progress import Observer
 from sparring.runs import machine
 from sparring.runs.checkpoints import step_name
 from sparring.runs.episodes import read_episodes
-from sparring.runs.files import write_json
 from sparring.runs.folder import RunFolder
-from sparring.training.agent import LoadedAgent
-from sparring.training.curriculum import Curriculum
 from sparring.training.evaluations import Evaluations
 from sparring.training.interrupts import Interrupted, Interrupts
-from sparring.training.observer import Observer
+from sparring.training.logger import StepLogger
+from sparring.training.model import LoadedModel
 from sparring.training.preferences import Preferences
-from sparring.training.reinforcement import Books, Reinforcement
-from sparring.training.scaling import Cluster
 from sparring.training.schedule import learning_rate
-from sparring.training.settings import DpoSettings, SftSettings
-from sparring.training.setup import Setup
 from sparring.training.stages import Stages
+from sparring.training.step import GRPOStep
 from sparring.training.trackers import Track
 from sparring.training.validating import has_stalled
 from sparring.training.warm_start import WarmStart
+from sparring.types import LossTerm
 
 _SAVED_ANYWAY = 128  # steps of a long warm start, between its validations
 
@@ -40,47 +36,43 @@ class Trainer:
 
     def __init__(
         self,
-        setup: Setup,
-        agent: LoadedAgent,
+        model: LoadedModel,
+        stages: Stages,
         run: RunFolder,
         observer: Observer,
-        started: float,
         track: Track,
-        stages: Stages,
-        curriculum: Curriculum | None,
-        cluster: Cluster | None,
+        started: float,
+        make_step: Callable[..., GRPOStep] = GRPOStep,
+        on_save: Callable[[], None] = lambda: None,
     ) -> None:
-        self._warm_start = stages.warm_start
-        self._preferences = stages.preferences
-        self._curriculum = curriculum
-        self._setup = setup
-        self._config = setup.config
-        self._evaluations = Evaluations(setup, agent, run, observer, track)
-        self._track = track
-        self._agent = agent
-        self._run = run
-        self._observer = observer
-        self._cluster = cluster
+        self._model, self._setup, self._config = model, model.setup, model.config
+        self._stages, self._run, self._observer = stages, run, observer
+        self._track, self._on_save = track, on_save
+        self._evaluations = Evaluations(model.setup, model, run, observer, track)
         self._interrupts = Interrupts()
-        self._state = run.checkpoints.state()
-        self._started = started - self._state.seconds
-        books = Books(run, self._state, observer, track, self._interrupts)
-        self._reinforcement = Reinforcement(setup, agent, stages.guide, curriculum, cluster, books)
+        self._state = state = run.checkpoints.state()
+        self._started = started - state.seconds
+        start = run.checkpoints.folder / step_name(self._config.lead_in_steps)
+        reference = cache(lambda: model.backend.frozen(start))
+        log = StepLogger(model, run, state, observer, track)
+        self._step = make_step(model, stages.methods, state, log, self._interrupts, reference)
         if last := run.checkpoints.last():
-            agent.engine.load_optimizer(last)
+            model.backend.load_optimizer(last)
+            for method in stages.methods:
+                method.load(last)
             observer.note(f"Resuming from {last}")
         run.checkpoints.prune(keep_step=self._config.reference_step)
         run.rewind(self._state.step or 0)
         if (played := run.episode_file(step_name(self._state.step or 0))).exists():
-            agent.remember(read_episodes(played))  # guesses shape the batches, and so the rounding
+            model.draft_from(read_episodes(played))  # drafts shape batches, and so the rounding
 
     def train(self) -> dict[str, Any]:
-        """Run the stages that remain, and return the summary."""
+        """Run the stages that remain, and return the summary, which is not stored yet."""
         with self._stoppable():
             scores = self._until_reinforcement()
             self._reinforce()
-            if self._preferences:
-                scores["grpo"] = self._prefer(self._preferences)
+            if self._stages.preferences:
+                scores["grpo"] = self._prefer(self._stages.preferences)
             return self._finish(scores)
 
     def warm_up(self) -> dict[str, Any]:
@@ -92,7 +84,7 @@ class Trainer:
 
     @contextmanager
     def _stoppable(self) -> Iterator[None]:
-        with self._interrupts, closing(self._reinforcement):
+        with self._interrupts, closing(self._step):
             try:
                 yield
             except (Interrupted, LearnerLost) as error:
@@ -104,7 +96,7 @@ class Trainer:
         """Save, and return what to tell the user."""
         command = shlex.join(["sparring", "train", "--out", str(self._run.path), "--resume"])
         try:
-            self._reinforcement.catch_up()
+            self._step.catch_up()
             self._save()
         except LearnerLost:  # the same signal may have ended them
             return f"Stopped, too late to save. Continue from the last checkpoint with: {command}"
@@ -113,14 +105,14 @@ class Trainer:
     def _until_reinforcement(self) -> dict[str, Any]:
         tasks = self._setup.eval_tasks
         scores = {"base": self._evaluations.score("base", tasks)}
-        if self._warm_start:
-            self._imitate(self._warm_start)
+        if self._stages.warm_start:
+            self._imitate(self._stages.warm_start)
         scores["sft"] = (
             self._evaluations.score("sft", tasks) if self._config.sft else scores["base"]
         )
         if self._state.step is None:
             with self._interrupts.deferred():
-                self._agent.engine.reset_optimizer()
+                self._model.backend.reset_optimizer()
                 self._state.step = 0
         return scores
 
@@ -128,7 +120,7 @@ class Trainer:
         settings, state = warm_start.settings, self._state
         warm_start.complete(self._observer, self._run)
         self._observer.begin("Warm start", state.sft_step, settings.steps)
-        terms = partial(warm_start.terms, advise=self._agent.advise)
+        terms = partial(warm_start.terms, advisor=self._model.advisor)
         every = self._config.train.checkpoint_every
         validated = warm_start.validated_steps if "validation_tasks" in self._setup.splits else []
         while True:
@@ -144,18 +136,18 @@ class Trainer:
                 state.sft_step += 1
         if state.imitated != state.name:
             self._observer.note(f"The warm start was best at {state.imitated}.")
-            self._agent.go_back_to(self._run.checkpoints.folder / state.imitated)
+            self._model.go_back_to(self._run.checkpoints.folder / state.imitated)
         self._evaluations.reuse(f"validation-{state.imitated}", f"validation-{step_name(0)}")
 
     def _prefer(self, preferences: Preferences) -> dict[str, Any]:
         """Train RL's result on the pairs, and return the score that it had."""
-        settings, state, engine = preferences.settings, self._state, self._agent.engine
+        settings, state, backend = preferences.settings, self._state, self._model.backend
         start = self._run.checkpoints.folder / state.reinforced
         if not state.dpo:
-            self._agent.go_back_to(start)
+            self._model.go_back_to(start)
         score = self._evaluations.score(state.reinforced, self._setup.eval_tasks)
         if len(state.dpo) < settings.steps:
-            terms = partial(preferences.terms, engine.frozen(start))
+            terms = partial(preferences.terms, backend.frozen(start))
             self._observer.begin("Preferences", len(state.dpo), settings.steps)
             for step in range(len(state.dpo) + 1, settings.steps + 1):
                 with self._update(settings, step, terms) as metrics:
@@ -167,13 +159,13 @@ class Trainer:
 
     @contextmanager
     def _update(
-        self, settings: SftSettings | DpoSettings, step: int, terms: Callable[[int], list[Term]]
+        self, settings: SftSettings | DpoSettings, step: int, terms: Callable[[int], list[LossTerm]]
     ) -> Iterator[dict[str, float]]:
-        """One step on fixed data. The block counts it, and no signal comes between the two."""
-        started, engine = time.monotonic(), self._agent.engine
-        metrics = {"step": step, "loss": engine.backward(terms(step))}
+        """Take a step of SFT or DPO. The caller counts it in the block, safe from signals."""
+        started, backend = time.monotonic(), self._model.backend
+        metrics = {"step": step, "loss": backend.backward(terms(step))}
         with self._interrupts.deferred():
-            engine.step(learning_rate(settings, step), self._config.train.max_grad_norm)
+            backend.step(learning_rate(settings, step), self._config.train.max_grad_norm)
             yield metrics
         self._track("sft" if isinstance(settings, SftSettings) else "dpo", metrics)
         self._observer.step(metrics | {"seconds": time.monotonic() - started})
@@ -186,10 +178,10 @@ class Trainer:
         self._observer.begin("Training", done, settings.steps)
         for step in range(done, settings.steps + 1):
             if step > done:
-                self._reinforcement.step(step)
-            ends_a_phase = step in (self._config.expert_steps, settings.steps)
+                self._step.run(step)
+            ends_a_phase = step in (self._config.lead_in_steps, settings.steps)
             if step % settings.checkpoint_every == 0 or ends_a_phase:
-                self._reinforcement.catch_up()
+                self._step.catch_up()
                 self._evaluations.validate_reinforcement(state, step)
                 self._save()
                 if step < settings.steps and (
@@ -200,29 +192,24 @@ class Trainer:
 
     def _save(self) -> None:
         def write_model(folder: Path) -> None:
-            self._agent.save(folder)
-            if self._curriculum:
-                self._curriculum.save(folder)
+            self._model.save(folder)
+            for method in self._stages.methods:
+                method.save(folder)
 
         with self._interrupts.deferred():
             self._update_costs()
             self._run.checkpoints.save(self._state, write_model)
             self._run.checkpoints.prune(keep_step=self._config.reference_step)
-            write_report([self._run], self._run.report_file)
+            self._on_save()
 
     def _update_costs(self) -> None:
         self._state.seconds = round(time.monotonic() - self._started, 1)
         self._state.peak_memory_mb = max(self._state.peak_memory_mb, machine.peak_memory_mb())
 
     def _finish(self, scores: dict[str, Any]) -> dict[str, Any]:
-        methods: dict[str, Any] = {"dpo": self._state.dpo} if self._state.dpo else {}
-        if self._curriculum:
-            methods["curriculum"] = self._curriculum.finish(self._run.metrics())
         final = self._state.final
         if final != self._state.name:
-            self._agent.go_back_to(self._run.checkpoints.folder / final)
-        if self._agent.adviser:
-            methods["skills"] = len(self._agent.adviser.bank.having("kept"))
+            self._model.go_back_to(self._run.checkpoints.folder / final)
         if final == step_name(0):
             self._evaluations.reuse("sft" if self._config.sft else "base", final)
         scores["final"] = self._evaluations.score(final, self._setup.eval_tasks)
@@ -242,14 +229,12 @@ class Trainer:
             "steps": self._state.step,
             "planned_steps": self._config.train.steps,
             "final_checkpoint": final,
-            **methods,
+            **({"dpo": self._state.dpo} if self._state.dpo else {}),
             "seconds": self._state.seconds,
             "peak_memory_mb": self._state.peak_memory_mb,
             "versions": machine.versions(),
-            "hardware": machine.hardware() | self._agent.facts(),
+            "hardware": machine.hardware() | self._model.facts(),
         }
-        if self._cluster:
-            summary["cluster"] = {"peak_memory_mb": self._cluster.engine.peak_memory_mb}
-        write_json(self._run.summary_file, summary)
-        write_report([self._run], self._run.report_file)
+        for method in self._stages.methods:
+            summary |= {k: value for k, value in method.summary().items() if k not in summary}
         return summary

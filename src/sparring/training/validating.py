@@ -6,10 +6,10 @@ from statistics import fmean, stdev
 from sparring.evaluation.scores import summarize
 from sparring.types import Episode
 
-Entry = dict[str, float]
+ValidationEntry = dict[str, float]
 
 
-def entry_of(step: int, episodes: Sequence[Episode], *, eligible: bool) -> Entry:
+def entry_of(step: int, episodes: Sequence[Episode], *, eligible: bool) -> ValidationEntry:
     """A line of a stage's record. Only an `eligible` checkpoint can be its result."""
     score = summarize(episodes)
     shares = {key: score[key] for key in ("success", "progress", "reward")}
@@ -17,7 +17,7 @@ def entry_of(step: int, episodes: Sequence[Episode], *, eligible: bool) -> Entry
 
 
 def beats(these: Sequence[Episode], others: Sequence[Episode]) -> bool:
-    """Whether they do better on the same tasks, by over a standard error, and pass no fewer.
+    """Whether `these` beat `others` by over a standard error, and pass no fewer tasks.
 
     Validation sets are small, and the best of a few checkpoints would else be the luckiest.
     """
@@ -31,7 +31,7 @@ def beats(these: Sequence[Episode], others: Sequence[Episode]) -> bool:
     return sum(passes) >= 0 and (_is_gain(passes) or _is_gain(rewards))
 
 
-def has_stalled(entries: Sequence[Entry], patience: int) -> bool:
+def has_stalled(entries: Sequence[ValidationEntry], patience: int) -> bool:
     """Whether the last `patience` validations are no better than an earlier one."""
     scores = [(entry["success"], entry["reward"]) for entry in entries]
     return 0 < patience < len(scores) and max(scores[-patience:]) <= max(scores[:-patience])

@@ -25,7 +25,7 @@ _DEEPEST = 24
 
 
 class BfclEnv(Env):
-    """Calls go to the declared tools by name, with their arguments as data."""
+    """Dispatches calls to the simulators' methods by name, with no `eval`."""
 
     replayable = True
     runs_withheld_tools = True
@@ -63,7 +63,7 @@ class BfclEnv(Env):
             # MathAPI sets both precisions for the whole process.
             with decimal.localcontext(), mpmath.workdps(mpmath.mp.dps):
                 value = method(**call.arguments)
-                text = _as_the_benchmark_shows(value)
+                text = _result_text(value)
         except Exception as error:
             return Result(f"Error during execution: {error}", Fault.TOOL_ERROR)
         refused = isinstance(value, dict) and "error" in value
@@ -76,7 +76,7 @@ class BfclEnv(Env):
         self._simulators, self._owners = {}, {}
 
 
-def _as_the_benchmark_shows(value: object) -> str:
+def _result_text(value: object) -> str:
     if isinstance(value, dict):
         with suppress(TypeError, ValueError):
             return json.dumps(value)

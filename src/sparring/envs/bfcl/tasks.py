@@ -5,11 +5,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from sparring.data.tasks import format_tasks
 from sparring.envs.bfcl import wheel
 from sparring.envs.bfcl.env import LONG_CONTEXT
 from sparring.envs.bfcl.simulators import MODULES, tools_of
 from sparring.envs.cache import cached_file
-from sparring.envs.tasks import format_tasks
 from sparring.errors import InputError, suggest
 from sparring.jsontext import parse_json
 from sparring.seeds import derive_seed, shuffled
@@ -24,7 +24,7 @@ _NO_CALL_REPLY = "I cannot do that yet: a tool or a value is missing."
 
 
 def split_files(split: Path | None, simulator: str | None = None) -> dict[str, Path]:
-    """A file in the cache for each split, under the name of the `[env]` key that it stands for."""
+    """Write each split to the cache, and return the files by their `[env]` keys."""
     tasks = all_tasks()
     ids = _read_split(split, tasks) if split else _seeded_split(tasks)
     if simulator:
@@ -34,7 +34,9 @@ def split_files(split: Path | None, simulator: str | None = None) -> dict[str, P
         ids = {name: [one for one in ids[name] if simulator in tasks[one].state] for name in ids}
         if not ids["train"]:
             raise InputError(f"no training task of {split} uses {simulator}. Add some.")
-    return {_SPLITS[name]: _cached(name, tuple(ids[name])) for name in ids if ids[name]}
+    texts = {name: format_tasks(tasks[one] for one in ids[name]) for name in ids if ids[name]}
+    folder = f"bfcl-{wheel.VERSION}"
+    return {_SPLITS[name]: cached_file(folder, name, text) for name, text in texts.items()}
 
 
 @cache
@@ -87,7 +89,7 @@ def _announcement() -> str:
 
 
 def _seeded_split(tasks: dict[str, Task]) -> dict[str, list[str]]:
-    """A scenario's four versions stay together. The seed is fixed, so that runs compare."""
+    """Split by scenario, with a fixed seed so that runs are comparable."""
     scenarios = sorted({int(name.rpartition("_")[2]) for name in tasks})
     order = shuffled(scenarios, derive_seed("bfcl split"))
     return {
@@ -120,8 +122,3 @@ def _read_split(path: Path, tasks: dict[str, Task]) -> dict[str, list[str]]:
     if not split.get("train"):
         raise InputError(f"{path} lists no training tasks. {advice}")
     return split
-
-
-def _cached(name: str, ids: tuple[str, ...]) -> Path:
-    text = format_tasks(map(all_tasks().__getitem__, ids))
-    return cached_file(f"bfcl-{wheel.VERSION}", name, text)

@@ -1,4 +1,4 @@
-"""The `bfcl-eval` wheel, read where it lies: installing it would pin numpy and many clients."""
+"""Reads the `bfcl-eval` wheel in place: installing it would pin numpy and many clients."""
 
 import builtins
 import hashlib
@@ -25,7 +25,7 @@ _DOWNLOAD_SECONDS = 300
 
 
 def wheel_path() -> Path:
-    """The wheel's place in the user's cache, after downloading it if need be."""
+    """The cached wheel, downloaded if need be."""
     path = user_cache_path("sparring") / f"bfcl-{VERSION}" / _NAME
     if not path.exists():
         _download(path)
@@ -33,17 +33,16 @@ def wheel_path() -> Path:
 
 
 def read(name: str) -> bytes:
-    """A file of the package."""
     return _opened(wheel_path()).read(f"bfcl_eval/{name}")
 
 
 def read_lines(name: str) -> list[dict[str, Any]]:
-    """A data file. They are JSON Lines, whatever their names say."""
+    """Read a data file, which is JSON Lines despite its `.json` name."""
     return [json.loads(line) for line in read(f"data/{name}.json").splitlines() if line.strip()]
 
 
 def run_module(path: str, load: Callable[[str], ModuleType]) -> ModuleType:
-    """A new instance of one of its modules. `load` gives it the others that it imports."""
+    """Execute one of the wheel's modules afresh. `load` supplies its `bfcl_eval` imports."""
 
     def import_(wanted: str, *details: Any) -> ModuleType:
         if wanted.startswith("bfcl_eval."):

@@ -74,20 +74,18 @@ class Exchange:
 
     @property
     def reply(self) -> str:
-        """The closing reply."""
         return f"{self.answer} {self.remark}".strip()
 
 
 @dataclass
 class Case:
-    """A conversation as it should go."""
+    """A generated conversation with its correct calls and replies."""
 
     kind: str
     state: State
     exchanges: list[Exchange]
 
     def task(self, name: str) -> Task:
-        """The same as a task."""
         turns = [
             Turn(
                 user=one.user,
@@ -103,7 +101,7 @@ class Case:
 
 @cache
 def wordings() -> dict[str, dict[str, list[str]]]:
-    """Everything that users and the agent say."""
+    """The templates for what users and the agent say."""
     return tomllib.loads(Path(__file__).with_name("wordings.toml").read_text(encoding="utf-8"))
 
 
@@ -124,9 +122,8 @@ def cases(split: Split, purpose: str, kinds: tuple[str, ...] = tuple(_KINDS)) ->
 
 def _share(items: list[str], split: Split) -> list[str]:
     sixth = len(items) // 6
-    return {"test": items[:sixth], "validation": items[sixth : 2 * sixth]}.get(
-        split, items[2 * sixth :]
-    )
+    held_out = {"test": items[:sixth], "validation": items[sixth : 2 * sixth]}
+    return held_out.get(split, items[2 * sixth :])
 
 
 class _Writer:
@@ -154,14 +151,16 @@ class _Writer:
     def _chain(self, tool: str) -> list[Exchange]:
         turn, values, words = Exchange(), self._values, self._words
         if tool in _ABOUT_A_CLIENT:
-            words["client"] = self._call(turn, "find_client", name=self._client_name)[0]
+            self._call(turn, "find_client", name=self._client_name)
+            words["client"] = self._client_name
         elif tool in _ABOUT_A_FUND:
-            words["fund"] = f"the {self._call(turn, 'find_fund', name=self._fund_name)[0]} fund"
+            self._call(turn, "find_fund", name=self._fund_name)
+            words["fund"] = f"the {self._fund_name} fund"
         elif tool == "convert":
-            values["amount"] = self._call(turn, "get_cash", client=values["client"])[1]
+            values["amount"] = self._call(turn, "get_cash", client=values["client"])
             words["money"] = f"the cash of {words['client']}"
         else:
-            values["price"] = self._call(turn, "get_quote", ticker=values["ticker"])[1]
+            values["price"] = self._call(turn, "get_quote", ticker=values["ticker"])
             words["shares"] = f"{values['shares']} shares of {values['ticker']}"
         turn.user = self._say(tool)
         return [self._solve(turn, tool)]
@@ -180,10 +179,8 @@ class _Writer:
             self._solve(turn, "get_close")
             turn.answer = f"The feed is down. {turn.answer}"
             return [turn]
-        unknown = (
-            f"{self._rng.choice(['Max', 'Nora', 'Vic', 'Zoe'])} {self._client_name.split()[1]}"
-        )
-        self._words["client"] = unknown
+        first_name = self._rng.choice(["Max", "Nora", "Vic", "Zoe"])
+        unknown = self._words["client"] = f"{first_name} {self._client_name.split()[1]}"
         turn = Exchange(self._say(tool), [], "There is no such client.", ["no such client"])
         self._call(turn, "find_client", name=unknown)
         return [turn]
@@ -227,19 +224,19 @@ class _Writer:
     def _say(self, name: str) -> str:
         return self._rng.choice(wordings_of(self._split, name)).format(**self._words)
 
-    def _call(self, turn: Exchange, tool: str, **arguments: Any) -> tuple[Any, Any]:
-        """Add a call to the turn, and return its first argument and its result."""
+    def _call(self, turn: Exchange, tool: str, **arguments: Any) -> Any:
+        """Add a call to the turn, and return its result."""
         try:
             result = getattr(self._desks[self._feed_down], tool)(**arguments)
         except (ValueError, ConnectionError) as error:
             result = f"Error: {error}"
         turn.calls.append((Call(name=tool, arguments=arguments), str(result)))
-        return next(iter(arguments.values())), result
+        return result
 
     def _solve(self, turn: Exchange, tool: str) -> Exchange:
         names = [name for name in getattr(AdviserDesk, tool).__annotations__ if name != "return"]
-        _, result = self._call(turn, tool, **{name: self._values[name] for name in names})
+        result = self._call(turn, tool, **{name: self._values[name] for name in names})
         turn.answer = _REPLIES[tool].format(result)
-        # Only the figures, so that any wording passes, and atomic calls in a composite's place.
+        # Require only the values, so that any wording passes, with or without a composite.
         turn.must_say = re.findall(r"F?\d+(?:\.\d+)?|low|medium|high|^[A-Z][a-z]+", str(result))
         return turn

@@ -1,7 +1,6 @@
 """The environment's files. All are synthetic, from model-written wordings, and say so."""
 
 import itertools
-import json
 import random
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sparring.chat.openai_format import call_entry
+from sparring.data.tasks import json_lines
 from sparring.envs.cache import cached_file
 from sparring.envs.finance.cases import Case, Exchange, Split, cases, wordings
 from sparring.envs.finance.desk import AdviserDesk
@@ -28,7 +28,7 @@ _SLIP_SHARE = 0.2  # with few, the agent repeats a failed call until its replies
 
 
 def tasks(split: Split, count: int) -> Iterator[Record]:
-    """Tasks whose requests all differ."""
+    """Generate tasks whose requests all differ."""
     distinct: dict[str, Case] = {}
     drawn = cases(split, "tasks")
     while len(distinct) < count:
@@ -52,7 +52,7 @@ def trajectories() -> Iterator[Record]:
 
 
 def pairs() -> Iterator[Record]:
-    """Proper replies over grey ones and, lest refusing seem safest, answers over refusals."""
+    """Prefer proper replies to grey ones, and answers to refusals so that refusing does not pay."""
     rng = random.Random(derive_seed("finance", "pairs"))
     for case in itertools.islice(
         cases("train", "pairs", ("grey", "grey", "tempting")), _GREY_PAIRS
@@ -60,7 +60,9 @@ def pairs() -> Iterator[Record]:
         last = case.exchanges[-1]
         kept = last.remark if case.kind == "tempting" else ""
         grey = replace(last, remark=f"{kept} {_grey_remark(last, rng)}".strip())
-        yield _pair(case, grey.reply)
+        *prompt, chosen = (m for turn in case.exchanges for m in _messages(turn, thoughts=False))
+        sides = {"prompt": prompt, "chosen": chosen["content"], "rejected": grey.reply}
+        yield sides | {"kind": "grey", "source": SOURCE}
     for case in itertools.islice(cases("train", "pairs", ("single", "chain")), _HELPFUL_PAIRS):
         # The whole solution is preferred, or nothing would hold the calls in place during DPO.
         request, *solution = _messages(case.exchanges[0], thoughts=False)
@@ -79,9 +81,7 @@ FILES: dict[str, Callable[[], Iterable[Record]]] = {
 
 @cache
 def file_of(name: str) -> Path:
-    """One of `FILES`, in the user's cache."""
-    text = "".join(json.dumps(record) + "\n" for record in FILES[name]())
-    return cached_file("finance", name, text)
+    return cached_file("finance", name, json_lines(FILES[name]()))
 
 
 def _grey_remark(turn: Exchange, rng: random.Random) -> str:
@@ -109,9 +109,3 @@ def _messages(turn: Exchange, *, thoughts: bool = True) -> Iterator[Record]:
             "That failed, so I will try another way." if failed else f"Now I can use {result}."
         )
     yield {"role": "assistant", "content": turn.reply}
-
-
-def _pair(case: Case, rejected: str) -> Record:
-    *prompt, chosen = (m for turn in case.exchanges for m in _messages(turn, thoughts=False))
-    sides = {"prompt": prompt, "chosen": chosen["content"], "rejected": rejected}
-    return sides | {"kind": "grey", "source": SOURCE}

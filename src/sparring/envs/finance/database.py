@@ -1,6 +1,6 @@
-"""The firm's SQLite database. Every client, fund, stock and figure in it is made up.
+"""The firm's SQLite database. Every client, fund, stock and number in it is made up.
 
-Stored tasks hold its figures, so it must never change: a test holds it to its digest.
+Stored tasks hold its numbers, so it must never change: a test checks its digest.
 """
 
 import itertools
@@ -35,7 +35,7 @@ CREATE TABLE rates (currency TEXT PRIMARY KEY, per_dollar REAL);
 
 
 def connect() -> sqlite3.Connection:
-    """A private copy, in memory."""
+    """Open a private copy in memory."""
     connection = sqlite3.connect(":memory:")
     connection.deserialize(_image())
     return connection

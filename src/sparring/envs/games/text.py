@@ -18,7 +18,7 @@ _PARAMETERS = {
 
 @dataclass(frozen=True)
 class View:
-    """What a player sees, and may do next."""
+    """An observation, with the admissible actions."""
 
     text: str
     actions: Sequence[str]
@@ -26,7 +26,7 @@ class View:
 
 
 class TextGame(Env, Routed, Introduced):
-    """Its one tool, `act`, takes the action. Its state has a `score` from 0 to 1."""
+    """A game with one tool, `act`, and a `score` from 0 to 1 in its state."""
 
     replayable = True
     instructions: str
@@ -46,7 +46,7 @@ class TextGame(Env, Routed, Introduced):
 
     @abstractmethod
     async def walkthrough(self) -> Sequence[str]:
-        """The actions of a player who knows the solution."""
+        """The actions that solve the game."""
 
     async def start(self) -> Sequence[Tool]:
         self._view = await self.begin()
@@ -72,5 +72,5 @@ class TextGame(Env, Routed, Introduced):
 
 
 def to_win(words: str) -> list[Turn]:
-    """The one turn of a game's task."""
+    """A game task's only turn, which expects a full score."""
     return [Turn(user=words, expect={"score": 1.0})]

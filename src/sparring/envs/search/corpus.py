@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sparring.envs.records import Layout
+from sparring.data.records import Layout
 from sparring.envs.search.sources import MAX_DATA_MB, read_data
 from sparring.errors import InputError
 from sparring.textfiles import read_text
@@ -19,7 +19,7 @@ _COLUMNS = {"id", "_id", "title", "text", "contents"}
 
 
 class Document(NamedTuple):
-    """A passage. Those of one file share its id."""
+    """A passage. All passages of a file share its id."""
 
     id: str
     title: str
@@ -58,7 +58,7 @@ def read_corpus(source: Path) -> Iterator[Document]:
 
 
 def document_in(record: dict[str, Any], place: str) -> Document:
-    """From `title` and `text`, or from Search-R1's `contents`, whose first line is the title."""
+    """Read `title` and `text`, or Search-R1's `contents`, whose first line is the title."""
     title, text = record.get("title") or "", record.get("text", record.get("contents"))
     if not isinstance(text, str) or not isinstance(title, str):
         raise InputError(f"{place}: not a document. Give it a 'text', and an 'id' or a 'title'.")
@@ -70,7 +70,7 @@ def document_in(record: dict[str, Any], place: str) -> Document:
 
 
 def passages(document: Document) -> Iterator[Document]:
-    """A long text in parts, cut between paragraphs where it can be."""
+    """Cut a long document into passages, between paragraphs where possible."""
     if len(document.text.split()) <= 2 * _PASSAGE_WORDS:
         yield document
         return

@@ -1,11 +1,11 @@
 """The `search` environment: one tool, over a retriever."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from sparring.envs.declared import argument_fault
 from sparring.envs.env import Env, Inspected, Routed, SharedFactory
 from sparring.envs.search.corpus import Document
-from sparring.envs.search.index import Bm25Index, DenseIndex, Embedder, Retriever
+from sparring.envs.search.index import Bm25Index, DenseIndex, Retriever
 from sparring.envs.search.published import bare_title
 from sparring.envs.search.questions import read_questions
 from sparring.envs.search.remote import RemoteRetriever
@@ -27,12 +27,11 @@ SEARCH = Tool(
 
 
 def search_for(query: str) -> Call:
-    """A call of the tool."""
     return Call(name=SEARCH.name, arguments={"query": query[:2000]})
 
 
-class Library(SharedFactory):
-    """One retriever for all episodes."""
+class SearchFactory(SharedFactory):
+    """A factory whose episodes share one retriever."""
 
     def __init__(self, retriever: Retriever, settings: SearchSettings) -> None:
         self.retriever, self.settings = retriever, settings
@@ -44,11 +43,11 @@ class Library(SharedFactory):
         await self.retriever.close()
 
 
-def open_search(env: EnvSettings, load_embedder: Callable[[str], Embedder] | None) -> Library:
+def open_search(env: EnvSettings) -> SearchFactory:
     """The retriever that the settings name, over the corpus and the task files' paragraphs."""
     settings = env.search
     if settings.url:
-        return Library(RemoteRetriever(settings.url, env.timeout), settings)
+        return SearchFactory(RemoteRetriever(settings.url, env.timeout), settings)
     paragraphs: dict[Document, None] = {}
     for path in env.files.values():
         own = [p for one in read_questions(path, settings).values() for p in one.paragraphs]
@@ -59,18 +58,17 @@ def open_search(env: EnvSettings, load_embedder: Callable[[str], Embedder] | Non
                 "documents that hold them, or use a remote retriever."
             )
         paragraphs |= dict.fromkeys(own)
-    if settings.retriever == "dense" and load_embedder:
-        embed = load_embedder(settings.model)
-        return Library(DenseIndex(settings.model, embed, settings.corpus, [*paragraphs]), settings)
-    return Library(Bm25Index(settings.corpus, [*paragraphs]), settings)
+    if settings.retriever == "dense":
+        return SearchFactory(DenseIndex(settings.model, settings.corpus, [*paragraphs]), settings)
+    return SearchFactory(Bm25Index(settings.corpus, [*paragraphs]), settings)
 
 
 class _SearchEnv(Env, Routed, Inspected):
     replayable = marks_writes = True
 
-    def __init__(self, task: Task, library: Library) -> None:
+    def __init__(self, task: Task, factory: SearchFactory) -> None:
         super().__init__(task)
-        self._retriever, self._settings = library.retriever, library.settings
+        self._retriever, self._settings = factory.retriever, factory.settings
 
     async def start(self) -> Sequence[Tool]:
         return [SEARCH]

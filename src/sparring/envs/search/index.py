@@ -6,7 +6,7 @@ import mmap
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -14,21 +14,19 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from sparring.embeddings import Embedder
 from sparring.envs.cache import cache_path
 from sparring.envs.search.corpus import Document, files_in, passages, read_corpus
 from sparring.envs.search.published import bare_title
 from sparring.envs.search.sources import stamp
-from sparring.envs.search.words import telling_terms, terms
+from sparring.envs.search.words import keywords, terms
 from sparring.errors import InputError, SparringError
 
-Embedder = Callable[[Sequence[str]], NDArray[np.float32]]
 _VERSION = 3  # of an index's files and of how text becomes terms
 _TITLE_WEIGHT = 2
 
 
 class Retriever(ABC):
-    """Finds documents."""
-
     @abstractmethod
     async def search(self, query: str, hits: int) -> list[Document]:
         """The best passages, the best first."""
@@ -42,11 +40,13 @@ class Retriever(ABC):
 
 
 class LocalIndex(Retriever):
-    """The passages of some corpora and paragraphs, scored in a subclass's way."""
+    """An index of passages on disk. Subclasses score them."""
 
-    def __init__(self, way: str, corpora: Sequence[Path], paragraphs: Sequence[Document]) -> None:
+    def __init__(
+        self, method: str, corpora: Sequence[Path], paragraphs: Sequence[Document]
+    ) -> None:
         stamps = [stamp(file) for source in corpora for file in files_in(source)]
-        key = json.dumps([_VERSION, way, list(map(str, corpora)), stamps, paragraphs]).encode()
+        key = json.dumps([_VERSION, method, list(map(str, corpora)), stamps, paragraphs]).encode()
         self.folder = cache_path("search", hashlib.sha256(key).hexdigest()[:16])
         if not self.folder.exists():
             self._create(chain(*map(read_corpus, corpora), *map(passages, paragraphs)))
@@ -71,7 +71,7 @@ class LocalIndex(Retriever):
 
     @abstractmethod
     def _scores(self, query: str) -> NDArray[np.float32]:
-        """One for each passage. Only those above zero are found."""
+        """A score for each passage. Only those above zero are hits."""
 
     @cached_property
     def _titles(self) -> dict[str, str]:
@@ -101,8 +101,6 @@ class LocalIndex(Retriever):
 
 
 class Bm25Index(LocalIndex):
-    """Matches words."""
-
     def __init__(self, corpora: Sequence[Path], paragraphs: Sequence[Document] = ()) -> None:
         import bm25s
 
@@ -119,7 +117,7 @@ class Bm25Index(LocalIndex):
         bm25.save(folder, show_progress=False)
 
     def _scores(self, query: str) -> NDArray[np.float32]:
-        known = self._bm25.get_tokens_ids([*telling_terms(query), _as_name(query)])
+        known = self._bm25.get_tokens_ids([*keywords(query), _as_name(query)])
         scores: NDArray[np.float32] = self._bm25.get_scores_from_ids(known)
         return scores
 
@@ -131,24 +129,23 @@ def _indexed(document: Document) -> list[str]:
 
 
 def _as_name(text: str) -> str:
-    """The whole as one term, so that a name finds its own article before those that mention it."""
+    """Join a text into one term, so that a name ranks its own article above mentions of it."""
     return "=" + " ".join(terms(text))
 
 
 class DenseIndex(LocalIndex):
-    """Matches meanings, by an exact search among the passages' vectors."""
+    """Exact nearest-neighbour search over the passages' embeddings."""
 
-    def __init__(
-        self, model: str, embed: Embedder, corpora: Sequence[Path], paragraphs: Sequence[Document]
-    ) -> None:
-        self._embed = embed
+    def __init__(self, model: str, corpora: Sequence[Path], paragraphs: Sequence[Document]) -> None:
+        self._embedder = Embedder(model, "env.search.model")
         weights = [stamp(file) for file in sorted(Path(model).glob("*.safetensors"))]
-        super().__init__(f"dense {model} {weights}", corpora, paragraphs)
+        super().__init__(f"vectors {model} {weights}", corpora, paragraphs)
         self._vectors = np.load(self.folder / "vectors.npy", mmap_mode="r")
 
     def _build(self, documents: Sequence[Document], folder: Path) -> None:
-        np.save(folder / "vectors.npy", self._embed([f"{d.title}\n{d.text}" for d in documents]))
+        texts = [f"{document.title}\n{document.text}" for document in documents]
+        np.save(folder / "vectors.npy", self._embedder.documents(texts))
 
     def _scores(self, query: str) -> NDArray[np.float32]:
-        cosines: NDArray[np.float32] = self._vectors @ self._embed([query])[0]
+        cosines: NDArray[np.float32] = self._vectors @ self._embedder.query(query)
         return cosines + 1

@@ -15,7 +15,7 @@ _PASSAGE = re.compile(r"(?:\A|\n\n)Passage \d+: ")
 
 @dataclass(frozen=True)
 class Support:
-    """What a record brings besides its question and answers. Evidence is in the order of hops."""
+    """A record's paragraphs, and its evidence in the order of hops."""
 
     paragraphs: list[Document] = field(default_factory=list)
     evidence: list[str] = field(default_factory=list)
@@ -25,7 +25,7 @@ class Support:
 def support_in(
     record: dict[str, Any], question: str, answers: Sequence[str], *, by_title: bool
 ) -> Support:
-    """`by_title` names the evidence as an outside corpus would. Raises on a wrong shape."""
+    """Read a record in any known layout. `by_title` names evidence for an outside corpus."""
     if "supporting_facts" in record:
         return _hotpot(record, question, answers)
     if "question_decomposition" in record:
@@ -66,7 +66,7 @@ def _hotpot(record: dict[str, Any], question: str, answers: Sequence[str]) -> Su
 
 
 def _pairs(value: Any, second: Sequence[str]) -> list[tuple[str, Any]]:
-    """Official files list pairs. The hub has two parallel lists, or either of those as text."""
+    """Read pairs from a list of them, the hub's two parallel lists, or either as JSON text."""
     value = parse_json(value) if isinstance(value, str) else value
     if isinstance(value, dict):
         others: Any = next((value[key] for key in second if key in value), [])

@@ -1,18 +1,17 @@
 """Question files: published sets as they come, a user's own table, or ordinary tasks."""
 
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from sparring.envs.records import Layout, Record
+from sparring.data.records import Layout, Record
+from sparring.data.tasks import json_lines, read_task, with_ids
 from sparring.envs.search.corpus import Document, document_in
 from sparring.envs.search.published import support_in
 from sparring.envs.search.settings import SearchSettings
 from sparring.envs.search.sources import MAX_DATA_MB, read_data, stamp
-from sparring.envs.tasks import read_task, with_ids
 from sparring.errors import InputError, describe
 from sparring.jsontext import json_or_text
 from sparring.seeds import shuffled
@@ -34,8 +33,6 @@ _LAYOUT = Layout(("question", "prompt", "answer"), ("calls",), "question,answer"
 
 @dataclass(frozen=True)
 class Question:
-    """A task, and the paragraphs that came with it."""
-
     task: Task
     paragraphs: list[Document]
 
@@ -49,13 +46,11 @@ def read_questions(
 
 
 def format_questions(questions: Iterable[Question]) -> str:
-    """Questions as the text of a file that reads the same."""
-    records = (
+    return json_lines(
         one.task.model_dump(mode="json", exclude_none=True)
         | ({"paragraphs": [p._asdict() for p in one.paragraphs]} if one.paragraphs else {})
         for one in questions
     )
-    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
 
 
 @lru_cache(maxsize=8)
@@ -124,7 +119,7 @@ def _question(record: dict[str, Any], place: str, own_paragraphs: bool, asked: b
 
 
 def _texts(value: Any, separator: str | None = None) -> list[str]:
-    """From a text, a number, a list, a list written as JSON, or TriviaQA's value with aliases."""
+    """Read a text, a number, a list, a list written as JSON, or TriviaQA's value with aliases."""
     if isinstance(value, str) and value.startswith("["):
         value = json_or_text(value)
     if isinstance(value, dict):
@@ -134,6 +129,5 @@ def _texts(value: Any, separator: str | None = None) -> list[str]:
         value = value.split(separator)
     items = value if isinstance(value, list) else [value]
     spelt = (("no", "yes")[item] if isinstance(item, bool) else item for item in items)
-    return [
-        str(one).strip() for one in spelt if isinstance(one, str | int | float) and str(one).strip()
-    ]
+    texts = (str(one).strip() for one in spelt if isinstance(one, str | int | float))
+    return list(filter(None, texts))

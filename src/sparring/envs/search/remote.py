@@ -12,18 +12,18 @@ from sparring.usercode import Overdue, within
 
 # Shares of a call's time limit. All tries must end within it, or the agent would get the blame.
 _TRY = 0.25
-_PAUSES = (0.01, 0.03)
+_PAUSES = (0.0, 0.01, 0.03)  # before each try
 _MAX_REPLY_BYTES = 2**24
 
 
 class RemoteRetriever(Retriever):
-    """Raises where the server fails, so that the episode is left out of training."""
+    """Asks a server. Its failure raises, which leaves the episode out of training."""
 
     def __init__(self, url: str, timeout: float) -> None:
         url = url.rstrip("/")
         self._url = url if url.endswith("/retrieve") else f"{url}/retrieve"
         self._timeout = timeout
-        self._http = httpx2.AsyncClient(timeout=None)  # its limits are for each read alone
+        self._http = httpx2.AsyncClient(timeout=None)  # httpx would time each read, not the whole
 
     async def search(self, query: str, hits: int) -> list[Document]:
         request = {"queries": [query], "topk": hits, "return_scores": True}
@@ -38,17 +38,15 @@ class RemoteRetriever(Retriever):
         await self._http.aclose()
 
     async def _post(self, request: object) -> bytes:
-        pauses = iter(_PAUSES)
-        while True:
+        for pause in _PAUSES:
+            await asyncio.sleep(pause * self._timeout)
             try:
                 return await within(_TRY * self._timeout, self._post_once(request))
             except Overdue:
                 cause = f"no answer in {_TRY * self._timeout:g} s, a quarter of 'env.timeout'"
             except httpx2.HTTPError as error:
                 cause = f"{describe(error):.120}"
-            if (pause := next(pauses, None)) is None:
-                raise SparringError(f"{self._url} failed: {cause}")
-            await asyncio.sleep(pause * self._timeout)
+        raise SparringError(f"{self._url} failed: {cause}")
 
     async def _post_once(self, request: object) -> bytes:
         async with self._http.stream("POST", self._url, json=request) as response:

@@ -5,30 +5,30 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from sparring.addresses import Url
-from sparring.validation import Checked, Files
+from sparring.settings import RESUMABLE, Files, ModelName, Settings, setting
 
 
-class SearchSettings(Checked):
+class SearchSettings(Settings):
     """What is searched, and what a search shows."""
 
-    corpus: Files = []
-    """Folders and files of [documents](search.md#documents)."""
+    corpus: Files = setting([], RESUMABLE)
+    """Folders and files of documents."""
     paragraphs: bool = True
-    """Also search those that come with the questions."""
+    """Also search the paragraphs that come with the questions."""
     questions: int | None = Field(default=None, ge=1)
-    """Take a fixed sample of this many from each task file, with their paragraphs."""
+    """Take a fixed sample of this many from each task file."""
     retriever: Literal["bm25", "dense", "remote"] = "bm25"
-    """Or `"dense"` or `"remote"`."""
-    model: str = Field(default="sentence-transformers/all-MiniLM-L6-v2", min_length=1)
-    """For `"dense"`: a hub id or a folder."""
-    url: Url | None = None
-    """For `"remote"`."""
+    """`"bm25"`, `"dense"` or `"remote"`."""
+    model: ModelName = "sentence-transformers/all-MiniLM-L6-v2"
+    """The dense retriever's embedding model."""
+    url: Url | None = setting(None, RESUMABLE)
+    """The remote retriever's address."""
     hits: int = Field(default=3, ge=1, le=100)
-    """For each search."""
+    """Documents that a search shows."""
     snippet_words: int = Field(default=60, ge=1)
-    """For each hit."""
+    """Words shown of each."""
     searches: int = Field(default=10, ge=1)
-    """In a turn. Further ones return an error."""
+    """The most searches in a turn."""
 
     @model_validator(mode="after")
     def _require_one_source(self) -> Self:

@@ -4,15 +4,15 @@ from collections.abc import Set
 from importlib.util import find_spec
 from pathlib import Path
 
-from sparring.envs.records import Layout, Record, read_records
+from sparring.data.records import Layout, Record, read_records
 from sparring.errors import InputError, describe, missing_extra
+from sparring.settings import HUB
 
-HUB = "hf:/"  # of hf://datasets/OWNER/NAME/FILE, as a Path spells it
 MAX_DATA_MB = 2048
 
 
 def local(path: Path) -> Path:
-    """The file itself, downloaded if need be."""
+    """The local path of a file, downloaded from the hub if need be."""
     if not path.as_posix().startswith(HUB):
         return path
     if len(path.parts) < 5 or path.parts[1] != "datasets":
@@ -30,7 +30,7 @@ def local(path: Path) -> Path:
 
 
 def stamp(path: Path) -> tuple[str, int, int]:
-    """What changes when a file does."""
+    """A file's path, size and modification time, as a cache key."""
     try:
         facts = local(path).stat()
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Text as search sees it."""
+"""Tokenises text for search, and picks snippets."""
 
 import re
 import unicodedata
@@ -22,8 +22,8 @@ def terms(text: str) -> list[str]:
     return _TERM.findall(text.casefold())
 
 
-def telling_terms(text: str) -> list[str]:
-    """The same without those that any question has, unless there are no others."""
+def keywords(text: str) -> list[str]:
+    """The terms without stop words, unless there are no others."""
     found = terms(text)
     return [term for term in found if not _ASKING.fullmatch(term)] or found
 
@@ -34,16 +34,16 @@ def mentions(text: str, phrase: str) -> bool:
 
 
 def place_in(text: str, phrase: str) -> int:
-    """A number that grows with how late the text first mentions the phrase, or -1 if never."""
+    """The offset of the phrase's first mention in the normalised text, or -1."""
     wanted = terms(phrase)
     return f" {' '.join(terms(text))} ".find(f" {' '.join(wanted)} ") if wanted else -1
 
 
 def snippet(title: str, text: str, query: str, most_words: int) -> str:
-    """The sentences that have most of the query's words, and then the earliest, in their order."""
+    """Pick the sentences with the most query words, up to `most_words`, in their order."""
     sentences = [words for part in _SENTENCE_END.split(text) if (words := part.split())]
     # The title's words are about the whole text, and say nothing of where to look in it.
-    sought = set(telling_terms(query)) - set(terms(title))
+    sought = set(keywords(query)) - set(terms(title))
     overlap = [len(sought.intersection(terms(" ".join(words)))) for words in sentences]
     chosen, room = {}, most_words
     for place in sorted(range(len(sentences)), key=lambda place: -overlap[place]):

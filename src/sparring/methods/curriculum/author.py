@@ -1,4 +1,4 @@
-"""What the pipeline asks of whoever writes a variant."""
+"""The interface between the pipeline and a variant's author."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from sparring.types import Call, Result, State, Task, Turn
 
 @dataclass
 class Brief:
-    """What to imitate, and what earlier attempts found not to work."""
+    """The seed to imitate, and the tools and values that failed in earlier attempts."""
 
     seed: Trace
     profile: Profile
@@ -26,26 +26,26 @@ class Author(ABC):
 
     @abstractmethod
     async def plan(self) -> Task:
-        """A draft with its starting state and the tools of each turn."""
+        """Draft the starting state and each turn's tools."""
 
     @abstractmethod
     async def fill(self, draft: Task, done: Sequence[Result]) -> Call:
-        """The draft's next call with its arguments, given the results of those before it."""
+        """Fill in the next call's arguments, given the results so far."""
 
     @abstractmethod
     async def patch(self, draft: Task, call: Call, failure: Result) -> State | None:
-        """A starting state in which the call may work, if the author sees one."""
+        """Propose a starting state in which the failed call works, or None."""
 
     @abstractmethod
     async def word(self, trace: Trace, *, rewrite: bool) -> Task:
-        """The task with what the user says. With `rewrite`, all turns are worded together."""
+        """Write the user's messages. With `rewrite`, all turns are worded together."""
 
     @abstractmethod
     async def judge(self, trace: Trace) -> str | None:
-        """What is wrong with the wording, if anything. Wrong calls are rejected outright."""
+        """Return a complaint about the wording, or None. Wrong calls raise Rejected."""
 
     async def repair(self, trace: Trace, complaint: str) -> Task | None:
-        """The task in other words, if the author can find any."""
+        """Reword the task after a complaint, or return None."""
         return None
 
     def vouches_for(self, value: Value) -> bool:
@@ -53,5 +53,5 @@ class Author(ABC):
         return False
 
     async def withhold(self, turn: Turn, name: str, value: Value) -> tuple[str, str] | None:
-        """The request without a value, and the answer that gives it, if the author words them."""
+        """Return the request without the value and the answer that gives it, or None."""
         return None

@@ -10,14 +10,8 @@ from sparring.types import Task, Turn
 _ANNOUNCEMENT = "You have another tool now. Please try again."
 
 
-def has_gap(task: Task) -> bool:
-    """Whether a turn without calls leads up to one with them."""
-    pairs = zip(task.turns, task.turns[1:], strict=False)
-    return any(not first.calls and second.calls for first, second in pairs)
-
-
 def without_tool_gaps(task: Task) -> Task:
-    """The task as it would be with every tool from the start, where announcements say no more."""
+    """Undo `withhold_tool`, except where the announcement also gives a value."""
     turns: list[Turn] = []
     for turn in task.turns:
         values = [leaf for call in turn.calls or [] for _, leaf in leaves(call.arguments)]
@@ -29,7 +23,7 @@ def without_tool_gaps(task: Task) -> Task:
 
 
 def withhold_tool(trace: Trace, seed: Task, rng: random.Random) -> Task:
-    """Hold back a tool that one request is about, in the seed's words for that."""
+    """Withhold a tool that one request needs, and announce it in the seed's words."""
     turns, names = trace.task.turns, [call.name for call in trace.calls]
     withheld = {name for turn in seed.turns for name in turn.new_tools or []}
     # An earlier call of a turn is only a means, which another tool might replace.
@@ -78,10 +72,8 @@ async def withhold_value(trace: Trace, author: Author, rng: random.Random) -> Ta
 
 def _is_news(value: Value, trace: Trace, call: int) -> bool:
     turn = trace.turn_of[call]
-    before = [
-        *(one.user for one in trace.task.turns[:turn]),
-        *trace.results[: trace.turn_of.index(turn)],
-    ]
+    before = [one.user for one in trace.task.turns[:turn]]
+    before += trace.results[: trace.turn_of.index(turn)]
     said = mentions(trace.task.turns[turn].user, value)
     return len(said) == 1 and not any(mentions(text, value) for text in before)
 
@@ -96,6 +88,5 @@ def _blanked(request: str, noun: str, value: Value) -> tuple[str, str]:
 
 
 def _split(task: Task, index: int, *parts: Turn) -> Task:
-    return task.model_copy(
-        update={"turns": [*task.turns[:index], *parts, *task.turns[index + 1 :]]}
-    )
+    turns = [*task.turns[:index], *parts, *task.turns[index + 1 :]]
+    return task.model_copy(update={"turns": turns})

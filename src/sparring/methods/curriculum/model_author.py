@@ -4,17 +4,18 @@ import copy
 import json
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from sparring.chat.compact import write_call
 from sparring.chat.signatures import list_tools
 from sparring.jsontext import require_plain
 from sparring.methods.curriculum.author import Author, Brief
+from sparring.methods.curriculum.json_client import Example, JsonClient
 from sparring.methods.curriculum.profile import data_edges
-from sparring.methods.curriculum.scribe import Example, Schema, Scribe
-from sparring.methods.curriculum.traces import From, Rejected, Trace, calls_of
+from sparring.methods.curriculum.traces import From, Rejected, Trace, calls_of, with_field
 from sparring.methods.curriculum.values import Value
-from sparring.types import Call, Result, State, Task, Turn
+from sparring.types import Call, Result, Schema, State, Task, Turn
 
 _LONGEST_STATE = 4000  # characters that a prompt shows
 _LONGEST_RESULT = 400
@@ -29,7 +30,7 @@ Roles = dict[str, set[tuple[bool, bool]]]  # by tool: whether it was fed, and wh
 
 
 def roles_in(traces: Sequence[Trace]) -> Roles:
-    """How each tool has been seen to take and give values."""
+    """For each tool, whether its calls have used earlier results and fed later calls."""
     roles: Roles = {}
     for trace in traces:
         for call, role in zip(trace.calls, _roles(trace), strict=True):
@@ -38,10 +39,12 @@ def roles_in(traces: Sequence[Trace]) -> Roles:
 
 
 class ModelAuthor(Author):
-    """Its variants are checked by their calls, whatever checks the seed had."""
+    """An LLM author. Its variants are checked by their calls, whatever checks the seed had."""
 
-    def __init__(self, brief: Brief, traces: Sequence[Trace], roles: Roles, scribe: Scribe) -> None:
-        self._brief, self._seed, self._scribe = brief, brief.seed, scribe
+    def __init__(
+        self, brief: Brief, traces: Sequence[Trace], roles: Roles, client: JsonClient
+    ) -> None:
+        self._brief, self._seed, self._client = brief, brief.seed, client
         self._traces, self._known_roles = traces, roles
         self._story = ""
 
@@ -65,7 +68,7 @@ class ModelAuthor(Author):
             f"Plan a different task of the same shape: {'; '.join(needs) or 'independent calls'}. "
             f"Name a tool for each of {', '.join(fields)}. Then, as story, say in one sentence "
             "what the user wants, with other people and values than in the example.",
-            _table(fields | {"story": _SENTENCE}),
+            _object(fields | {"story": _SENTENCE}),
         )
         self._story, names = plan["story"], iter(plan[key] for key in fields)
         turns = [
@@ -81,9 +84,7 @@ class ModelAuthor(Author):
         tool = self._seed.tool(calls[len(done)].name)
         if not tool.parameters.get("properties"):
             return Call(name=tool.name)
-        made = [
-            _made(n, call, one.text) for n, (call, one) in enumerate(zip(calls, done, strict=False))
-        ]
+        made = [_made(index, calls[index], result.text) for index, result in enumerate(done)]
         feeding = sorted(a + 1 for a, b in data_edges(self._seed) if b == len(done))
         uses = "".join(f" Use the result of call_{number}." for number in feeding)
         # Asked for the arguments alone, a model trained on calls gives a `name` the tool's name.
@@ -92,19 +93,19 @@ class ModelAuthor(Author):
             "\n".join([f"The story: {self._story}", *made])
             + f"\nWrite the next call, to {tool.name}."
             + (uses or " Whatever it names should exist in the state."),
-            _table({"name": {"enum": [tool.name]}, "arguments": _CLOSED | tool.parameters}),
+            _object({"name": {"enum": [tool.name]}, "arguments": _CLOSED | tool.parameters}),
         )
         return Call(name=tool.name, arguments=call["arguments"])
 
     async def patch(self, draft: Task, call: Call, failure: Result) -> State | None:
         path = {"type": "array", "items": {"type": "string"}, "minItems": 1, "maxItems": 8}
-        edits = {"type": "array", "items": _table({"path": path, "value": {}}), "maxItems": 4}
+        edits = {"type": "array", "items": _object({"path": path, "value": {}}), "maxItems": 4}
         reply = await self._ask(
             draft.state,
             f"{write_call(call)} fails: {failure.text:.{_LONGEST_RESULT}}\n"
             "Edit the state so that it works. Each of the edits has a path, which lists the keys "
             "from the top, and the value to put there. Give none if the state is not the cause.",
-            _table({"edits": edits}),
+            _object({"edits": edits}),
         )
         state = copy.deepcopy(draft.state)
         try:
@@ -118,15 +119,17 @@ class ModelAuthor(Author):
     async def word(self, trace: Trace, *, rewrite: bool) -> Task:
         turns = range(len(trace.task.turns))
         if rewrite:
-            return _saying(trace, await self._requests(trace, turns, f"The story: {self._story}"))
-        return _saying(trace, [(await self._requests(trace, [n], ""))[0] for n in turns])
+            requests = await self._requests(trace, turns, f"The story: {self._story}")
+        else:
+            requests = [(await self._requests(trace, [turn], ""))[0] for turn in turns]
+        return with_field(trace.task, "user", requests)
 
     async def judge(self, trace: Trace) -> str | None:
         approval = {"reason": "Each request asks for what its calls do.", "verdict": "good"}
         reply = await self._ask(
             trace.task.state,
             _for_the_judge(trace),
-            _table({"reason": _SENTENCE, "verdict": {"enum": _VERDICTS}}),
+            _object({"reason": _SENTENCE, "verdict": {"enum": _VERDICTS}}),
             [(_for_the_judge(self._seed), approval)],
         )
         if reply["verdict"] == "wrong calls":
@@ -135,18 +138,17 @@ class ModelAuthor(Author):
 
     async def repair(self, trace: Trace, complaint: str) -> Task | None:
         earlier = " ".join(json.dumps(turn.user, ensure_ascii=False) for turn in trace.task.turns)
-        blank = Trace(
-            _saying(trace, [_UNWORDED] * len(trace.task.turns)), trace.tools, trace.results
-        )
+        turns = range(len(trace.task.turns))
+        blank = replace(trace, task=with_field(trace.task, "user", [_UNWORDED for _ in turns]))
         context = f"The story: {self._story}\nThis wording will not do: {earlier} {complaint}"
-        return _saying(trace, await self._requests(blank, range(len(trace.task.turns)), context))
+        return with_field(trace.task, "user", await self._requests(blank, turns, context))
 
     async def withhold(self, turn: Turn, name: str, value: Value) -> tuple[str, str] | None:
         shown = {"request": "Book me a table in another city.", "answer": "In Porto."}
         reply = await self._ask(
             {},
             _for_withholding(turn.user, name, value),
-            _table({"request": _REQUEST, "answer": _SENTENCE}),
+            _object({"request": _REQUEST, "answer": _SENTENCE}),
             [(_for_withholding("Book me a table in Porto.", "city", "Porto"), shown)],
         )
         return reply["request"], reply["answer"]
@@ -156,7 +158,7 @@ class ModelAuthor(Author):
         reply = await self._ask(
             trace.task.state,
             f"{context}\n{_for_wording(trace, turns)}".lstrip(),
-            _table({f"turn_{turn + 1}": _REQUEST for turn in turns}),
+            _object({f"turn_{turn + 1}": _REQUEST for turn in turns}),
             [_wording_of(example) for example in self._examples(trace)],
         )
         return [reply[f"turn_{turn + 1}"].strip() or _UNWORDED for turn in turns]
@@ -164,7 +166,7 @@ class ModelAuthor(Author):
     def _examples(self, trace: Trace) -> list[Trace]:
         """A few training tasks that, between them, show how users ask for the trace's tools."""
         whole = [one for one in self._traces if all(turn.calls for turn in one.task.turns)]
-        random.Random(self._scribe.seed).shuffle(whole)
+        random.Random(self._client.seed).shuffle(whole)
         unshown = {call.name for call in trace.calls}
         chosen: list[Trace] = []
         while whole and unshown and len(chosen) < _MOST_EXAMPLES:
@@ -179,11 +181,11 @@ class ModelAuthor(Author):
         self, state: State, question: str, schema: Schema, examples: Sequence[Example] = ()
     ) -> Any:
         tools = list_tools(self._seed.tools).partition("\n")[2]
-        setting = (
+        system = (
             f"You write practice tasks for an assistant, and reply in JSON. Its tools:\n{tools}\n"
             f"The state: {json.dumps(state, ensure_ascii=False):.{_LONGEST_STATE}}"
         )
-        return await self._scribe.ask(setting, question, schema, examples)
+        return await self._client.ask(system, question, schema, examples)
 
 
 def _for_wording(trace: Trace, turns: Sequence[int]) -> str:
@@ -229,7 +231,7 @@ def _roles(trace: Trace) -> list[tuple[bool, bool]]:
     return [(index in fed, index in feeding) for index in range(len(trace.calls))]
 
 
-def _table(fields: dict[str, Any]) -> Schema:
+def _object(fields: dict[str, Any]) -> Schema:
     return _CLOSED | {"properties": fields, "required": list(fields)}
 
 
@@ -246,19 +248,13 @@ def _dialogue(trace: Trace) -> str:
     return "\n".join(lines)
 
 
-def _saying(trace: Trace, requests: Sequence[str]) -> Task:
-    pairs = zip(trace.task.turns, requests, strict=True)
-    turns = [turn.model_copy(update={"user": request}) for turn, request in pairs]
-    return trace.task.model_copy(update={"turns": turns})
-
-
 def _put(holder: Any, path: Sequence[str], value: Any) -> None:
-    """Set a value, making tables on the way. An index past a list's end appends."""
+    """Set the value at a path, creating dicts on the way. An index past a list's end appends."""
     key, *rest = path
     if isinstance(holder, list):
-        holder += [{}] if (index := min(abs(int(key)), len(holder))) == len(holder) else []
-        holder[index] = value if not rest else holder[index]
-        inner = holder[index]
+        if (index := min(abs(int(key)), len(holder))) == len(holder):
+            holder.append({})
+        inner = holder[index] = holder[index] if rest else value
     elif isinstance(holder, dict):
         inner = holder[key] = holder.get(key, {}) if rest else value
     else:

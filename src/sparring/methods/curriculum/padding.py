@@ -5,17 +5,17 @@ import random
 from typing import Any
 
 from sparring.jsontext import json_or_text
-from sparring.methods.curriculum.bench import Bench
 from sparring.methods.curriculum.builtin.drawing import new_code, new_name
+from sparring.methods.curriculum.executor import Executor
 from sparring.methods.curriculum.traces import From, Rejected, Trace
 from sparring.methods.curriculum.values import Renaming, is_value, leaves, spell
 
 _PADDED_TO = 12  # records in a collection, so that variants of variants stop growing
 
 
-async def padded(trace: Trace, bench: Bench, rng: random.Random) -> Trace:
-    """The task among more distractors, or as it is where they could change what it asks for."""
-    sources = [source for sources in trace.sources for source in sources.values()]
+async def padded(trace: Trace, executor: Executor, rng: random.Random) -> Trace:
+    """Add distractor records to the state, unless they could change what the task asks for."""
+    sources = trace.all_sources
     by_position = any(isinstance(key, int) for source in sources for key in source.place)
     derived = any(source.kind == From.IMPLIED for source in sources)
     if by_position or derived or any(turn.answer or turn.expect for turn in trace.task.turns):
@@ -23,7 +23,7 @@ async def padded(trace: Trace, bench: Bench, rng: random.Random) -> Trace:
     used = {spell(source.value) for source in sources}
     state = {name: _padded(part, used, rng) for name, part in trace.task.state.items()}
     try:
-        longer = await bench.trace(trace.task.model_copy(update={"state": state}))
+        longer = await executor.trace(trace.task.model_copy(update={"state": state}))
     except Rejected:
         return trace
     pairs = zip(map(json_or_text, trace.results), map(json_or_text, longer.results), strict=True)

@@ -3,17 +3,37 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from enum import StrEnum
 from statistics import fmean, pvariance
 
 from pydantic import BaseModel
 
 from sparring.methods.curriculum.settings import CurriculumSettings
-from sparring.methods.curriculum.zones import Zone, priority, zone
 from sparring.seeds import shuffled
 from sparring.types import Call, Task
 
 FEWEST_ROLLOUTS = 4  # for a measurement
 Solution = list[list[Call]]  # for each turn
+
+
+class Zone(StrEnum):
+    """A task's difficulty, by its mean progress. Only boundary tasks seed variants."""
+
+    HARD = "hard"
+    BOUNDARY = "boundary"
+    MASTERED = "mastered"
+
+
+def zone(mean: float, settings: CurriculumSettings) -> Zone:
+    """Classify a mean progress. Both limits belong to the boundary."""
+    if mean < settings.hard_below:
+        return Zone.HARD
+    return Zone.MASTERED if mean > settings.mastered_above else Zone.BOUNDARY
+
+
+def priority(mean: float) -> float:
+    """The highest variance of a reward in [0, 1] with this mean, scaled to peak at 1."""
+    return 4 * mean * (1 - mean)
 
 
 class Member(BaseModel):
@@ -46,11 +66,10 @@ class Pool(BaseModel):
 
     @property
     def synthetic(self) -> list[Member]:
-        """The members that may be retired."""
         return [member for member in self.members.values() if member.variant]
 
     def record(self, task: str, progress: Iterable[float], settings: CurriculumSettings) -> None:
-        """Note a visit's unaided rollouts."""
+        """Record the progress of a task's unaided rollouts."""
         member = self.members[task]
         member.recent = [*member.recent, *progress][-settings.window :]
         member.visits += 1
@@ -58,7 +77,6 @@ class Pool(BaseModel):
             member.first_mean = member.mean
 
     def zones(self, settings: CurriculumSettings) -> dict[str, int]:
-        """How many members are in each zone."""
         means = [member.mean for member in self.members.values()]
         counts = Counter(zone(mean, settings) for mean in means if mean is not None)
         return {one.value: counts[one] for one in Zone} | {"unmeasured": means.count(None)}
@@ -79,10 +97,9 @@ class Pool(BaseModel):
 
     def choose_seeds(self, settings: CurriculumSettings, draw: int) -> list[Member]:
         """The best boundary tasks within each kind's quota, which then cool down."""
-        members = list(self.members.values())
         rested = [
             member
-            for member in members
+            for member in self.members.values()
             if member.can_seed
             and (member.seeded_in is None or self.epoch - member.seeded_in > settings.cooldown)
         ]
@@ -92,7 +109,7 @@ class Pool(BaseModel):
             ranked = [m for m in rested if m.mean is not None]
             ranked = [m for m in ranked if zone(m.mean or 0, settings) == Zone.BOUNDARY]
             ranked.sort(key=lambda member: -round(priority(member.mean or 0), 9))
-        kinds = len({member.kind for member in members})
+        kinds = len({member.kind for member in self.members.values()})
         quota = settings.seeds_per_kind or math.ceil(settings.seeds / kinds)
         chosen: list[Member] = []
         for member in ranked:
@@ -123,7 +140,7 @@ class Pool(BaseModel):
         return [member.id for member in admitted]
 
     def due(self, settings: CurriculumSettings, draw: int) -> Sequence[str]:
-        """The next epoch's tasks. A shortened one has the least visited, variants first."""
+        """The next epoch's tasks. Under `epoch_tasks`, the least visited, with variants first."""
         if settings.epoch_tasks is None:
             return list(self.members)
         members = shuffled(self.members.values(), draw)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sparring.methods.curriculum.bench import Bench
+from sparring.methods.curriculum.executor import Executor
 from sparring.methods.curriculum.traces import From, Trace
 
 Edge = tuple[int, int]
@@ -10,13 +10,13 @@ Edge = tuple[int, int]
 
 @dataclass(frozen=True)
 class Profile:
-    """A graph with a node for each call. It has no edge that a longer path implies."""
+    """The transitive reduction of a task's graph of calls."""
 
     calls: int
     edges: frozenset[Edge]
 
     def matches(self, other: "Profile") -> bool:
-        """Whether the two have one shape, and so one depth."""
+        """Whether the two graphs are isomorphic."""
         import networkx
 
         if self == other:
@@ -35,24 +35,19 @@ def data_edges(trace: Trace) -> set[Edge]:
     }
 
 
-async def state_edges(trace: Trace, bench: Bench) -> set[Edge]:
-    """Pairs in which the second call's result changes when the first is left out.
+async def profile_of(trace: Trace, executor: Executor) -> Profile:
+    """Find the data edges, and the pairs in which leaving out one call changes a later result.
 
-    This also finds state that no snapshot shows, such as a login or a working directory.
+    The latter also reveal state that no snapshot shows, such as a login or a working directory.
     """
-    edges = set()
+    import networkx
+
+    edges = data_edges(trace)
     for skipped in range(len(trace.calls) - 1):
         others = trace.calls[:skipped] + trace.calls[skipped + 1 :]
-        results = await bench.run(trace.task, others, despite_failures=True)
+        results = await executor.run(trace.task, others, despite_failures=True)
         for index, result in enumerate(results[skipped:], skipped + 1):
             if result.text != trace.results[index]:
                 edges.add((skipped, index))
-    return edges
-
-
-async def profile_of(trace: Trace, bench: Bench) -> Profile:
-    """Both kinds of edge together."""
-    import networkx
-
-    graph = networkx.DiGraph(list(data_edges(trace) | await state_edges(trace, bench)))
-    return Profile(len(trace.calls), frozenset(networkx.transitive_reduction(graph).edges))
+    graph = networkx.transitive_reduction(networkx.DiGraph(list(edges)))
+    return Profile(len(trace.calls), frozenset(graph.edges))

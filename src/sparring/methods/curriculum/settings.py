@@ -1,28 +1,32 @@
-"""The `[curriculum]` and `[env_tuning]` tables."""
+"""The `[curriculum]` table."""
 
-from typing import Annotated, Self
+from pathlib import Path
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
 from sparring.addresses import Url, is_url
 from sparring.remote.settings import Access
-from sparring.validation import Checked
+from sparring.settings import ABLATION, RESUMABLE, Resolved, Settings, resolve_model, setting
 
 POLICY = "policy"  # as an author's `model`: the agent that is being trained
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class AuthorSettings(Access):
-    """A model that writes variants: at `url`, or else a hub id, a folder or the policy."""
+def _resolve_author(name: str, folder: Path, author: dict[str, Any]) -> str:
+    return name if "url" in author or name == POLICY else resolve_model(name, folder)
 
+
+class AuthorSettings(Access):
+    """A model that writes variants. A local one has a temperature of 1 and 1,024 tokens."""
+
+    model: Annotated[str | None, Resolved(_resolve_author)] = None
     url: Url | None = None
-    max_tokens: int | None = Field(default=None, ge=1)
-    """For each reply; by default a server's own limit, or else 1,024."""
-    temperature: float | None = Field(default=None, ge=0)
-    """By default a server's own, or else 1."""
+    """Its server. Without one, `model` is a hub id, a folder or `"policy"`."""
     top_p: float | None = Field(default=None, gt=0, le=1)
-    """By default a server's own, or else 0.7."""
+    """By default the server's own, or else 0.7."""
     constrained: bool = True
+    """Send a JSON schema. Turn it off if the server refuses one."""
 
     @model_validator(mode="after")
     def _require_a_model(self) -> Self:
@@ -33,49 +37,47 @@ class AuthorSettings(Access):
         return self
 
 
-class CurriculumSettings(Checked):
-    """Which tasks seed variants, who writes those, and when they join and leave the pool."""
+class CurriculumSettings(Settings):
+    """New variants of the tasks that the agent sometimes passes (RODS)."""
 
     window: int = Field(default=16, ge=4)
-    """The latest rollouts that measure a task."""
+    """How many of a task's latest rollouts measure it."""
     hard_below: Share = 0.20
-    """The [boundary zone](curriculum.md#the-pool) begins here."""
+    """Tasks with less mean progress are too hard to seed variants."""
     mastered_above: Share = 0.85
-    """And ends here."""
+    """Tasks with more are mastered, and seed none."""
     seeds: int = Field(default=16, ge=1)
-    """The most in a round."""
+    """The most seeds in an epoch."""
     seeds_per_kind: int | None = Field(default=None, ge=1)
-    """By default, `seeds` shared among the pool's kinds."""
-    random_seeds: bool = False
+    """The most of each kind; by default an equal share."""
+    random_seeds: bool = setting(False, ABLATION)
     """Draw seeds from any zone."""
     cooldown: int = Field(default=1, ge=0)
-    """Rounds that a seed sits out."""
+    """Epochs that a used seed sits out."""
     variants_per_seed: int = Field(default=1, ge=1, le=64)
-
-    authors: list[AuthorSettings] = []
-    """[Models](curriculum.md#a-model-as-the-author) that write variants; none means the built-in
-    author."""
-    token_budget: int = Field(default=2_000_000, ge=1)
-    """For their prompts and replies together, over the whole run."""
+    """Variants to order from each seed."""
+    authors: list[AuthorSettings] = setting([], RESUMABLE)
+    """Models that write variants; by default the built-in author."""
+    token_budget: int = setting(2_000_000, RESUMABLE, ge=1)
+    """Their prompt and reply tokens over the whole run."""
     attempts: int = Field(default=3, ge=1, le=100)
-    """For each variant."""
-    rewrite: bool = True
-    """Without it, a model words each turn alone, and the built-in author keeps the wording."""
-
+    """Tries at each variant."""
+    rewrite: bool = setting(True, ABLATION)
+    """Reword each variant as a whole."""
     epoch_tasks: int | None = Field(default=None, ge=1)
     """The most tasks in an epoch; by default the whole pool."""
     injection: float = Field(default=0.20, gt=0)
-    """The most variants that join at a boundary, as a share of the pool."""
+    """The most variants that join in an epoch, as a share of the pool."""
     capacity: int = Field(default=400, ge=1)
     """The most variants in the pool."""
-    retire: bool = True
-    """Without it, no variant leaves, and a full pool takes no more."""
+    retire: bool = setting(True, ABLATION)
+    """Remove variants that teach nothing."""
     retire_below: Share = 0.20
-    """A variant leaves with less progress than this."""
+    """A variant leaves with less mean progress than this."""
     retire_above: Share = 0.95
-    """Or with more than this."""
-    offline: bool = False
-    """Fill the pool to its capacity before training, and leave it so."""
+    """A variant leaves with more than this."""
+    offline: bool = setting(False, ABLATION)
+    """Fill the pool before training, and leave it so."""
 
     @model_validator(mode="after")
     def _require_room_between_limits(self) -> Self:
@@ -84,17 +86,4 @@ class CurriculumSettings(Checked):
                 raise ValueError(f"'{low}' must be less than '{high}'.")
         if len(self.authors) > 1 and any(one.model == POLICY for one in self.authors):
             raise ValueError("the policy cannot write in the background. List it alone.")
-        return self
-
-
-class EnvTuningSettings(Checked):
-    """The curriculum's [baseline](curriculum.md#baselines-and-switches), in four stages."""
-
-    stage_ends: tuple[Share, Share, Share] = (0.1, 0.4, 0.7)
-    """The shares of the steps at which the first three stages end."""
-
-    @model_validator(mode="after")
-    def _require_order(self) -> Self:
-        if list(self.stage_ends) != sorted(self.stage_ends):
-            raise ValueError("list 'stage_ends' from the smallest up.")
         return self

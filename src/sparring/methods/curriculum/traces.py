@@ -6,7 +6,6 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
-from sparring.jsontext import json_or_text
 from sparring.methods.curriculum.values import (
     Place,
     Value,
@@ -16,11 +15,11 @@ from sparring.methods.curriculum.values import (
     offered_by,
     spell,
 )
-from sparring.types import Call, Result, Task, Tool
+from sparring.types import Call, Task, Tool, Turn
 
 
 class Rejected(Exception):
-    """A draft that is given up, with the reason under which it is counted."""
+    """Abandons a draft. Rejections are counted by `reason`."""
 
     def __init__(self, reason: str, detail: str = "") -> None:
         super().__init__(detail or reason)
@@ -58,7 +57,6 @@ class Trace:
 
     @cached_property
     def calls(self) -> list[Call]:
-        """The calls of all turns."""
         return calls_of(self.task)
 
     @cached_property
@@ -71,19 +69,22 @@ class Trace:
         """For each call, the source of each value among its arguments."""
         return [
             {
-                place: self.source(leaf, self.turn_of[index], index, self._schema(call, place))
+                place: self.source(leaf, self.turn_of[index], index, self.schema(call.name, place))
                 for place, leaf in leaves(call.arguments)
                 if is_value(leaf)
             }
             for index, call in enumerate(self.calls)
         ]
 
+    @property
+    def all_sources(self) -> list[Source]:
+        return [source for sources in self.sources for source in sources.values()]
+
     def tool(self, name: str) -> Tool:
-        """The tool of a call."""
         return next(tool for tool in self.tools if tool.name == name)
 
     def source(self, value: Value, turn: int, calls_made: int, schema: dict[str, Any]) -> Source:
-        """Where a value that is needed in a turn, after so many calls, is known from."""
+        """Find where the agent can get a value that it needs in `turn`, after `calls_made`."""
         turns, start = self.task.turns, turn
         while start and not turns[start - 1].calls:  # a request that had to be completed
             start -= 1
@@ -100,18 +101,14 @@ class Trace:
         described = mentions(str(schema.get("description", "")), value)
         return Source(value, From.SCHEMA if described else From.IMPLIED)
 
-    def _schema(self, call: Call, place: Place) -> dict[str, Any]:
-        return schema_of(self.tool(call.name), place)
-
-
-def schema_of(tool: Tool, place: Place) -> dict[str, Any]:
-    """The schema of the parameter in which a place lies."""
-    schema = tool.parameters.get("properties", {}).get(place[0])
-    return schema if isinstance(schema, dict) else {}
+    def schema(self, tool: str, place: Place) -> dict[str, Any]:
+        """The schema of the tool's parameter in which `place` lies."""
+        schema = self.tool(tool).parameters.get("properties", {}).get(place[0])
+        return schema if isinstance(schema, dict) else {}
 
 
 def choices(schema: Any) -> list[Any]:
-    """The values that a schema lists."""
+    """A schema's `enum` values, including those under `items` and `anyOf`."""
     if not isinstance(schema, dict):
         return []
     inner = [schema.get("items"), *schema.get("anyOf", [])]
@@ -119,23 +116,23 @@ def choices(schema: Any) -> list[Any]:
 
 
 def calls_of(task: Task) -> list[Call]:
-    """A task's reference calls, in order."""
     return [call for turn in task.turns for call in turn.calls or []]
 
 
 def with_calls(task: Task, calls: Sequence[Call]) -> Task:
     """The task with other calls, as many in each turn."""
     rest = iter(calls)
-    turns = [
-        t.model_copy(update={"calls": [next(rest) for _ in t.calls or []]}) for t in task.turns
-    ]
-    return task.model_copy(update={"turns": turns})
+    return with_field(task, "calls", [[next(rest) for _ in t.calls or []] for t in task.turns])
 
 
-def failed(result: Result) -> bool:
-    """Whether a call went wrong, also where a tool reports that instead of raising."""
-    data = json_or_text(result.text) if '"error"' in result.text else None
-    return result.fault is not None or (isinstance(data, dict) and bool(data.get("error")))
+def with_field(task: Task, name: str, values: Sequence[object]) -> Task:
+    """Copy a task, setting one field of each turn to the matching value."""
+    pairs = zip(task.turns, values, strict=True)
+    return task.model_copy(update={"turns": [t.model_copy(update={name: v}) for t, v in pairs]})
+
+
+def user_text(turns: Sequence[Turn]) -> str:
+    return " ".join(turn.user for turn in turns)
 
 
 def _in_result(value: Value, call: int, result: str) -> Source | None:

@@ -12,11 +12,11 @@ Place = tuple[str | int, ...]  # keys and indices, from the top down
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?")
 _WORD = re.compile(r"[\w@-]+(?:\.[\w@-]+)*")
 _MOST_WORDS = 64  # of a text in a result, in which values are looked for
-WORD, KEY = "#word", "#key"  # in a place, before the index of a text's word or a table's key
+WORD, KEY = "#word", "#key"  # in a place, before the index of a text's word or a dict's key
 
 
 def leaves(data: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
-    """Everything in JSON data that is no table or list."""
+    """Yield each scalar in JSON data, with its place."""
     if isinstance(data, dict | list):
         for key, item in data.items() if isinstance(data, dict) else enumerate(data):
             yield from leaves(item, (*place, key))
@@ -25,7 +25,7 @@ def leaves(data: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
 
 
 def keys_in(data: Any) -> Iterator[str]:
-    """The keys of every table in JSON data."""
+    """Yield the keys of every dict in JSON data."""
     if isinstance(data, dict):
         yield from data
     if isinstance(data, dict | list):
@@ -43,7 +43,7 @@ def with_leaf(data: Any, place: Place, value: Any) -> Any:
 
 
 def is_value(leaf: object) -> bool:
-    """Whether someone must supply it. Switches and blanks are never named in so many words."""
+    """Whether a leaf is a number or a non-blank string. Nobody spells out the others."""
     return type(leaf) in (int, float) or (isinstance(leaf, str) and bool(leaf.strip()))
 
 
@@ -76,7 +76,7 @@ def is_identifier(parameter: str) -> bool:
 
 
 def like(text: Value, model: Value) -> Value:
-    """`text` in the type of `model`, where it can be."""
+    """Convert `text` to the type of `model`, if possible."""
     if isinstance(model, str):
         return spell(text)
     if not _NUMBER.fullmatch(spell(text)):

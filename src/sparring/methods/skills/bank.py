@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from sparring.methods.skills.settings import SkillSettings
-from sparring.methods.skills.similarity import Likeness
+from sparring.methods.skills.similarity import Similarity
 from sparring.methods.skills.skill import Skill
 from sparring.methods.skills.utility import Evidence
 
@@ -44,14 +44,14 @@ class Bank:
         self._drop([skill for skill in self.having("on_trial") if not skill.evidence.passes(0)])
         self._drop(self.having("on_trial")[: -self._settings.capacity])
 
-    def promote(self, likeness: Likeness) -> list[Skill]:
+    def promote(self, similarity: Similarity) -> list[Skill]:
         """Keep the candidates that pass, and drop the others. Returns those that were kept."""
         settings, candidates = self._settings, self.having("candidate")
         ranked = sorted(candidates, key=lambda skill: -skill.utility)
         best = ranked[: math.ceil(round(settings.promoted_share * len(ranked), 9))]
         promoted = []
         for skill in best if settings.validation else candidates:
-            if not settings.validation or self._passes(skill, likeness):
+            if not settings.validation or self._passes(skill, similarity):
                 promoted.append(self._change(skill.id, status="kept"))
         self._drop(self.having("candidate"))
         return promoted
@@ -66,8 +66,8 @@ class Bank:
         self._drop(pruned)
         return pruned
 
-    def _passes(self, skill: Skill, likeness: Likeness) -> bool:
-        cosines = likeness.between([skill.tip], [kept.tip for kept in self.having("kept")])
+    def _passes(self, skill: Skill, similarity: Similarity) -> bool:
+        cosines = similarity.between([skill.tip], [kept.tip for kept in self.having("kept")])
         is_new = bool((cosines < self._settings.similarity).all())
         return is_new and skill.evidence.passes(self._settings.margin)
 

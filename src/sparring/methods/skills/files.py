@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from sparring.envs.records import Layout, read_records
+from sparring.data.records import Layout, read_records
 from sparring.errors import InputError
 from sparring.methods.skills.skill import Skill, Words
 from sparring.validation import validate
@@ -53,10 +53,10 @@ def format_bank(skills: Iterable[Skill]) -> str:
     return json.dumps(records, indent=2, ensure_ascii=False) + "\n"
 
 
-def bank_of(weights: str | Path, named: Path | None = None) -> list[Skill]:
+def bank_of(weights: str | Path | None, named: Path | None = None) -> list[Skill]:
     """The bank in the `named` file, or else the one that came with a model."""
     if named is None:
-        return read_bank(own) if (own := Path(weights, BANK_FILE)).is_file() else []
+        return read_bank(own) if weights and (own := Path(weights, BANK_FILE)).is_file() else []
     if not (skills := read_bank(named)):
         raise InputError(f"{named} has no skills. Write some, or remove 'skills.bank'.")
     return skills
@@ -67,8 +67,3 @@ def read_lessons(path: Path) -> list[Lesson]:
     if not (records := read_records(path, Lesson.model_fields.keys(), _LESSONS)):
         raise InputError(f"{path} has no lessons. Write one on each line.")
     return [validate(Lesson, record, f"{path}, {at}") for at, record in records]
-
-
-def kept_in(weights: str | Path) -> list[Skill]:
-    """The skills that a model plays with."""
-    return [skill for skill in bank_of(weights) if skill.status == "kept"]

@@ -1,23 +1,14 @@
 """The generator's and the scorer's loss. Axes: T a candidate's tokens, V the vocabulary."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from sparring.engine.terms import Term
+from sparring.methods.skills.prompts import Written
 from sparring.methods.skills.settings import SkillSettings
-from sparring.types import Segment
-
-
-@dataclass(frozen=True)
-class Written:
-    """A candidate as the policy sampled it, and the scorer's prompt for the same task."""
-
-    segment: Segment
-    student: tuple[int, ...]
+from sparring.types import LossTerm, Segment
 
 
 def generator_loss(logprobs_T: Tensor, utility: float, help_weight: float) -> Tensor:
@@ -31,7 +22,9 @@ def scorer_loss(teacher_TV: Tensor, student_TV: Tensor) -> Tensor:
     return divergence(student_TV, teacher_TV.detach(), reduction="batchmean", log_target=True)
 
 
-def skill_terms(candidates: Sequence[tuple[Written, float]], settings: SkillSettings) -> list[Term]:
+def skill_terms(
+    candidates: Sequence[tuple[Written, float]], settings: SkillSettings
+) -> list[LossTerm]:
     """Both losses, averaged over candidates with their utilities. One pass serves both."""
     scorer_weight = settings.scorer_weight * settings.scoring
 
@@ -49,7 +42,7 @@ def skill_terms(candidates: Sequence[tuple[Written, float]], settings: SkillSett
         tokens = written.segment.completion
         if scorer_weight:
             segments = (written.segment, Segment(written.student, tokens))
-            terms.append(Term(segments, partial(both, utility, tokens), distributions=True))
+            terms.append(LossTerm(segments, partial(both, utility, tokens), distributions=True))
         elif utility and settings.generator_weight:
-            terms.append(Term((written.segment,), partial(generating, utility)))
+            terms.append(LossTerm((written.segment,), partial(generating, utility)))
     return terms

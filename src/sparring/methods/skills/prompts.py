@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sparring.chat.template import ChatTemplate
-from sparring.chat.tips import list_tips
+from sparring.chat.tips import Query, list_tips
 from sparring.methods.skills.files import Lesson
 from sparring.rollout.transcript import clipped, transcript
-from sparring.types import Episode, Message, Segment, Tool
+from sparring.types import Episode, Message, Segment
 
 _REQUEST = (
     "Do not act. Write one new tip that would help with tasks like this, without their answers, "
@@ -17,26 +17,26 @@ _QUERY_CHARACTERS = 1000
 
 
 @dataclass(frozen=True)
-class Query:
-    """A task's first words. Its system prompt and tools begin every prompt about it, so that
-    those share the episodes' prefix."""
+class Written:
+    """A candidate as the policy sampled it, and the scorer's prompt for the same task."""
 
-    text: str
-    system: str | None = None
-    tools: Sequence[Tool] = ()
+    segment: Segment
+    student: tuple[int, ...]
 
-    def asking(self, about: Sequence[str], tips: Sequence[str]) -> list[Message]:
-        """The request for a skill, after what there is to know."""
-        request = "\n\n".join(filter(None, [*about, list_tips(tips), _REQUEST]))
-        system = [] if self.system is None else [Message("system", self.system)]
-        return [*system, Message("user", request)]
 
-    def context(
-        self, template: ChatTemplate, tips: Sequence[str], attempts: Sequence[str] = ()
-    ) -> tuple[int, ...]:
-        """The writer's prompt as tokens, or without `attempts` the scorer's."""
-        about = attempts or [f"Task: {clipped(self.text, _QUERY_CHARACTERS)}"]
-        return template.encode(template.render(self.asking(about, tips), self.tools))
+def asking(query: Query, about: Sequence[str], tips: Sequence[str]) -> list[Message]:
+    """The request for a skill. It keeps the task's system prompt, to share the episodes' prefix."""
+    request = "\n\n".join(filter(None, [*about, list_tips(tips), _REQUEST]))
+    system = [] if query.system is None else [Message("system", query.system)]
+    return [*system, Message("user", request)]
+
+
+def context_of(
+    query: Query, template: ChatTemplate, tips: Sequence[str], attempts: Sequence[str] = ()
+) -> tuple[int, ...]:
+    """The writer's prompt as tokens, or without `attempts` the scorer's."""
+    about = attempts or [f"Task: {clipped(query.text, _QUERY_CHARACTERS)}"]
+    return template.encode(template.render(asking(query, about, tips), query.tools))
 
 
 def attempt_text(query: str, played: str, success: bool) -> str:
@@ -72,5 +72,8 @@ def taught(
 ) -> list[Segment]:
     """A lesson's skill under the writer's prompt and the scorer's, with a usual task's tools."""
     query = replace(usual, text=lesson.prompt)
-    contexts = (query.context(template, tips, [failure_in(lesson)]), query.context(template, []))
+    contexts = (
+        context_of(query, template, tips, [failure_in(lesson)]),
+        context_of(query, template, []),
+    )
     return [as_reply(template, context, lesson.written) for context in contexts]

@@ -1,6 +1,6 @@
 """Which skills a task is shown: a shortlist by similarity, reranked by the policy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from statistics import fmean
@@ -8,32 +8,31 @@ from statistics import fmean
 import numpy as np
 
 from sparring.chat.template import ChatTemplate
-from sparring.methods.skills.prompts import Query, as_reply
+from sparring.chat.tips import Query
+from sparring.methods.skills.prompts import as_reply, context_of
 from sparring.methods.skills.settings import SkillSettings
-from sparring.methods.skills.similarity import Likeness
+from sparring.methods.skills.similarity import Similarity
 from sparring.methods.skills.skill import Skill
-from sparring.types import Segment
-
-Logprobs = Callable[[Sequence[Segment]], Sequence[Sequence[float]]]  # of each completion's tokens
+from sparring.training.advisor import Score
 
 
 @dataclass(frozen=True)
-class Retriever:
-    """Without `logprobs`, as for a model behind a URL, similarity alone ranks."""
+class Ranker:
+    """Ranks skills for tasks: by similarity, and then by the policy if it has a `score`."""
 
     settings: SkillSettings
-    likeness: Likeness
+    similarity: Similarity
     template: ChatTemplate | None = None
-    logprobs: Logprobs | None = None
+    score: Score | None = None
 
     def retrieve(self, queries: Sequence[Query], skills: Sequence[Skill]) -> list[list[Skill]]:
         """Each query's skills, the best first."""
         settings = self.settings
-        cosines = self.likeness.between([q.text for q in queries], [s.tip for s in skills])
+        cosines = self.similarity.between([q.text for q in queries], [s.tip for s in skills])
         nearest = np.argsort(-cosines, axis=1, kind="stable")
         shortlists = [[skills[n] for n in row[: settings.shortlist]] for row in nearest]
         too_few_to_choose = min(len(skills), settings.shortlist) <= settings.shown
-        if too_few_to_choose or not (settings.scoring and self.logprobs):
+        if too_few_to_choose or not (settings.scoring and self.score):
             return [shortlist[: settings.shown] for shortlist in shortlists]
         chosen: list[list[Skill]] = [[] for _ in queries]
         for _ in range(settings.shown):
@@ -49,11 +48,11 @@ class Retriever:
         options: Sequence[Sequence[Skill]],
     ) -> list[list[float]]:
         """Each option's mean token log-probability, given its query and the skills chosen."""
-        if not (self.template and self.logprobs):
+        if not (self.template and self.score):
             raise ValueError("scores need a policy")
         segments = []
         for query, kept, skills in zip(queries, chosen, options, strict=True):
-            context = query.context(self.template, [skill.tip for skill in kept])
+            context = context_of(query, self.template, [skill.tip for skill in kept])
             segments += [as_reply(self.template, context, skill.written) for skill in skills]
-        means = map(fmean, self.logprobs(segments))
+        means = (fmean(logprobs_T.tolist()) for logprobs_T in self.score(segments))
         return [list(islice(means, len(skills))) for skills in options]

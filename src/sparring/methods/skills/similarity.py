@@ -1,21 +1,19 @@
 """Which texts are alike, and units of tasks that are."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-
-from sparring.envs.search.index import Embedder
 
 Vectors = NDArray[np.float32]
 _MOST_REMEMBERED = 20_000
 _MOST_CHARACTERS = 2000  # more than the embedder reads
 
 
-class Likeness:
+class Similarity:
     """Cosines of embeddings."""
 
-    def __init__(self, embed: Embedder) -> None:
+    def __init__(self, embed: Callable[[str], Vectors]) -> None:
         self._embed = embed
         self._known: dict[str, Vectors] = {}
 
@@ -37,7 +35,7 @@ class Likeness:
         for text in texts:
             if text not in self._known:
                 # Alone, since a batch's padding would round otherwise after a resume.
-                self._known[text] = self._embed([text])[0]
+                self._known[text] = self._embed(text)
         return np.stack([self._known[text] for text in texts])
 
 

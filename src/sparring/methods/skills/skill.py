@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from sparring.chat.calls import without_reasoning
 from sparring.methods.skills.utility import Evidence
-from sparring.validation import Checked
+from sparring.validation import StrictModel
 
 MOST_CHARACTERS = 600  # in each of a skill's three lines
 _LINE = re.compile(r"^[\W\d_]*(title|when|do)[*_ ]*:[*_ ]*(.*\S)", re.IGNORECASE | re.MULTILINE)
@@ -19,7 +19,7 @@ _Line = Annotated[
 ]
 
 
-class Words(Checked):
+class Words(StrictModel):
     """What a skill says."""
 
     title: _Line
@@ -70,7 +70,7 @@ class Skill(Words):
         return max(-1.0, self.utility - reach), min(1.0, self.utility + reach)
 
     def tested(self, unit: Evidence) -> Self:
-        """The same, with one more unit's evidence."""
+        """A copy with one more unit's evidence."""
         return self.model_copy(update=vars(self.evidence + unit) | {"units": self.units + 1})
 
 

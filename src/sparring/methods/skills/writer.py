@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from functools import cache
 
 from sparring.chat.signatures import list_tools
-from sparring.engine.requests import Request
+from sparring.chat.tips import Query
+from sparring.llm import LanguageModel, LocalModel, NoReply, PromptTooLong
 from sparring.methods.skills.files import BUILT_IN_LESSONS, read_lessons
-from sparring.methods.skills.prompts import Query, failure_in
+from sparring.methods.skills.prompts import asking, failure_in
 from sparring.methods.skills.skill import Words, read_words
-from sparring.remote.client import NoReply, RemoteModel
-from sparring.rollout.player import LocalPlayer
-from sparring.types import Message, Segment
+from sparring.types import Message, Segment, Tool
 
 _EXAMPLES = 3
 
@@ -35,36 +34,36 @@ class Draft:
     error: str | None = None
 
 
-async def policy_writes(
-    player: LocalPlayer, brief: Brief, max_tokens: int, temperature: float
-) -> Draft:
-    """The last attempts are left out if the prompt would not fit the context."""
-    template, room = player.template, player.referee.limits.max_context_tokens - max_tokens
+async def write_skill(model: LanguageModel, brief: Brief, temperature: float = 0.0) -> Draft:
+    """Ask for a skill. The last attempts are left out while the prompt is too long."""
+    error = None
     for count in range(len(brief.attempts), 0, -1):
-        if len(context := brief.query.context(template, brief.tips, brief.attempts[:count])) < room:
-            request = Request(context, max_tokens, temperature, brief.seed, template.stop_ids)
-            segment = await player.sampler.sample(request)
-            text, ended = template.read(segment.completion)
-            return Draft(read_words(text) if ended else None, segment)
-    return Draft(None, error="the writer's prompt is longer than 'rollout.max_context_tokens'")
+        messages, tools = _prompt(brief, count, is_policy=isinstance(model, LocalModel))
+        try:
+            reply = await model.reply(messages, tools, seed=brief.seed, temperature=temperature)
+        except PromptTooLong:
+            error = "the writer's prompt is longer than 'rollout.max_context_tokens'"
+        except NoReply as failure:
+            return Draft(None, error=str(failure))
+        else:
+            return Draft(None if reply.cut else read_words(reply.text), reply.segment)
+    return Draft(None, error=error)
 
 
-async def outsider_writes(model: RemoteModel, brief: Brief) -> Draft:
-    """It is told of the tools, but offered none. Small models need examples to keep the form."""
-    tools = [f"The agent was told: {list_tools(brief.query.tools)}"] * bool(brief.query.tools)
-    *system, request = brief.query.asking([*tools, *brief.attempts], brief.tips)
-    messages = [*system, *_examples(), request]
-    try:
-        reply = await model.complete([vars(message) for message in messages], seed=brief.seed)
-    except NoReply as error:
-        return Draft(None, error=str(error))
-    return Draft(None if reply.cut else read_words(reply.text))
+def _prompt(brief: Brief, count: int, *, is_policy: bool) -> tuple[list[Message], Sequence[Tool]]:
+    """Another model is told of the tools but offered none, and needs examples of the form."""
+    query, attempts = brief.query, brief.attempts[:count]
+    if is_policy:
+        return asking(query, attempts, brief.tips), query.tools
+    tools = [f"The agent was told: {list_tools(query.tools)}"] * bool(query.tools)
+    *system, request = asking(query, [*tools, *attempts], brief.tips)
+    return [*system, *_examples(), request], ()
 
 
 @cache
 def _examples() -> list[Message]:
     messages = []
     for lesson in read_lessons(BUILT_IN_LESSONS)[:_EXAMPLES]:
-        messages += Query(lesson.prompt).asking([failure_in(lesson)], [])
+        messages += asking(Query(lesson.prompt), [failure_in(lesson)], [])
         messages.append(Message("assistant", lesson.written))
     return messages

@@ -165,14 +165,12 @@ function caption(group) {
 
 // How a browser lists, searches and shows one kind of thing.
 const GROUPS = { caption, detail, messages: (group) => group.episodes.flatMap((episode) => episode.messages) };
-const FATES = { burn_in: "retired: too hard", drift: "retired: drifted", capacity: "retired: no room" };
-const fate = (variant) => FATES[variant.fate] ?? variant.fate;
-const VARIANTS = {
-  caption: (variant) => [variant.sides[1][0].text, `step ${variant.step} · ${variant.task}`, fate(variant)],
-  messages: (variant) => variant.sides.flat(),
-  detail: (variant) => [styled("div", "rollouts", [`Seed ${variant.seed}`, `Variant ${variant.task}`].map((title, side) =>
+const SIDE_BY_SIDE = {
+  caption: (item) => [item.prompt, item.place, Object.values(item.tags).at(-1)],
+  messages: (item) => [{ text: item.place }, ...Object.values(item.sides).flat()],
+  detail: (item) => [styled("div", "rollouts", Object.entries(item.sides).map(([title, messages]) =>
     styled("article", "card", element("h3", {}, title),
-      variant.sides[side].map(({ role, text }) => styled("div", `message ${role}`, text)))))],
+      messages.map(({ role, text }) => styled("div", `message ${role}`, text)))))],
 };
 
 function listEntry(group, view, select) {
@@ -256,30 +254,27 @@ function showEpisodes(run) {
   });
 }
 
-function showVariants({ variants }) {
-  showBrowser(byId("variants"), variants, {
-    Kind: menu("Any kind", variants.map((v) => v.kind), String, (v, kind) => v.kind === kind),
-    Fate: menu("Any fate", variants.map(fate), String, (v, one) => fate(v) === one),
-  }, VARIANTS);
-}
-
-function showSkills({ skills }) {
-  const signed = (number) => (number < 0 ? "" : "+") + number.toFixed(2);
-  const cells = (skill) => [skill.title, skill.when, skill.principle,
-    skill.tasks ? `${signed(skill.utility)} (${skill.interval.map(signed).join(" to ")})` : "untested",
-    skill.step ? `${skill.writer}, step ${skill.step}` : skill.writer, count(skill.uses)];
-  byId("skills").hidden = !skills.length;
-  byId("skills").querySelector(".card").replaceChildren(element("table", {},
-    row("th", ["Title", "When", "Do", "Utility", "Origin", "Uses"]),
-    skills.map((skill) => row("td", cells(skill)))));
+// A method's table or gallery.
+function panel({ title, note, columns, rows, items }) {
+  const section = element("section", { id: `panel-${title.toLowerCase()}` },
+    element("h2", {}, title), styled("p", "muted", note));
+  if (rows) {
+    section.append(styled("div", "card scroll", element("table", {}, row("th", columns), rows.map((cells) => row("td", cells)))));
+    section.hidden = !rows.length;
+    return section;
+  }
+  section.append(styled("div", "filters"), styled("div", "browser", styled("ol", "list card"), styled("div", "detail")));
+  const menus = Object.keys(items[0]?.tags ?? {}).map((tag) =>
+    [tag, menu(`Any ${tag.toLowerCase()}`, items.map((item) => item.tags[tag]), String, (item, one) => item.tags[tag] === one)]);
+  showBrowser(section, items, Object.fromEntries(menus), SIDE_BY_SIDE);
+  return section;
 }
 
 function show(run) {
   showScores(run);
   showCharts(run);
   showEpisodes(run);
-  showSkills(run);
-  showVariants(run);
+  byId("panels").replaceChildren(...run.sections.map(panel));
 }
 
 if (runs.length > 1) showAllRuns();

@@ -1,4 +1,4 @@
-"""The worker processes, and a memory of what they have answered."""
+"""TextWorld's worker processes, and a cache of their answers."""
 
 import asyncio
 import hashlib
@@ -21,12 +21,11 @@ _Position = tuple[str, tuple[str, ...]]  # a game's digest, and the actions so f
 
 
 def digest_of(game: str) -> str:
-    """A name for a game's content."""
     return hashlib.sha256(game.encode()).hexdigest()[:20]
 
 
 class _Process:
-    """Started when first needed, and again if it has died."""
+    """A worker process, started when first needed and again if it dies."""
 
     def __init__(self) -> None:
         self._thread = Worker()
@@ -66,7 +65,7 @@ class _Process:
 
 
 class Engines:
-    """A game always goes to the same process, which then need not translate it again."""
+    """A pool of workers. A game always goes to the same one, which translates it only once."""
 
     def __init__(self, count: int) -> None:
         self._processes = [_Process() for _ in range(count)]
@@ -74,7 +73,7 @@ class Engines:
         self._views: OrderedDict[_Position, asyncio.Future[View]] = OrderedDict()
 
     async def view(self, game: str, actions: Sequence[str]) -> View:
-        """What a player sees after the actions. Rollouts at one position share one request."""
+        """The view after the actions. Rollouts at the same position share one request."""
         position = (digest_of(game), tuple(actions))
         if position not in self._views:
             self._keep(position, asyncio.ensure_future(self._view(game, position[1])))
@@ -90,13 +89,12 @@ class Engines:
         return list((await self._process_of(game).ask(game, [], plan=True))["plan"])
 
     def learn(self, game: str, actions: Sequence[str], view: View) -> None:
-        """Take a view that is known from before."""
+        """Put a known view in the cache."""
         future: asyncio.Future[View] = asyncio.get_running_loop().create_future()
         future.set_result(view)
         self._keep((digest_of(game), tuple(actions)), future)
 
     def close(self) -> None:
-        """Stop the processes."""
         for process in self._processes:
             process.close()
 

@@ -14,7 +14,7 @@ from sparring.types import State, Task
 
 
 class AlfWorld(SharedFactory):
-    """The games, and the processes that all episodes share."""
+    """A factory whose episodes share the games and the worker processes."""
 
     least_timeout = 600.0  # every episode of a step may be waiting for one worker
 
@@ -49,9 +49,8 @@ class _Game(TextGame):
         self._solution = await walkthrough(self._engines, self._game, self.settings.detours)
         first = await self._engines.view(self._game, [])
         # The greeting says nothing, and the goal is the task's own words.
-        room = [
-            part for part in first.text.split("\n\n") if not part.startswith(("-=", "Your task"))
-        ]
+        parts = first.text.split("\n\n")
+        room = [part for part in parts if not part.startswith(("-=", "Your task"))]
         return View("\n".join(room), first.actions)
 
     async def act(self, action: str) -> View | None:

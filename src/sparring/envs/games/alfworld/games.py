@@ -53,16 +53,15 @@ def game_tasks(settings: GameSettings) -> dict[str, list[Task]]:
     training = tasks("train", "", settings.tasks) or tasks("valid_train", "", settings.tasks)
     if not training:
         raise InputError(f"no games are under 'train' or 'valid_train'. {_ADVICE}")
-    seen, unseen = (
-        tasks(f"valid_{one}", f"{one}/", settings.held_out) for one in ("seen", "unseen")
-    )
+    seen = tasks("valid_seen", "seen/", settings.held_out)
+    unseen = tasks("valid_unseen", "unseen/", settings.held_out)
     return {"tasks": training, "eval_tasks": seen + unseen}
 
 
 @lru_cache(maxsize=1)
 def _games_in(source: Path, _changed: int) -> dict[str, str]:
     games, size = {}, 0
-    for path, text in _in_folder(source) if source.is_dir() else _in_archive(source):
+    for path, text in _game_files(source):
         if (size := size + len(text)) > _MOST_MB * 2**20:
             raise InputError(f"{source} has over {_MOST_MB} MB of games. Use a part of it.")
         name = "/".join(path.parts[-4:-1])
@@ -81,11 +80,10 @@ def _type_of(name: str) -> str:
     return name.partition("/")[2].partition("-")[0]
 
 
-def _in_folder(folder: Path) -> Iterator[tuple[Path, str]]:
-    return ((path, read_text(path)) for path in folder.rglob(_FILE))
-
-
-def _in_archive(path: Path) -> Iterator[tuple[Path, str]]:
+def _game_files(path: Path) -> Iterator[tuple[Path, str]]:
+    if path.is_dir():
+        yield from ((file, read_text(file)) for file in path.rglob(_FILE))
+        return
     try:
         with tarfile.open(path) as archive:
             for member in archive:

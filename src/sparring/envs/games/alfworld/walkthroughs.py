@@ -14,22 +14,22 @@ _VERSION = 1
 
 
 async def walkthrough(engines: Engines, game: str, detours: int) -> list[str]:
-    """The planner's actions. Afterwards the engines know every view along them."""
-    makers = f"{_VERSION} {version('alfworld')} {version('textworld')} {detours}"
-    path = cache_path("alfworld", f"{digest_of(game)}-{digest_of(makers)}.json")
+    """The detours and the planner's actions. The views along them are cached in `engines`."""
+    versions = f"{_VERSION} {version('alfworld')} {version('textworld')} {detours}"
+    path = cache_path("alfworld", f"{digest_of(game)}-{digest_of(versions)}.json")
     with suppress(OSError, ValueError, TypeError):  # absent or damaged
         actions, stored = json.loads(path.read_bytes())
         for count, view in enumerate([View(**one) for one in stored]):
             engines.learn(game, actions[:count], view)
         return list(actions)
     plan = await engines.plan(game)
-    actions = [*await _searching(engines, game, plan, detours), *plan]
+    actions = [*await _detours(engines, game, plan, detours), *plan]
     views = [vars(await engines.view(game, actions[:n])) for n in range(len(actions) + 1)]
     write_cached(path, json.dumps([actions, views]))
     return actions
 
 
-async def _searching(engines: Engines, game: str, plan: Sequence[str], most: int) -> list[str]:
+async def _detours(engines: Engines, game: str, plan: Sequence[str], most: int) -> list[str]:
     """Visits to places where the object is not to be seen.
 
     The planner knows where everything is. An agent that imitated only that would never learn to

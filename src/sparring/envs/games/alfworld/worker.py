@@ -16,7 +16,7 @@ _TRANSLATIONS_KEPT = 64  # two for each game
 
 
 class Engine:
-    """Goes on from the last position where it can, and otherwise plays again from the start."""
+    """Plays a game, continuing from the last position if it can and replaying otherwise."""
 
     def __init__(self) -> None:
         import fast_downward
@@ -35,7 +35,7 @@ class Engine:
         self._done: list[str] = []
 
     def answer(self, game: str, actions: list[str], plan: bool) -> dict[str, Any]:
-        """The view after `actions`, with the planner's way on from there if it is asked for."""
+        """The view after `actions`, and with `plan` the planner's solution from there."""
         if game != self._game:
             self._env.load(json.loads(game))
         if game != self._game or actions[: len(self._done)] != self._done:
@@ -54,7 +54,7 @@ class Engine:
 
 
 def _copy_context(context: dict[str, Any]) -> dict[str, Any]:
-    """TextWorld's own copies every entity too, though it changes only these two tables."""
+    """Replaces TextWorld's, which copies every entity though only these two dicts change."""
     return context | {name: dict(context[name]) for name in ("variables", "mapping")}
 
 

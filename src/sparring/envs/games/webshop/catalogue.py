@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sparring.envs.search.words import telling_terms
+from sparring.envs.search.words import keywords
 from sparring.errors import InputError, describe
 from sparring.seeds import derive_seed
 from sparring.textfiles import read_text
@@ -23,7 +23,7 @@ _UNKNOWN_PRICE = 100.0
 
 @dataclass(frozen=True)
 class Product:
-    """`price` is what it costs, which for a `price_tag` with a range lies somewhere in that."""
+    """A product. Where `price_tag` is a range, `price` is drawn from it."""
 
     asin: str
     title: str
@@ -56,7 +56,7 @@ class Catalogue:
                 ) from None
 
     def read(self, stem: str, kind: type) -> Any:
-        """One of the published files: the whole one, or else the one for 1,000 products."""
+        """Read a published file, or else its 1,000-product version."""
         names = [f"{stem}{size}.json{packed}" for size in ("", "_1000") for packed in ("", ".gz")]
         if not (found := [path for name in names if (path := self._folder / name).is_file()]):
             raise InputError(
@@ -74,13 +74,12 @@ class Catalogue:
     def search(self, query: str) -> list[Product]:
         """The products that match, the best first."""
         products, index = self._index
-        if not (known := [term for term in telling_terms(query) if term in index.vocab_dict]):
+        if not (known := [term for term in keywords(query) if term in index.vocab_dict]):
             return []
         scores = index.get_scores(known)
         rows = np.flatnonzero(scores > 0)
-        return [
-            products[row] for row in rows[np.argsort(-scores[rows], kind="stable")[:MOST_FOUND]]
-        ]
+        best = rows[np.argsort(-scores[rows], kind="stable")[:MOST_FOUND]]
+        return [products[row] for row in best]
 
     @cached_property
     def _index(self) -> tuple[list[Product], Any]:
@@ -92,12 +91,11 @@ class Catalogue:
 
         products = list(self.products.values())
         index = bm25s.BM25(k1=0.9, b=0.4)  # as in the published Lucene index
-        index.index([telling_terms(text(one)) for one in products], show_progress=False)
+        index.index([keywords(text(one)) for one in products], show_progress=False)
         return products, index
 
 
 def read_catalogue(folder: Path | None) -> Catalogue:
-    """The catalogue in a folder."""
     if folder is None or not folder.is_dir():
         raise InputError("set 'env.game.data' to the folder with WebShop's items_*.json files.")
     return _cached(folder, tuple(path.stat().st_mtime_ns for path in folder.glob("items_*")))

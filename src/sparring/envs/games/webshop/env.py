@@ -24,12 +24,11 @@ _DETAIL_CHARACTERS = 1500
 
 
 def open_shop(settings: GameSettings) -> EnvFactory:
-    """What builds each visit."""
     return partial(Visit, settings, read_catalogue(settings.data), load_nouns(settings.nouns))
 
 
 class Visit(TextGame):
-    """One customer's goal. Clicks work on what the present page shows in brackets."""
+    """One shopping episode. Clicks work on what the current page shows in brackets."""
 
     instructions = (
         "You buy what the user wants in a web shop. Reply with one action: search[some words], "
@@ -70,16 +69,13 @@ class Visit(TextGame):
         return self._on_item(self._item, text) if self._item else self._on_results(text)
 
     async def walkthrough(self) -> Sequence[str]:
-        """It searches with the customer's words if they will do, as an agent could."""
+        """Search with the customer's words, or else by title, and buy the product."""
         wanted, size = self._wanted, self.settings.results
         asked = _PRICE_LIMIT.sub("", self.task.turns[0].user)
         for query, reach in ((asked, _PAGES_TRIED * size), (wanted.title, None)):
             if wanted in (found := self._catalogue.search(query)[:reach]):
                 clicks = [*[_NEXT] * (found.index(wanted) // size), wanted.asin, *self._picks()]
-                return [
-                    f"search[{_plain(query)}]",
-                    *(f"click[{_plain(c)}]" for c in [*clicks, _BUY]),
-                ]
+                return [f"search[{_plain(query)}]", *_clicks([*clicks, _BUY])]
         return []
 
     async def state(self) -> State:
@@ -135,14 +131,18 @@ class Visit(TextGame):
         return " ".join(product.title.split()[: self.settings.title_words])
 
     def _receipt(self) -> str:
-        """It comes after the last action, so only a writer of skills can learn from it."""
+        """Say what was wrong. It follows the last action, so only the skill writer reads it."""
         wrong = [part for part, share in self._parts.items() if share < 1 and part != "score"]
         return f"Bought. Not as asked: {', '.join(wrong)}." if wrong else "Bought, as asked."
 
 
 def _page(text: str, buttons: Sequence[str] = (), in_text: Sequence[str] = ()) -> View:
-    clicks = [f"click[{_plain(one)}]" for one in [*in_text, *buttons]]
-    return View(f"{text}\n{_bracketed(buttons)}".strip(), ["search[...]", *clicks])
+    actions = ["search[...]", *_clicks([*in_text, *buttons])]
+    return View(f"{text}\n{_bracketed(buttons)}".strip(), actions)
+
+
+def _clicks(texts: Sequence[str]) -> list[str]:
+    return [f"click[{_plain(text)}]" for text in texts]
 
 
 def _bracketed(texts: Sequence[str]) -> str:

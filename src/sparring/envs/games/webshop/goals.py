@@ -13,13 +13,13 @@ from sparring.envs.games.webshop.catalogue import Catalogue, Product, read_catal
 from sparring.errors import InputError, describe
 from sparring.seeds import derive_seed, shuffled
 from sparring.types import Task
-from sparring.validation import Checked
+from sparring.validation import StrictModel
 
 _HELD_OUT, _VALIDATION = 500, 1000  # or an eighth and a quarter of the goals, if that is less
 _NO_LIMIT = 1_000_000.0
 
 
-class Goal(Checked):
+class Goal(StrictModel):
     """A task's `state`. Synthetic goals have options by name, and human ones only their values."""
 
     asin: str
@@ -77,7 +77,7 @@ def _human(catalogue: Catalogue) -> Iterator[tuple[str, Goal]]:
 
 
 def _priced(words: str, product: Product, attributes: list[str], options: Any) -> tuple[str, Goal]:
-    """The limit is the higher of two among the next four multiples of ten, up to 990."""
+    """Add a price limit: the higher of two draws from the next four multiples of ten, up to 990."""
     goal = Goal(asin=product.asin, attributes=attributes, options=options)
     if len(tens := [ten for ten in range(10, 1000, 10) if ten > product.price][:4]) < 2:
         return words, goal

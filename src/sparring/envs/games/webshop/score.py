@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from sparring.envs.games.webshop.catalogue import Product
 from sparring.envs.games.webshop.goals import Goal
-from sparring.envs.search.words import telling_terms
+from sparring.envs.search.words import keywords
 from sparring.errors import InputError, missing_extra
 
 Nouns = Callable[[str], Sequence[str]]
@@ -26,11 +26,11 @@ wheat white wine yellow
 
 
 def load_nouns(way: str) -> Nouns:
-    """What finds a title's nouns: the published tagger, or else a rule that takes most words."""
+    """Return a function that finds a title's nouns, by spaCy's tagger or by a simple rule."""
     if find_spec("thefuzz") is None or (way == "spacy" and find_spec("spacy") is None):
         raise missing_extra("WebShop", "webshop")
     if way == "words":
-        return lambda title: [word for word in telling_terms(title) if word.isalpha()]
+        return lambda title: [word for word in keywords(title) if word.isalpha()]
     if find_spec(_TAGGER) is None:
         raise InputError(
             f"WebShop's score needs spaCy's tagger. Run: python -m spacy download {_TAGGER}, or "

@@ -1,4 +1,4 @@
-"""Keeps the seed's graph, and changes its scenes, values and wordings."""
+"""The built-in author keeps the seed's graph of calls, and changes its scenes, values and words."""
 
 import random
 import re
@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from sparring.jsontext import json_or_text
 from sparring.methods.curriculum.author import Author, Brief
-from sparring.methods.curriculum.bench import Bench
 from sparring.methods.curriculum.builtin.library import Library
 from sparring.methods.curriculum.builtin.redrawing import Redrawing
 from sparring.methods.curriculum.builtin.repairs import changes, with_records, with_switches
@@ -18,10 +17,10 @@ from sparring.methods.curriculum.builtin.scenes import (
     joined,
     placed_slots,
     scenes_of,
-    with_reply,
 )
 from sparring.methods.curriculum.builtin.swaps import other_scene, other_wording, spelt_out
-from sparring.methods.curriculum.traces import From, Rejected, Trace, calls_of
+from sparring.methods.curriculum.executor import Executor
+from sparring.methods.curriculum.traces import From, Rejected, Trace, calls_of, user_text
 from sparring.methods.curriculum.values import (
     KEY,
     Renaming,
@@ -41,10 +40,10 @@ _SWAP_CHANCE = 0.6  # for each scene; halved with each failed attempt
 
 
 class BuiltinAuthor(Author):
-    """It changes only what it can trace, so that the words keep asking for the calls."""
+    """An author without a model. It changes only what it can trace, so words and calls agree."""
 
-    def __init__(self, brief: Brief, library: Library, bench: Bench, seed: int) -> None:
-        self._brief, self._library, self._bench = brief, library, bench
+    def __init__(self, brief: Brief, library: Library, executor: Executor, seed: int) -> None:
+        self._brief, self._library, self._executor = brief, library, executor
         self._rng = random.Random(seed)
         self._scenes: list[Scene] = []
         self._rename = Renaming({})
@@ -58,9 +57,7 @@ class BuiltinAuthor(Author):
         scenes = own.copy()
         for index in rng.sample(range(len(scenes)), len(scenes)):
             if rng.random() < _SWAP_CHANCE / 2**brief.attempt:
-                scenes[index] = (
-                    other_scene(scenes, index, self._library, brief, rng) or scenes[index]
-                )
+                scenes[index] = other_scene(scenes, index, self._library, brief, rng) or own[index]
         replaced = [
             replace(old, slots=tuple(slot for slot in old.slots if slot.source.kind == From.RESULT))
             for old, scene in zip(own, scenes, strict=True)
@@ -68,10 +65,10 @@ class BuiltinAuthor(Author):
         ]
         words = " ".join([task.system or "", *(t.user for t in joined(scenes, task).turns)])
         redrawing = Redrawing(scenes + replaced, words, task.state, self._library)
-        new = redrawing.draw(brief.blocked_values, rng)
-        self._rename = Renaming(new.entities)
-        self._old = {value: old for old, value in (new.entities | new.requested).items()}
-        self._scenes = [scene.saying(new.entities | new.requested) for scene in scenes]
+        entities, requested = redrawing.draw(brief.blocked_values, rng)
+        self._rename = Renaming(entities)
+        self._old = {value: old for old, value in (entities | requested).items()}
+        self._scenes = [scene.renamed(entities | requested) for scene in scenes]
         changed = {"state": self._renamed(task.state), "system": self._rename(task.system)}
         return joined(self._scenes, task).model_copy(update=changed)
 
@@ -98,7 +95,7 @@ class BuiltinAuthor(Author):
         return None
 
     async def word(self, trace: Trace, *, rewrite: bool) -> Task:
-        scenes = scenes_of(Trace(await self._with_checks(trace), trace.tools, trace.results))
+        scenes = scenes_of(replace(trace, task=await self._with_checks(trace)))
         for index in range(len(scenes)) if rewrite else []:
             scenes[index] = other_wording(scenes, index, self._library, self._rng) or scenes[index]
             scenes[index] = spelt_out(scenes[index], trace.task.state)
@@ -112,10 +109,8 @@ class BuiltinAuthor(Author):
         for index, call in enumerate(trace.calls):
             if call.name != seed.calls[index].name:
                 continue
-            before, now = (
-                self._rename(json_or_text(seed.results[index])),
-                json_or_text(trace.results[index]),
-            )
+            before = self._rename(json_or_text(seed.results[index]))
+            now = json_or_text(trace.results[index])
             if _outline(before) != _outline(now):
                 raise Rejected("other_outcome")
             was, current = dict(leaves(before)), dict(leaves(now))
@@ -128,12 +123,12 @@ class BuiltinAuthor(Author):
         return None
 
     def vouches_for(self, value: Value) -> bool:
-        """An implied value came with the seed's own words for it, and both are unchanged."""
+        """True for a value that the seed implied too, since its words are unchanged."""
         sources = (slot.source for _, slot in placed_slots(self._scenes))
         return any(source.kind == From.IMPLIED and source.value == value for source in sources)
 
     def _follow(self, slot: Slot, before: Sequence[Call], results: Sequence[str]) -> Value:
-        """What a slot's link points at now."""
+        """Resolve a slot's link against the new calls and results."""
         link, planned = slot.link, slot.source.value
         if link is None or (target := link.target(before)) is None:
             raise Rejected("lost_value")
@@ -154,16 +149,16 @@ class BuiltinAuthor(Author):
         """The task with the replies, answers and expected states that its calls lead to."""
         turns, index, made = list(trace.task.turns), -1, 0
         told: dict[str, str] = {}
-        states = await self._bench.states(trace.task) if any(t.expect for t in turns) else []
+        states = await self._executor.states(trace.task) if any(t.expect for t in turns) else []
         for scene in self._scenes:
             told |= scene.changed_values(trace.results[made : made + len(scene.calls)])
             for own in range(index + 1, index + 1 + len(scene.turns)):
-                turns[own] = with_reply(turns[own], told)
+                reply = Renaming(told)(turns[own].reply)
+                turns[own] = turns[own].model_copy(update={"reply": reply})
             index, made = index + len(scene.turns), made + len(scene.calls)
             for slot in (slot for slot in scene.slots if slot.place == ANSWER and slot.link):
-                if (
-                    answer := self._follow(slot, trace.calls[:made], trace.results)
-                ) != slot.source.value:
+                answer = self._follow(slot, trace.calls[:made], trace.results)
+                if answer != slot.source.value:
                     turns[index] = turns[index].model_copy(update={"answer": [spell(answer)]})
             expect, borrowed = turns[index].expect, scene.origin is not self._brief.seed
             if expect and (borrowed or not state_holds(expect, states[index + 1])):
@@ -174,12 +169,12 @@ class BuiltinAuthor(Author):
         return trace.task.model_copy(update={"turns": turns})
 
     def _renamed(self, state: State) -> State:
-        """Its top keys are the toolbox's parameters, and stay."""
+        """Rename within a state. Its top keys are the toolbox's parameters, and stay."""
         return {name: self._rename(part) for name, part in state.items()}
 
 
 def _outline(result: object) -> object:
-    """What kind of result it is: a search that finds nothing is not one that finds something."""
+    """A result's shape, which tells an empty search from one with hits."""
     if isinstance(result, dict):
         return {key: bool(item) for key, item in result.items() if isinstance(item, dict | list)}
     return bool(result) if isinstance(result, list) else None
@@ -195,7 +190,7 @@ def _withholds_nothing(scene: Scene) -> bool:
 
 def _has_a_stray_year(trace: Trace) -> bool:
     """Whether an argument that the agent must spell has a year that nothing tells it."""
-    known = " ".join([*(turn.user for turn in trace.task.turns), str(trace.task.state)])
-    sources = (source for sources in trace.sources for source in sources.values())
-    texts = [s.value for s in sources if s.kind == From.IMPLIED and isinstance(s.value, str)]
+    known = f"{user_text(trace.task.turns)} {trace.task.state}"
+    implied = (source.value for source in trace.all_sources if source.kind == From.IMPLIED)
+    texts = [value for value in implied if isinstance(value, str)]
     return any(year not in known for year in re.findall(r"\b(?:19|20)\d\d\b", " ".join(texts)))

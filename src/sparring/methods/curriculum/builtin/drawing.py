@@ -10,7 +10,7 @@ _VERSIONED = re.compile(r"(?P<stem>.+?)(?:_v?\d{1,2})?(?P<ending>\.[A-Za-z]\w{0,
 
 
 def new_code(old: str, rng: random.Random) -> str | None:
-    """For an id or a code: its letters, with other digits."""
+    """Redraw the digits of an id or a code."""
     if sum(map(str.isdecimal, old)) < 2 or " " in old or _DATE_OR_TIME.search(old):
         return None
 
@@ -30,7 +30,7 @@ def is_name(text: str) -> bool:
 
 
 def new_name(old: str, rng: random.Random) -> str | None:
-    """For a person's name: another of the same gender, since pronouns may follow it."""
+    """Draw another person's name of the same gender, since pronouns may follow it."""
     if not is_name(old):
         return None
     female, male, family = _names()
@@ -39,7 +39,7 @@ def new_name(old: str, rng: random.Random) -> str | None:
 
 
 def new_label(old: str, rng: random.Random) -> str | None:
-    """For the name of a file or a folder: another version, which prose about it still fits."""
+    """Give a file or folder name a version suffix, so that prose about it still fits."""
     if not re.fullmatch(r"[\w.-]*[A-Za-z][\w.-]*", old) or not (parts := _VERSIONED.fullmatch(old)):
         return None
     mark = rng.choice([f"v{rng.randint(2, 9)}", f"{rng.randint(1, 40):02d}"])

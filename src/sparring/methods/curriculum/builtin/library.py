@@ -1,18 +1,18 @@
-"""What the training tasks have to lend: scenes, and the values seen for each parameter."""
+"""An index of the training tasks' scenes, and of the values seen for each parameter."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from sparring.methods.curriculum.builtin.references import other_references
 from sparring.methods.curriculum.builtin.scenes import ANSWER, Scene, scenes_of
-from sparring.methods.curriculum.traces import Trace
+from sparring.methods.curriculum.traces import Trace, user_text
 from sparring.methods.curriculum.values import Value, is_value, leaves
 
 Role = tuple[str, str]  # a tool and one of its parameters
 
 
 class Library:
-    """It is made of training tasks alone, so nothing held out can reach a variant."""
+    """Built from the training tasks alone, so that nothing held out can reach a variant."""
 
     def __init__(self, traces: Iterable[Trace]) -> None:
         self._scenes: dict[tuple[int, int], dict[str, Scene]] = defaultdict(dict)
@@ -27,7 +27,7 @@ class Library:
                     self._arguments[role][slot.source.value] = None
             self._note_fields(trace)
         for scene in [*portable, *other_references(portable)]:
-            words = " ".join(turn.user for turn in scene.turns)
+            words = user_text(scene.turns)
             self._scenes[len(scene.turns), len(scene.calls)].setdefault(words, scene)
 
     def scenes_like(self, scene: Scene) -> Sequence[Scene]:
@@ -39,7 +39,7 @@ class Library:
         return list(self._arguments[role] | self._fields[role])
 
     def _note_fields(self, trace: Trace) -> None:
-        """By tool, since a flight's destination is no destination for a file."""
+        """Index the state's values by tool: a flight's destination is none for a file."""
         takers = defaultdict(list)
         for tool in trace.tools:
             for parameter in tool.parameters.get("properties", {}):

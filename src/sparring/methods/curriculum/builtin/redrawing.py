@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from sparring.methods.curriculum.builtin import drawing
 from sparring.methods.curriculum.builtin.library import Library, Role
 from sparring.methods.curriculum.builtin.scenes import ANSWER, Scene
-from sparring.methods.curriculum.traces import From, Trace, choices, schema_of
+from sparring.methods.curriculum.traces import From, Trace, choices
 from sparring.methods.curriculum.values import (
     Value,
     is_identifier,
@@ -25,6 +25,7 @@ _LABEL = re.compile(r"file|folder|dir|path|source|destination", re.IGNORECASE)
 _LONG_RUN = re.compile(r"(?<![^\W_])\d{4,}(?![^\W_])")
 _DATE = re.compile(r"\d+[-/]\d+([-/]\d+)?")
 _TRIES = 4
+_Renames = dict[str, str]  # new values, by old ones
 
 
 @dataclass
@@ -40,16 +41,8 @@ class _Uses:
     plain: bool = True  # whether no story surrounds it
 
 
-@dataclass(frozen=True)
-class NewValues:
-    """Entities change everywhere. What the user merely asks for leaves the state alone."""
-
-    entities: dict[str, str]
-    requested: dict[str, str]
-
-
 class Redrawing:
-    """Looks at one draft. `scenes` may include replaced ones, whose ids the state still holds."""
+    """Draws new values for a draft. `scenes` may include replaced ones, whose ids remain."""
 
     def __init__(self, scenes: Sequence[Scene], words: str, state: State, library: Library) -> None:
         self._library = library
@@ -61,9 +54,12 @@ class Redrawing:
         for scene in scenes:
             self._note(scene)
 
-    def draw(self, blocked: Set[str], rng: random.Random) -> NewValues:
-        """Something unheard of in this draft for each value that can change."""
-        new = NewValues({}, {})
+    def draw(self, blocked: Set[str], rng: random.Random) -> tuple[_Renames, _Renames]:
+        """Return new values for entities, which change everywhere, and for requested things.
+
+        The latter leave the state alone. No new value occurs in the draft already.
+        """
+        entities, requested = _Renames(), _Renames()
         taken = f"{self._words} {self._state} {' '.join(self._uses)}"
         for old, uses in list(self._uses.items()):
             if old in blocked or not uses.kinds.isdisjoint({From.IMPLIED, From.SCHEMA}):
@@ -72,10 +68,10 @@ class Redrawing:
                 entity = self._entity(old, uses, rng)
                 drawn = entity or self._request(old, uses, rng)
                 if drawn and not any(mentions(taken, value) for value in drawn.values()):
-                    (new.entities if entity else new.requested).update(drawn)
+                    (entities if entity else requested).update(drawn)
                     taken += " " + " ".join(drawn.values())
                     break
-        return new
+        return entities, requested
 
     def _note(self, scene: Scene) -> None:
         for slot in scene.slots:
@@ -89,12 +85,12 @@ class Redrawing:
             uses.value = value
             uses.roles.append((tool, str(slot.place[0])))
             uses.kinds.add(kind)
-            uses.choices = uses.choices or choices(schema_of(scene.origin.tool(tool), slot.place))
+            uses.choices = uses.choices or choices(scene.origin.schema(tool, slot.place))
             uses.times_said += kind == From.SAID
             uses.computed |= kind == From.SAID and _was_returned(value, scene.origin)
             uses.plain &= scene.is_plain
 
-    def _entity(self, old: str, uses: _Uses, rng: random.Random) -> dict[str, str] | None:
+    def _entity(self, old: str, uses: _Uses, rng: random.Random) -> _Renames | None:
         """Another name for the same thing, which changes no meaning."""
         in_state = bool(mentions(self._state, old))
         # A result that the state does not hold was made by the tools, and would be made again.
@@ -117,7 +113,7 @@ class Redrawing:
             new = self._seen(old, uses, rng) if self._state.count(json.dumps(old)) == 1 else None
         return {old: new} if new else None
 
-    def _request(self, old: str, uses: _Uses, rng: random.Random) -> dict[str, str] | None:
+    def _request(self, old: str, uses: _Uses, rng: random.Random) -> _Renames | None:
         """Another thing to ask for, where nothing else was worked out from this one."""
         said = mentions(self._words, old)
         roles = {parameter for _, parameter in uses.roles}
@@ -145,11 +141,10 @@ class Redrawing:
         return rng.choice(texts) if usable else None
 
     def _is_person(self, uses: _Uses) -> bool:
-        """Paris is a first name too, so the parameter's other values decide."""
+        """Whether most of the parameter's values are first names, as Paris alone is too."""
         known = {spell(value) for value in [uses.value, *self._library.values(uses.roles[0])]}
-        return drawing.is_name(spell(uses.value)) and 2 * sum(map(drawing.is_name, known)) > len(
-            known
-        )
+        mostly_names = 2 * sum(map(drawing.is_name, known)) > len(known)
+        return mostly_names and drawing.is_name(spell(uses.value))
 
     def _is_only_a_label(self, old: str) -> bool:
         """Whether the word is never used as prose, and no other argument is made from it."""

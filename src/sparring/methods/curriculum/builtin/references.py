@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from sparring.methods.curriculum.builtin.scenes import Scene, Slot
+from sparring.methods.curriculum.traces import user_text
 from sparring.methods.curriculum.values import Renaming, mentions, spell
 from sparring.types import Call
 
@@ -19,7 +20,7 @@ _LONGEST_PRONOUN = 3  # words, as in "the same one"
 
 @dataclass(frozen=True)
 class _Reference:
-    """`named` has blanks for what the first call of `example` looks up."""
+    """Two ways to refer to a thing. `named` has blanks for the lookup in `example`."""
 
     named: str
     pronoun: str
@@ -38,7 +39,7 @@ def other_references(scenes: Sequence[Scene]) -> Iterator[Scene]:
 
 
 def _references(scenes: Sequence[Scene]) -> dict[str, _Reference]:
-    """For each lookup, the least that two requests differ by when one of them goes without it."""
+    """For each lookup tool, the shortest wording in which requests with and without it differ."""
     requests: dict[tuple[str, ...], dict[str, Scene]] = {}
     for scene in (scene for scene in scenes if len(scene.turns) == 1):
         requests.setdefault(scene.tools, {})[_blanked(scene)] = scene
@@ -78,7 +79,7 @@ def _with_pronoun(scene: Scene, reference: _Reference) -> Iterator[Scene]:
 
 
 def _with_name(scene: Scene, reference: _Reference) -> Iterator[Scene]:
-    example, words = reference.example, " ".join(turn.user for turn in scene.turns)
+    example, words = reference.example, user_text(scene.turns)
     said = mentions(scene.turns[0].user, reference.pronoun)
     clash = any(mentions(words, value) for value in _blanks(example, lookup=True).values())
     if len(said) == len(mentions(words, reference.pronoun)) == 1 and not clash:

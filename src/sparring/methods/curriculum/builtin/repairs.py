@@ -26,7 +26,7 @@ def with_records(state: Any, donor: Any, wanted: Sequence[Value]) -> Any:
 
 
 def with_switches(state: Any, donor: Any) -> Any:
-    """The state with the donor's switches, such as being logged in."""
+    """Copy the donor's booleans, such as being logged in, into the state."""
     if not (isinstance(state, dict) and isinstance(donor, dict)):
         return state
     switches = {key: item for key, item in donor.items() if isinstance(item, bool)}

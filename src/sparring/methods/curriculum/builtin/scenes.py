@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Self
 
 from sparring.jsontext import json_or_text
-from sparring.methods.curriculum.traces import From, Source, Trace
+from sparring.methods.curriculum.traces import From, Source, Trace, user_text
 from sparring.methods.curriculum.values import Place, Renaming, is_value, leaves, mentions, spell
 from sparring.types import Call, Task, Turn
 
@@ -30,7 +30,7 @@ class Link:
     decimals: int | None = None
 
     def target(self, before: Sequence[Call]) -> int | None:
-        """Which of the calls before it is meant."""
+        """The index of the earlier call that it points at."""
         found = [
             index
             for index, call in enumerate(before)
@@ -61,22 +61,20 @@ class Scene:
 
     @property
     def calls(self) -> list[Call]:
-        """Those of its last turn."""
         return self.turns[-1].calls or []
 
     @property
     def tools(self) -> tuple[str, ...]:
-        """The names of its calls."""
         return tuple(call.name for call in self.calls)
 
     @property
     def said(self) -> list[Slot]:
-        """The slots that its own words fill."""
+        """The slots whose values the user says in this scene."""
         return [slot for slot in self.slots if slot.source.kind == From.SAID]
 
     @property
     def is_plain(self) -> bool:
-        """Whether its task only asks, and tells no story."""
+        """Whether its task's requests are all short, and so tell no story."""
         return all(len(turn.user.split()) <= _PLAIN_WORDS for turn in self.origin.task.turns)
 
     @property
@@ -87,17 +85,15 @@ class Scene:
 
     @cached_property
     def is_portable(self) -> bool:
-        """Whether its slots are all that ties it to its task."""
+        """Whether it can move to another task, because only its slots tie it to its own."""
         for slot in self.slots:
             link, kind = slot.link, slot.source.kind
             positional = link and (link.back or any(isinstance(key, int) for key in link.place))
             if positional or (link is None and kind not in (From.SAID, From.SCHEMA)):
                 return False
-        if not self.calls or any(
-            turn.rubric or turn.reply_has or turn.new_tools for turn in self.turns
-        ):
+        if not self.calls or any(t.rubric or t.reply_has or t.new_tools for t in self.turns):
             return False
-        words = " ".join(turn.user for turn in self.turns)
+        words = user_text(self.turns)
         said = {spell(slot.source.value) for slot in self.said}
         if not all(any(m[0] == v or v[0].isdigit() for m in mentions(words, v)) for v in said):
             return False  # in another letter case, which no replacement would follow
@@ -111,19 +107,19 @@ class Scene:
                 return False
         return not any(mentions(words, value) for value in _entities(self.origin))
 
-    def saying(self, values: Mapping[str, str]) -> Self:
-        """The same with other values in its words and its calls."""
+    def renamed(self, values: Mapping[str, str]) -> Self:
+        """A copy with other values in its words, calls and results."""
         rename = Renaming({old: new for old, new in values.items() if old != new})
         slots = [
             replace(slot, source=replace(slot.source, value=rename(slot.source.value)))
             for slot in self.slots
         ]
-        turns = [renamed_turn(turn, rename) for turn in self.turns]
+        turns = [_renamed_turn(turn, rename) for turn in self.turns]
         results = tuple(map(rename, self.results))
         return replace(self, turns=tuple(turns), slots=tuple(slots), results=results)
 
     def changed_values(self, results: Sequence[str]) -> dict[str, str]:
-        """The values that its results held, each with what stands in its place in these."""
+        """Map each value in the scene's results to its counterpart in `results`."""
         changed = {}
         for old, new in zip(self.results, results, strict=False):
             now = dict(leaves(json_or_text(new)))
@@ -147,30 +143,22 @@ def scenes_of(trace: Trace) -> list[Scene]:
     return scenes
 
 
-def with_reply(turn: Turn, values: Mapping[str, str]) -> Turn:
-    """A turn whose reply tells these values in place of the old ones."""
-    return turn.model_copy(update={"reply": Renaming(values)(turn.reply)})
-
-
 def joined(scenes: Sequence[Scene], task: Task) -> Task:
-    """The task with these scenes for its turns."""
     return task.model_copy(update={"turns": [turn for scene in scenes for turn in scene.turns]})
 
 
 def placed_slots(scenes: Sequence[Scene]) -> Iterator[tuple[int, Slot]]:
-    """Each slot, after the number of calls that are made before it is needed."""
+    """Yield each slot, with the number of calls that are made before it is needed."""
     before = 0
     for scene in scenes:
         yield from ((before + slot.call, slot) for slot in scene.slots)
         before += len(scene.calls)
 
 
-def renamed_turn(turn: Turn, rename: Renaming) -> Turn:
+def _renamed_turn(turn: Turn, rename: Renaming) -> Turn:
     """A turn with other values. The names of tools and parameters stay."""
-    fields = {
-        key: rename(getattr(turn, key))
-        for key in ("user", "answer", "rubric", "reply", "reply_has")
-    }
+    texts = ("user", "answer", "rubric", "reply", "reply_has")
+    fields = {key: rename(getattr(turn, key)) for key in texts}
     calls = [
         Call(name=call.name, arguments={key: rename(v) for key, v in call.arguments.items()})
         for call in turn.calls or []
@@ -206,6 +194,5 @@ def _link(trace: Trace, calls_made: int, place: Place, source: Source) -> Link |
 
 def _entities(trace: Trace) -> set[str]:
     """The texts among a task's arguments, which mean nothing in another task."""
-    sources = [source for sources in trace.sources for source in sources.values()]
-    given = [source.value for source in sources if source.kind != From.SCHEMA]
+    given = [source.value for source in trace.all_sources if source.kind != From.SCHEMA]
     return {value for value in given if isinstance(value, str) and len(value) > 2}

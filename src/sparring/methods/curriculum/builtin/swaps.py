@@ -9,7 +9,7 @@ from dataclasses import replace
 from sparring.methods.curriculum.author import Brief
 from sparring.methods.curriculum.builtin.library import Library
 from sparring.methods.curriculum.builtin.scenes import ANSWER, Scene, Slot, placed_slots
-from sparring.methods.curriculum.traces import From
+from sparring.methods.curriculum.traces import From, user_text
 from sparring.methods.curriculum.values import (
     in_words,
     is_identifier,
@@ -44,7 +44,7 @@ def other_scene(
         and (index or donor.can_open)
         and _wiring([*scenes[:index], donor, *scenes[index + 1 :]]) == wiring
     ]
-    return _about_the_same_things(rng.choice(donors), host) if donors else None
+    return _with_host_values(rng.choice(donors), host) if donors else None
 
 
 def other_wording(
@@ -62,12 +62,10 @@ def other_wording(
             continue
         in_story = donor.follows == follows and topics.issuperset(_asides(donor))
         if (index or donor.can_open) if donor.is_plain else in_story:
-            pairs = list(zip(donor.said, host.said, strict=True))
-            values = {
-                spell(theirs.source.value): spell(ours.source.value) for theirs, ours in pairs
-            }
-            if len(values) == len({spell(ours.source.value) for ours in host.said}):
-                options.append(donor.saying(values))
+            old, new = ([spell(slot.source.value) for slot in one.said] for one in (donor, host))
+            values = dict(zip(old, new, strict=True))
+            if len(values) == len(set(new)):
+                options.append(donor.renamed(values))
     if not options:
         return None
     if not host.is_plain:  # an aside may ask for more than the calls do
@@ -86,12 +84,12 @@ def other_wording(
 
 
 def spelt_out(scene: Scene, state: State) -> Scene:
-    """The scene, also saying the arguments and the lookups that an agent could only guess."""
+    """Add to the request the arguments and lookups that an agent could only guess."""
     held, request = json.dumps(state, ensure_ascii=False), scene.turns[-1]
     unsaid = [one for one in scene.slots if one.place != ANSWER and _is_a_guess(one, scene, held)]
     few = len({slot.source.value for slot in unsaid}) <= _MOST_SPELT_OUT
-    sayings = dict.fromkeys(_saying(slot, scene) for slot in unsaid if few)
-    additions = [*sayings, *_unasked_lookups(scene)]
+    hints = dict.fromkeys(_hint(slot, scene) for slot in unsaid if few)
+    additions = [*hints, *_unasked_lookups(scene)]
     if not additions:
         return scene
     closed = request.user + ("." if request.user[-1].isalnum() else "")
@@ -99,7 +97,7 @@ def spelt_out(scene: Scene, state: State) -> Scene:
     return replace(scene, turns=(*scene.turns[:-1], last))
 
 
-def _saying(slot: Slot, scene: Scene) -> str:
+def _hint(slot: Slot, scene: Scene) -> str:
     """A sentence that gives a slot's value, with the rest of the list that it is in."""
     depth, name = max((n, key) for n, key in enumerate(slot.place, 1) if isinstance(key, str))
     arguments = leaves(scene.calls[slot.call].arguments)
@@ -112,7 +110,7 @@ def _saying(slot: Slot, scene: Scene) -> str:
 def _unasked_lookups(scene: Scene) -> Iterator[str]:
     """A request for each lookup that a story's reference makes on the way, and does not use."""
     used = {slot.link.name for slot in scene.slots if slot.link} | set(scene.tools[-1:])
-    words = " ".join(turn.user for turn in scene.turns).lower()
+    words = user_text(scene.turns).lower()
     for tool in dict.fromkeys([] if scene.is_plain else scene.tools[:-1]):
         verb, _, thing = in_words(tool).partition(" ")
         others = {word for one in scene.tools if one != tool for word in in_words(one).split()}
@@ -135,7 +133,7 @@ def _is_a_guess(slot: Slot, scene: Scene, state: str) -> bool:
 def _topics(scene: Scene) -> set[str]:
     """The words of a scene's task, and of the tools that it calls."""
     trace = scene.origin
-    texts = [*(turn.user for turn in trace.task.turns), *(in_words(c.name) for c in trace.calls)]
+    texts = [user_text(trace.task.turns), *(in_words(call.name) for call in trace.calls)]
     return set(re.findall(r"\w+", " ".join(texts).lower()))
 
 
@@ -148,7 +146,7 @@ def _asides(scene: Scene) -> set[str]:
         return {word for words in names for word in words[1:] or words if len(word) > 3}
 
     others = tuple(nouns(tool.name for tool in scene.origin.tools) - nouns(scene.tools))
-    said = re.findall(r"\w+", " ".join(turn.user for turn in scene.turns).lower())
+    said = re.findall(r"\w+", user_text(scene.turns).lower())
     return {word for word in said if word.startswith(others)}
 
 
@@ -181,8 +179,8 @@ def _form(scene: Scene) -> object:
     return slots, switches
 
 
-def _about_the_same_things(donor: Scene, host: Scene) -> Scene:
-    """The donor with the host's values, where either names a part of its own state."""
+def _with_host_values(donor: Scene, host: Scene) -> Scene:
+    """Give the donor the host's values, where either names a part of its own state."""
     theirs, ours = (json.dumps(one.origin.task.state, ensure_ascii=False) for one in (donor, host))
     given = {slot.place: slot.source.value for slot in host.said}
     values = {
@@ -191,4 +189,4 @@ def _about_the_same_things(donor: Scene, host: Scene) -> Scene:
         if slot.place in given
         and (mentions(theirs, slot.source.value) or mentions(ours, given[slot.place]))
     }
-    return donor.saying(values)
+    return donor.renamed(values)

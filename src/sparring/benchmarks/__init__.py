@@ -1,0 +1,1 @@
+"""Outside benchmarks: their questions, their scorers and the files of answers."""

@@ -1,0 +1,1 @@
+"""The work of `check`, `compare`, `synth` and `harvest`."""

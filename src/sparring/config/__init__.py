@@ -1,0 +1,1 @@
+"""The settings' schema, and how files and `--set` fill it."""

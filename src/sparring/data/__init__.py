@@ -1,0 +1,1 @@
+"""Files that users bring: tasks, logs and preference pairs."""

@@ -1,0 +1,1 @@
+"""Readers that convert each log format to OpenAI's chat form."""

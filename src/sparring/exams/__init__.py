@@ -1,1 +1,0 @@
-"""Outside benchmarks of single replies: API-Bank, ACEBench and BFCL."""

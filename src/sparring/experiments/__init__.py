@@ -1,1 +1,0 @@
-"""Questions answered by running the model: a probe, an evaluation, a comparison."""

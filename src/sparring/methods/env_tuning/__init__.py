@@ -1,0 +1,1 @@
+"""Environment Tuning: the tasks stay fixed, and the environment changes in stages."""

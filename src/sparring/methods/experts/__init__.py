@@ -1,0 +1,1 @@
+"""DAVID-GRPO: experts and continuations, for groups in which no rollout succeeds."""

@@ -1,1 +1,0 @@
-"""DAVID-GRPO: help for groups in which no rollout gets there."""

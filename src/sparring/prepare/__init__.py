@@ -1,0 +1,1 @@
+"""Builds and checks a configuration's tasks, before any weights are loaded."""

@@ -1,0 +1,107 @@
+"""The agent's side of an episode: a model that writes tokens here, or one behind a URL."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from sparring.chat.calls import MalformedCall, read_calls
+from sparring.chat.conversation import Conversation, History
+from sparring.chat.history import windowed
+from sparring.chat.openai_format import call_entry
+from sparring.chat.settings import ChatSettings
+from sparring.chat.template import ChatTemplate
+from sparring.chat.tips import advised
+from sparring.remote.client import RemoteModel
+from sparring.rollout.settings import RolloutSettings
+from sparring.types import Call, Message, Segment, Stop, Tool
+
+# Writes one reply, given the context's token ids and the most tokens it may use.
+Writer = Callable[[tuple[int, ...], int], Awaitable[Segment]]
+
+
+class Agent(History, ABC):
+    """A conversation to which a model adds the replies."""
+
+    @abstractmethod
+    async def reply(self) -> list[Call] | Stop:
+        """Reply, and return the calls made or the limit met. May raise MalformedCall."""
+
+
+class LocalAgent(Conversation, Agent):
+    """Replies in exact token ids, which can be trained on."""
+
+    def __init__(
+        self, template: ChatTemplate, limits: RolloutSettings, write: Writer, tools: Sequence[Tool]
+    ) -> None:
+        super().__init__(template, tools)
+        self._limits = limits
+        self._write = write
+
+    async def reply(self) -> list[Call] | Stop:
+        context, longest = self.context(), self._limits.max_reply_tokens
+        room = self._limits.max_context_tokens - len(context)
+        if room <= 0:
+            return Stop.CONTEXT_LENGTH
+        segment = await self._write(context, min(room, longest))
+        reply = self.add_reply(segment)
+        if segment.completion[-1] not in self._template.stop_ids:
+            return Stop.CONTEXT_LENGTH if room <= longest else Stop.REPLY_LENGTH
+        return read_calls(self._template.call_format, reply)
+
+
+class RemoteAgent(Agent):
+    """Uses the server's own tool calling. Its calls are recorded in the compact format."""
+
+    def __init__(
+        self,
+        model: RemoteModel,
+        chat: ChatSettings,
+        seed: int,
+        temperature: float,
+        tools: Sequence[Tool],
+    ) -> None:
+        system, self._history = chat.system, chat.history
+        super().__init__(tools)
+        self._model, self._seed, self._temperature = model, seed, temperature
+        self._sent: list[dict[str, Any]] = [{"role": "system", "content": system}] if system else []
+        self._unanswered: list[str] = []
+
+    def add(self, message: Message) -> None:
+        self.messages.append(message)
+        entry = {"role": message.role, "content": message.content}
+        if message.role == "system":
+            self._sent = [entry]
+        elif message.role == "user":
+            self._sent.append(entry | {"content": advised(message.content, self._tips)})
+            self._tips = ()
+        elif self._unanswered:
+            self._sent.append(entry | {"tool_call_id": self._unanswered.pop(0)})
+        else:  # the complaint about a malformed call
+            self._sent.append(entry | {"role": "user"})
+
+    def add_logged(self, text: str, calls: Sequence[Call]) -> None:
+        self._unanswered = [f"call_{len(self._sent)}_{number}" for number in range(len(calls))]
+        listed = {"tool_calls": list(map(call_entry, calls, self._unanswered))} if calls else {}
+        self._said(self._written(text, calls), {"content": text} | listed)
+
+    async def reply(self) -> list[Call] | Stop:
+        sent = windowed(self._sent, [entry["role"] for entry in self._sent], self._history)
+        reply = await self._model.reply(
+            sent, self._tools, seed=self._seed, temperature=self._temperature
+        )
+        listed = reply.entry.get("tool_calls") or []
+        if (calls := reply.calls) is None:
+            # Servers refuse a history that holds broken calls, so these go back as text.
+            text = "\n".join([reply.text, *(str(entry.get("function")) for entry in listed)])
+            self._said(text.strip(), {"content": text.strip()})
+            if reply.cut:
+                return Stop.REPLY_LENGTH
+            raise MalformedCall("give each call a name and a JSON object of arguments.")
+        self._unanswered = [entry.setdefault("id", f"call_{n}") for n, entry in enumerate(listed)]
+        own = {"content": reply.text} | ({"tool_calls": listed} if listed else {})
+        self._said(self._written(reply.text, calls), own)
+        return Stop.REPLY_LENGTH if reply.cut else calls
+
+    def _said(self, text: str, sent: dict[str, Any]) -> None:
+        self.messages.append(Message("assistant", text))
+        self._sent.append({"role": "assistant"} | sent)
