@@ -54,6 +54,8 @@ class SftSettings(Settings):
     """Save time by sending no gradient through the tool list."""
     spoken_order: bool = setting(False, FITTED)
     """Teach arguments in the order in which the user says them."""
+    grow: bool = setting(False, FITTED)
+    """Train on [new variants](logs.md#growth) of the logs at every step."""
     patience: int = setting(0, FITTED, ge=0)
     """Stop after this many validations without a gain; 0 never validates."""
     decay: bool = True

@@ -37,6 +37,10 @@ class Env(ABC):
         """A JSON copy of whatever a task may check."""
         return {}
 
+    async def next_message(self, reply: str) -> str | None:
+        """To play the user, return the answer to the agent's reply. None ends the turn."""
+        return None
+
     async def close(self) -> None:  # noqa: B027 (optional for subclasses)
         """Release what `start` took."""
 

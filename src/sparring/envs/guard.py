@@ -85,6 +85,9 @@ class _GuardedEnv(Env, Routed, Introduced, Inspected):
             await self._use(Call(name=settings.reset_tool, arguments=self.task.state))
         return list(self._tools.values())
 
+    async def next_message(self, reply: str) -> str | None:
+        return await self._inner.next_message(reply)
+
     async def call(self, call: Call) -> Result:
         result = await self._answer(call)
         self._made += [] if result.fault else [call]

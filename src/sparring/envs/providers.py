@@ -11,6 +11,7 @@ from sparring.envs.env import Env, EnvFactory
 from sparring.envs.finance.provider import FinanceProvider
 from sparring.envs.games.providers import AlfWorldProvider, WebShopProvider
 from sparring.envs.guard import Guard
+from sparring.envs.multiwoz.provider import MultiWozProvider
 from sparring.envs.provider import EnvProvider
 from sparring.envs.recordings import Recordings
 from sparring.envs.search.provider import SearchProvider
@@ -60,6 +61,7 @@ PROVIDERS: dict[str, type[EnvProvider]] = {
     "search": SearchProvider,
     "alfworld": AlfWorldProvider,
     "webshop": WebShopProvider,
+    "multiwoz": MultiWozProvider,
 }
 
 

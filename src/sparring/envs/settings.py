@@ -8,6 +8,7 @@ from pydantic import Field, create_model, model_validator
 
 from sparring.addresses import Url, VariableName
 from sparring.envs.games.settings import GameSettings
+from sparring.envs.multiwoz.settings import MultiWozSettings
 from sparring.envs.search.settings import SearchSettings
 from sparring.settings import COMMON, FITTED, RESUMABLE, Code, Settings, keys_for, setting
 from sparring.types import Call
@@ -23,7 +24,7 @@ class EnvSettings(Settings):
 
     kind: Code = setting("toolbox", COMMON)
     """`"toolbox"`, `"mcp"`, `"openapi"`, `"search"`, `"finance"`, `"bfcl"`, `"alfworld"`,
-    `"webshop"`, or [your own](extending.md) as `"file.py:Class"`."""
+    `"webshop"`, `"multiwoz"`, or [your own](extending.md) as `"file.py:Class"`."""
     tools: Code | None = setting(None, RESUMABLE | COMMON)
     """`"file.py:Class"`, `"file.py"`, `"package.module:Class"`, an OpenAPI file, or a JSON file of
     tool schemas."""
@@ -49,6 +50,7 @@ class EnvSettings(Settings):
     """Keep only the BFCL tasks of one simulator, such as `TradingBot`."""
     search: SearchSettings = SearchSettings()
     game: GameSettings = GameSettings()
+    multiwoz: MultiWozSettings = MultiWozSettings()
     command: list[str] | None = setting(None, RESUMABLE, "servers", min_length=1)
     """Starts an MCP server on stdio, with no shell."""
     directory: Path | None = setting(None, RESUMABLE)
@@ -103,6 +105,8 @@ class EnvSettings(Settings):
             raise ValueError("'env.search' is unused. Remove it, or set 'kind' to 'search'.")
         if self.game != GameSettings() and self.kind not in _GAMES:
             raise ValueError("'env.game' is unused. Set 'kind' to 'alfworld' or 'webshop'.")
+        if self.multiwoz != MultiWozSettings() and self.kind != "multiwoz":
+            raise ValueError("'env.multiwoz' is unused. Remove it, or set 'kind' to 'multiwoz'.")
         return self
 
 

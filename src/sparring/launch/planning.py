@@ -17,7 +17,8 @@ from sparring.settings import with_unset
 
 _VALIDATION_TURNS, _MOST_SET_ASIDE = 32, 100
 _PATIENCE = 2
-_EPOCHS, _LEAST_UPDATES = 5, 24
+_EPOCHS, _GROWN_EPOCHS, _LEAST_UPDATES = 5, 15, 24
+_PASSES_TO_GROW = 4
 _TOKENS_PER_STEP, _LONG_LISTING = 300, 256
 _WARMUP, _PROSE_WEIGHT = 2, 0.2
 # Seconds on the reference machine, which keep a whole run within 20 minutes there.
@@ -77,22 +78,32 @@ def _with_validation_tasks(setup: Setup) -> Setup:
 
 def _warm_start(setup: Setup, settings: SftSettings, load: Workload) -> SftSettings:
     examples = max(1, count_examples(setup, settings))
-    # Small steps learn the most from each token, but each of them reads the tool list again.
-    size = min(examples, max(1, round(max(_TOKENS_PER_STEP, load.listing / 3) / load.own)))
-    settings = with_unset(settings, batch_size=size)
-    if "steps" in settings.model_fields_set:
-        return settings
-    is_long = load.listing >= _LONG_LISTING
-    settings = with_unset(
-        settings, warmup=_WARMUP, prose_weight=_PROSE_WEIGHT, constant_prefix=is_long
-    )
-    settings = with_unset(settings, spoken_order=is_quoting(setup.splits["tasks"]))
+    is_fitted = "steps" not in settings.model_fields_set
+    if is_fitted:
+        is_long, tasks = load.listing >= _LONG_LISTING, setup.splits["tasks"]
+        settings = with_unset(
+            settings, warmup=_WARMUP, prose_weight=_PROSE_WEIGHT, constant_prefix=is_long
+        )
+        settings = with_unset(settings, spoken_order=is_quoting(tasks), patience=_PATIENCE)
+        # Variants take the place of repeats, so they need few enough logs to repeat.
+        plain = _with_batch_size(settings, examples, load)
+        one_pass = math.ceil(examples / plain.batch_size) * load.imitation_step(plain, REFERENCE)
+        has_time = _PASSES_TO_GROW * one_pass <= _SFT_SECONDS
+        settings = with_unset(settings, grow=has_time and any(ready.task.log for ready in tasks))
+    load = load.grown(setup) if settings.grow else load
+    settings = _with_batch_size(settings, examples, load)
     one_pass = math.ceil(examples / settings.batch_size)
-    steps = max(_EPOCHS * one_pass, _LEAST_UPDATES)
-    if _is_on_cpu(setup.config):
+    steps = max((_GROWN_EPOCHS if settings.grow else _EPOCHS) * one_pass, _LEAST_UPDATES)
+    if is_fitted and _is_on_cpu(setup.config):
         affordable = _SFT_SECONDS / load.imitation_step(settings, REFERENCE)
         steps = max(one_pass, min(steps, int(affordable)))
-    return with_unset(settings, steps=steps, patience=_PATIENCE)
+    return with_unset(settings, steps=steps)
+
+
+def _with_batch_size(settings: SftSettings, examples: int, load: Workload) -> SftSettings:
+    """Small steps learn the most from each token, but each of them reads the tool list again."""
+    size = round(max(_TOKENS_PER_STEP, load.listing / 3) / load.own)
+    return with_unset(settings, batch_size=min(examples, max(1, size)))
 
 
 def _reinforcement(config: Config, load: Workload) -> TrainSettings:

@@ -1,7 +1,7 @@
 """The work that a run's stages take, estimated from a sample of its tasks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Self
 
@@ -13,6 +13,7 @@ from sparring.engine.terms import tree_size
 from sparring.engine.tree import shared_length
 from sparring.envs.decisions import count_decisions
 from sparring.envs.replay import PreparedTask
+from sparring.growth.grower import Grower
 from sparring.prepare.setup import Setup, input_files
 from sparring.reporting.sample import spread
 from sparring.rollout.reference import demonstrate, has_solution
@@ -57,6 +58,18 @@ class Workload:
             fmean(sum(len(one.completion) for one in segments) for segments in episodes),
             count_decisions(solved) / len(solved),
         )
+
+    def grown(self, setup: Setup) -> Self:
+        """The same where each example of the warm start comes with its variants."""
+        solved = list(filter(has_solution, setup.splits["tasks"]))
+        grower, own, written = Grower(solved, setup.config.chat.system), [], []
+        for seed, ready in enumerate(spread(solved, _SAMPLE)):
+            family = grower.grow([ready], seed)
+            segments = [s for one in family for s in demonstrate(setup.template, one).segments]
+            listing = setup.tokens_to_list(family[0].tools)
+            own.append(max(1, tree_size([LossTerm(tuple(segments), sum)]) - listing))
+            written.append(sum(len(segment.completion) for segment in segments))
+        return replace(self, own=fmean(own), written=fmean(written))
 
     def imitation_step(self, settings: SftSettings, machine: Machine) -> float:
         """The seconds of a step of the warm start."""
@@ -121,7 +134,8 @@ def predict_seconds(setup: Setup, weights: str) -> int:
     seconds += sum(map(playing, setup.extra_splits.values()))
     seconds += train.steps * load.reinforcement_step(config, machine)
     if config.sft:
-        seconds += config.sft.steps * load.imitation_step(config.sft, machine)
+        imitated = load.grown(setup) if config.sft.grow else load
+        seconds += config.sft.steps * imitated.imitation_step(config.sft, machine)
     if config.dpo:
         both_sides = SftSettings(batch_size=2 * config.dpo.batch_size)
         seconds += config.dpo.steps * load.imitation_step(both_sides, machine)

@@ -42,7 +42,11 @@ class Setup(TaskSet):
     @cached_property
     def listing_tokens(self) -> int:
         """The length of a prompt that offers them all and says nothing."""
-        return len(self.template.encode(self.template.render([Message("user", "")], self.tools)))
+        return self.tokens_to_list(self.tools)
+
+    def tokens_to_list(self, tools: Sequence[Tool]) -> int:
+        """The length of a prompt that offers these tools and says nothing."""
+        return len(self.template.encode(self.template.render([Message("user", "")], tools)))
 
     def measured(self, ready: PreparedTask) -> PreparedTask:
         """The task, marked if its reference is beyond an episode's limits."""

@@ -35,6 +35,7 @@ from sparring.types import (
     Tool,
     listed_tools,
 )
+from sparring.usercode import within
 
 _SPENT = Result.error(Fault.TOOL_ERROR, "no calls are left. Answer now.")
 
@@ -193,10 +194,15 @@ class EpisodeRunner:
             agent.add(Message("user", text))
             stop = await self.respond(agent, played, act, off_course, hint)
             said += 1
-            if stop != Stop.DONE or not (turn.goal and self.user) or said == self.user.max_messages:
+            if stop != Stop.DONE or played.is_over:
                 return stop
-            seed = derive_seed(request.seed, "user", len(agent.messages))
-            text = await self.user.next_message(turn.goal, agent.messages, seed)
+            if not (turn.goal and self.user):
+                text = await within(self.timeout, session.env.next_message(played.answer or ""))
+            elif said < self.user.max_messages:
+                seed = derive_seed(request.seed, "user", len(agent.messages))
+                text = await self.user.next_message(turn.goal, agent.messages, seed)
+            else:
+                break
         return Stop.DONE
 
     async def act(

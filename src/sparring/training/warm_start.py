@@ -14,6 +14,7 @@ from sparring.engine.trunk import common_context
 from sparring.envs.replay import PreparedTask
 from sparring.envs.trajectories import replay_trajectory
 from sparring.errors import InputError, SparringError
+from sparring.growth.grower import Grower
 from sparring.objectives.sft import balanced_sft_terms, sft_terms
 from sparring.prepare.order import take, varied_examples
 from sparring.prepare.preflight import require_fit, surely_fits
@@ -43,6 +44,7 @@ class WarmStart:
         self.trajectories: list[PreparedTask] = []
         self.rejected: list[str] = []
         self._references = references_for(setup, settings)
+        self._grower = Grower(self._references, setup.config.chat.system) if settings.grow else None
         paths = input_files(setup.config).get("trajectories", [])
         if (paths or settings.teacher) and setup.splits["tasks"][0].reference is None:
             raise InputError(
@@ -89,12 +91,11 @@ class WarmStart:
     def terms(self, step: int, advisor: Advisor) -> list[LossTerm]:
         """The supervised loss of the next examples, and whatever the methods add."""
         setup, examples = self._setup, self._references + self.trajectories
-        config, template, size = (
-            setup.config,
-            setup.template,
-            min(self.settings.batch_size, len(examples)),
-        )
+        config, template = setup.config, setup.template
+        size = min(self.settings.batch_size, len(examples))
         batch = take(examples, (step - 1) * size, size, derive_seed(config.seed, "sft"))
+        if self._grower:
+            batch = self._grower.grow(batch, derive_seed(config.seed, "growth", step))
         order, prose = tool_order_at(config, "sft", step), self.settings.prose_weight
         episodes = [demonstrate(template, ready, order) for ready in advisor.advise(batch)]
         segments = [segment for episode in episodes for segment in episode.segments]
@@ -106,7 +107,9 @@ class WarmStart:
         terms += [term for method in self._methods for term in method.sft_losses(step)]
         if not self.settings.constant_prefix:
             return terms
-        constant = min(len(common_context(terms)), setup.listing_tokens)
+        # A step may lay the tools out in its own way.
+        listing = setup.tokens_to_list(batch[0].tools) if self._grower else setup.listing_tokens
+        constant = min(len(common_context(terms)), listing)
         return [replace(term, constant=constant) for term in terms]
 
     def _admit(self, records: Mapping[str, dict[str, Any]], read: _Read = read_conversation) -> int:

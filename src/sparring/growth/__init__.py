@@ -1,0 +1,1 @@
+"""Grows a few examples into many, with no second model."""
