@@ -3,8 +3,10 @@
 import asyncio
 import json
 import re
+from datetime import date
 
 import pytest
+from support import desk
 from support.playing import REFUND_TASK, SOLUTION, Shop, make_arena, play, ready
 from support.variants import (
     PARCELS,
@@ -306,3 +308,24 @@ def test_a_variants_replies_tell_its_own_results_and_it_borrows_no_recovery():
     for variant in made:
         number = variant.state["orders"][calls(variant)[0].arguments["customer"]]
         assert re.findall(r"\d+", variant.turns[-1].reply) == [str(number)]
+
+
+@pytest.mark.parametrize("state", [{}, {"books": desk.BOOKS, "members": desk.MEMBERS}])
+def test_each_kind_of_task_at_a_desk_gives_variants_of_its_own_kind(state):
+    tasks = {name: one.model_copy(update={"state": state}) for name, one in desk.TASKS.items()}
+    lent = [one for one in tasks.values() if not one.turns[0].may_fail]
+    made = {
+        name: [a.variant for a in arrivals(desk.Desk, seed, lent, count=6) if a.variant]
+        for name, seed in tasks.items()
+    }
+    # Without a state, only Ada can be "she".
+    assert {name for name in made if not made[name]} == (set() if state else {"fine"})
+    for name, variant in ((key, one) for key, found in made.items() for one in found):
+        assert [c.name for c in calls(variant)] == [c.name for c in calls(tasks[name])]
+        trace = asyncio.run(bench_of(desk.Desk).trace(variant))
+        assert trace.failures[-1] == (name in ("error", "taken"))
+        if name in ("question", "renewal"):
+            due = date.fromisoformat(json.loads(trace.results[-1])["due"])
+            assert f"{due:%B} {due.day}" in variant.turns[0].reply
+    assert all(re.search(r"\$\d+\.\d\d to", one.turns[0].reply) for one in made["payment"])
+    assert "North" in {calls(one)[-1].arguments["branch"] for one in made["branch"]}

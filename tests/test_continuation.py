@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from support.library import QUESTIONS, WHERE, searching, write
-from support.playing import REFUND_TASK, REFUND_TURN, SOLUTION, Shop, play, results
+from support.playing import REFUND_TASK, REFUND_TURN, SOLUTION, Script, Shop, play, results
 
 import sparring
 from sparring.chat.settings import ChatSettings
@@ -23,24 +23,10 @@ from sparring.prepare.task_set import build_task_set
 from sparring.rollout.episode import RolloutRequest
 from sparring.rollout.runner import LocalRunner
 from sparring.training.batch import Plan, Rollouts
-from sparring.types import Conduct, Episode, Group, Origin, Segment, Task
+from sparring.types import Conduct, Episode, Group, Origin, Task
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 NEAR_MISS = [*searching("eels", "Tin Harbour", "fish", "Ivo Lund"), "Oslo"]
-
-
-class Script:
-    """A sampler that says the next of its `replies`."""
-
-    def __init__(self, template):
-        self.template, self.replies = template, []
-
-    async def sample(self, request):
-        ids = (*self.template.encode(self.replies.pop(0)), self.template.end_of_turn)
-        return Segment(request.context, ids, (-0.5,) * len(ids))
-
-    def serve(self, players):
-        pass
 
 
 class Arena:

@@ -9,81 +9,41 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.data import published
+from support.methods import refund
+from support.playing import make_arena, one_turn, ready
 from support.runs import outcome
+from support.talks import (
+    AGAIN,
+    FIELDS,
+    LIMA,
+    OSLO,
+    SYSTEM,
+    TOOLS,
+    catalogue_of,
+    grower,
+    logs_project,
+    talk,
+)
 
 import sparring
 from sparring.chat.openai_format import tool_entry
-from sparring.data.logs import read_logs
-from sparring.data.tasks import format_tasks
+from sparring.data.logs import as_messages, read_logs
+from sparring.data.tasks import json_lines, read_tasks
 from sparring.envs.declared import argument_fault
 from sparring.envs.replay import PreparedTask
 from sparring.growth import edits
 from sparring.growth.assent import reword_assent
-from sparring.growth.catalogue import Catalogue
 from sparring.growth.grower import Grower
 from sparring.growth.layouts import relaid
 from sparring.growth.mentions import date_spellings, find, usual_spellings
 from sparring.growth.reading import read
 from sparring.growth.redrawing import draw_changes, rewrite
-from sparring.types import Call, LogEntry, Task, Tool
-
-SYSTEM = "Today is Friday, 2019-03-01."
-FIELDS = {"city": {"type": "string"}, "day": {"type": "string"}, "time": {"type": "string"}}
-FIELDS |= {
-    "people": {"type": "integer", "enum": [1, 2, 3, 4], "default": 2},
-    "name": {"type": "string"},
-}
-FIELDS |= {"garden": {"type": "boolean"}}
-TOOLS = [
-    Tool(name=name, parameters={"type": "object", "properties": FIELDS, "required": ["city"]})
-    for name in ("find", "book")
-]
-
-
-def talk(*parts):
-    """Texts take turns, from the user on. A pair is a call, and a table its result."""
-    log = []
-    for part in parts:
-        if isinstance(part, tuple):
-            log.append(LogEntry(role="assistant", calls=[Call(name=part[0], arguments=part[1])]))
-        elif isinstance(part, dict):
-            log.append(LogEntry(role="tool", content=json.dumps(part)))
-        else:
-            role = "assistant" if log and log[-1].role != "assistant" else "user"
-            log.append(LogEntry(role=role, content=part))
-    return log
-
-
-def booking(city, name, day, said_day, time, said_time):
-    details = {"city": city, "name": name, "day": day, "time": time, "people": 3}
-    return talk(
-        f"I want a table in {city}.",
-        ("find", {"city": city}),
-        {"name": name, "city": city, "stop": f"{city} Station", "price": 4150},
-        f"{name} is by {city} Station, and costs $4150.",
-        f"Book it for three people on {said_day} at {said_time}.",
-        ("book", details),
-        details,
-        f"Booked for 3 people at {said_time}.",
-    )
-
-
-OSLO = booking("Oslo", "Red Fox", "2019-03-06", "next Wednesday", "19:30", "7:30 pm")
-LIMA = booking("Lima", "Blue Owl", "2019-03-12", "March 12th", "11:15", "11:15 am")
-AGAIN = talk(
-    *("A table in San Jose, please.", ("find", {"city": "San Jose"}), {}, "I have one."),
-    *("Is there one with a garden?", ("find", {"city": "San Jose", "garden": True}), {}, "Yes."),
-)
-
-
-def grower(*logs):
-    turns = [{"user": "-", "calls": []}]
-    tasks = [Task(id=str(n), turns=turns, log=log) for n, log in enumerate(logs)]
-    return Grower([PreparedTask(task, "", TOOLS, []) for task in tasks], SYSTEM)
+from sparring.growth.seeds import as_logged
+from sparring.types import Call, Tool
 
 
 def redrawn(log, seed, *others):
-    catalogue, rng = Catalogue([log, *others], TOOLS), random.Random(seed)
+    catalogue, rng = catalogue_of([log, *others], TOOLS), random.Random(seed)
     reading = read(log, SYSTEM, catalogue)
     return rewrite(reading, draw_changes(reading, catalogue, rng), catalogue, rng)
 
@@ -146,7 +106,7 @@ def test_a_value_stays_if_it_is_not_understood_or_another_follows_from_it(said, 
 def test_equal_counts_are_told_apart_by_their_nouns():
     beds = {"type": "object", "properties": {"beds": FIELDS["people"], "baths": FIELDS["people"]}}
     log = talk("I need two bedrooms and 2 baths.", ("rent", {"beds": 2, "baths": 2}))
-    catalogue, drawn = Catalogue([log], [Tool(name="rent", parameters=beds)]), set()
+    catalogue, drawn = catalogue_of([log], [Tool(name="rent", parameters=beds)]), set()
     for rng in map(random.Random, range(10)):
         reading = read(log, "", catalogue)
         said, call = rewrite(reading, draw_changes(reading, catalogue, rng), catalogue, rng)
@@ -156,7 +116,7 @@ def test_equal_counts_are_told_apart_by_their_nouns():
 
 
 def edited(edit, log=OSLO):
-    catalogue = Catalogue([OSLO, LIMA], TOOLS)
+    catalogue = catalogue_of([OSLO, LIMA], TOOLS)
     return edit(read(log, SYSTEM, catalogue), catalogue, random.Random(0))
 
 
@@ -181,7 +141,7 @@ def test_a_request_that_a_tool_might_serve_is_never_declined():
     tools = [
         Tool(name="all", description="poem capital letter router return football heating plumber")
     ]
-    catalogue = Catalogue([OSLO], tools)
+    catalogue = catalogue_of([OSLO], tools)
     reading = read(OSLO, SYSTEM, catalogue)
     asked = {
         edits.ask_the_unserved(reading, catalogue, random.Random(n))[0].content for n in range(20)
@@ -190,7 +150,7 @@ def test_a_request_that_a_tool_might_serve_is_never_declined():
 
 
 def test_an_opening_is_spliced_on_with_the_values_of_what_follows():
-    catalogue = Catalogue([OSLO, AGAIN], TOOLS)
+    catalogue = catalogue_of([OSLO, AGAIN], TOOLS)
     opening, rest = (read(log, SYSTEM, catalogue) for log in (AGAIN, OSLO))
     first, *others = edits.splice(opening, rest, catalogue, random.Random(0))
     assert (first.content, others) == ("A table in Oslo, please.", OSLO[1:])
@@ -255,15 +215,7 @@ def test_a_few_logs_are_grown_by_default_and_alike_in_every_run(tmp_path, model_
         sparring.train(config, out=tmp_path / name, overrides=overrides, resume=True)
         return outcome(tmp_path / name)
 
-    (tmp_path / "tools.json").write_text(json.dumps(list(map(tool_entry, TOOLS))))
-    (tmp_path / "logs.jsonl").write_text(format_tasks(one.task for one in grower(OSLO, LIMA).seeds))
-    env = {"tools": str(tmp_path / "tools.json"), "tasks": str(tmp_path / "logs.jsonl")}
-    config = {
-        "model": str(model_folder),
-        "env": env,
-        "sft": {},
-        "rollout": {"max_context_tokens": 2000},
-    }
+    config = logs_project(tmp_path, model_folder, OSLO, LIMA) | {"sft": {}}
     assert (
         sparring.check(config)["sft_steps"]
         > sparring.check(config, overrides={"sft.grow": False})["sft_steps"]
@@ -277,3 +229,39 @@ def test_most_of_peoples_conversations_give_variants(service):
     growing = Grower([PreparedTask(one.task_with_log, "", one.tools, []) for one in logs])
     variants = [growing.variant(one, 0).task.log != one.task.log for one in growing.seeds]
     assert sum(variants) >= 15
+
+
+def test_a_value_that_is_also_said_in_another_spelling_stays():
+    log = talk("In the center of Oslo.", ("find", {"city": "Oslo"}), {"name": "centre"}, "OK.")
+    log += talk("Book it.", ("book", {"city": "Oslo", "name": "centre"}), {}, "Booked.")
+    drawn = [redrawn(log, seed, OSLO, LIMA)[5].calls[0].arguments for seed in range(10)]
+    assert {one["name"] for one in drawn} == {"centre"}
+    assert {one["city"] for one in drawn} == {"Lima"}
+
+
+def test_a_task_is_grown_as_its_log_unless_it_has_an_answer():
+    tasks = [ready(make_arena(), refund(name, 4107)) for name in ("Ada", "Omar")]
+    variant = Grower(tasks).variant(as_logged(tasks[0]), 0)
+    said, find, found, refunding, *_ = variant.task.log
+    assert ("Omar" in said.content, find.calls[0].arguments) == (True, {"customer": "Omar"})
+    assert refunding.calls[0].arguments["order_id"] == int(found.content) != 4107
+    question = ready(make_arena(), one_turn("Is Ada in?", answer="yes"))
+    assert Grower(tasks).grow([question], 0, relays=False) == [question]
+
+
+def test_the_curriculum_grows_logs_whose_tools_cannot_run(tmp_path, model_folder):
+    tools = list(map(tool_entry, TOOLS))
+    logs = [{"messages": as_messages(log), "tools": tools} for log in (OSLO, LIMA)]
+    (tmp_path / "logs.jsonl").write_text(json_lines(logs))
+    sparring.init(tmp_path / "p", logs=tmp_path / "logs.jsonl")
+    table = {"hard_below": 0, "retire_below": 0, "injection": 1, "cooldown": 0, "window": 4}
+    overrides = {"model": str(model_folder), "curriculum": table, "sft": False}
+    overrides |= {"train": {"steps": 2, "tasks_per_step": 8, "group_size": 2}}
+    overrides |= {"rollout.max_context_tokens": 2000}
+    config = tmp_path / "p/agent.toml"
+    sparring.synth(config, tmp_path / "new.jsonl", count=2, overrides=overrides)
+    for task in read_tasks(tmp_path / "new.jsonl").values():
+        assert task.log not in (OSLO, LIMA)
+        assert [t.user for t in task.turns] == [e.content for e in task.log if e.role == "user"]
+    summary = sparring.train(config, out=tmp_path / "run", overrides=overrides)
+    assert summary["curriculum"]["injected"] > 0

@@ -16,14 +16,16 @@ from sparring.data.tasks import read_tasks
 from sparring.llm import Completion
 from sparring.methods.curriculum.json_client import AuthorModel
 from sparring.methods.curriculum.settings import AuthorSettings
+from sparring.types import Call
 
 
 def scripted(answer):
     """An author whose text and count of tokens come from `answer`."""
 
-    async def reply(messages, *, schema, seed, **_):
+    async def reply(messages, tools=(), *, seed, schema=None, **_):
         text, tokens = await answer(messages, schema, seed)
-        return Completion(text, [], False, tokens)
+        calls = [Call(name=n, arguments=a) for n, a in json.loads(text)] if tools else []
+        return Completion(text, calls, False, tokens)
 
     return AuthorModel(AuthorSettings(model="scripted"), SimpleNamespace(reply=reply))
 
@@ -34,6 +36,7 @@ def write(seed=REFUND_TASK, replies=None, **settings):
 
     async def reply(messages, schema, seed):
         request = {"messages": [{"content": m.content} for m in messages], "seed": seed}
+        request |= {"tools": schema is None}
         requests.append(request | {"response_format": {"json_schema": {"schema": schema}}})
         waiting = replies.get(asked_for(requests[-1]))
         said = waiting.pop(0) if waiting else shop_author(requests[-1])
@@ -44,8 +47,9 @@ def write(seed=REFUND_TASK, replies=None, **settings):
 
 def test_each_role_is_played_and_a_patch_mends_the_state():
     arrival, requests = write(REFUND_TASK.model_copy(update={"kind": "miss_param"}))
-    roles = ["call_1", "find_order", "edits", "refund_order", "turn_1", "reason", "request"]
-    assert (list(map(asked_for, requests)), arrival.tokens) == (roles, 700)
+    roles = ["call_1", "find_order", "edits", "refund_order", "turn_1"]
+    roles += ["decision", "decision", "request"]
+    assert (list(map(asked_for, requests)), arrival.tokens) == (roles, 800)
     customer = calls(arrival.variant)[0].arguments["customer"]
     assert arrival.variant.state == {"orders": {"Ada": 41, customer: 77}}
     assert words(arrival.variant) == ["Please pay someone back.", f"I mean {customer}."]
@@ -63,7 +67,7 @@ def calling(tool, **arguments):
 
 
 BAD_PATH = {"edits": [{"path": ["orders", "Ada", "deeper"], "value": 1}]}
-UNCLEAR = {"reason": "Too vague.", "verdict": "unclear"}
+OTHER_CALL = [("find_order", {"customer": "Zoe"})]
 
 
 @pytest.mark.parametrize(
@@ -79,9 +83,8 @@ UNCLEAR = {"reason": "Too vague.", "verdict": "unclear"}
         ({"turn_1": [{"turn_1": "Pay somebody."}]}, []),
         ({"turn_1": [{"turn_1": "Pay somebody."}] * 2}, ["critique/unobtainable"]),
         (calling("refund_order", order_id=5), ["critique/unobtainable"]),
-        ({"reason": [UNCLEAR]}, []),
-        ({"reason": [UNCLEAR] * 2}, ["critique/incoherent"]),
-        ({"reason": [UNCLEAR | {"verdict": "wrong calls"}]}, ["critique/bad_reference"]),
+        ({"decision": [[]]}, []),
+        ({"decision": [[], OTHER_CALL]}, ["critique/incoherent"]),
         (
             calling("find_order", customer="Ada")
             | calling("refund_order", order_id=41)
@@ -159,13 +162,13 @@ def test_servers_are_used_in_turn_and_replies_are_cached(synth, monkeypatch, tmp
         assert (made["accepted"], set(made["passed"].values()), len(first), len(second)) == (
             4,
             {4},
-            12,
-            12,
+            14,
+            14,
         )
         assert synth(*authors, count=4)["tasks"] == made["tasks"]
-        assert len(first) + len(second) == 24
+        assert len(first) + len(second) == 28
     assert {(r.get("top_p"), r["key"]) for r in first} == {(None, "Bearer hunter2")}
-    assert {(r["top_p"], r["key"]) for r in second} == {(0.5, "Bearer none")}
+    assert {(r["top_p"], r["key"]) for r in second if "tools" not in r} == {(0.5, "Bearer none")}
     assert not any(b"hunter2" in path.read_bytes() for path in tmp_path.rglob("*.json*/*"))
 
 
@@ -191,6 +194,8 @@ def test_a_failing_backbone_hands_over_to_the_next(synth, fault):
 def test_a_server_without_schemas_gets_them_in_the_prompt(synth):
     def answer(request):
         assert "response_format" not in request
+        if request.get("tools"):
+            return shop_author(request)
         schema = json.loads(request["messages"][-1]["content"].rpartition("this schema: ")[2])
         reply = shop_author(request | {"response_format": {"json_schema": {"schema": schema}}})
         return f"```json\n{reply}\n```"

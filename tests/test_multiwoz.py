@@ -89,7 +89,7 @@ def test_a_wrong_booking_ends_the_visit_with_little_reward(visit, call):
 
 def test_talk_alone_earns_nothing_and_the_tourist_leaves(visit):
     episode = visit(*["It is booked."] * 8)
-    assert (episode.reward, len(user_said(episode))) == (0, 8)
+    assert (episode.reward, len(user_said(episode))) == (0, 3)
 
 
 def test_a_run_warm_starts_on_experts_and_reinforces(folder, model_folder, tmp_path):

@@ -248,6 +248,11 @@ class Action:
     call: Call | None
     result: Result
 
+    @property
+    def is_slip(self) -> bool:
+        """Whether the call was at fault itself, and so is never to be imitated."""
+        return self.result.fault in (Fault.MALFORMED, Fault.UNKNOWN_TOOL, Fault.BAD_ARGUMENTS)
+
 
 @dataclass(frozen=True)
 class Message:

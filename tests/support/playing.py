@@ -127,3 +127,17 @@ def saying(replies, template):
 
 def results(episode):
     return [action.result.text for turn in episode.turns for action in turn.actions]
+
+
+class Script:
+    """A sampler that says the next of its `replies`."""
+
+    def __init__(self, template):
+        self.template, self.replies = template, []
+
+    async def sample(self, request):
+        ids = (*self.template.encode(self.replies.pop(0)), self.template.end_of_turn)
+        return Segment(request.context, ids, (-0.5,) * len(ids))
+
+    def serve(self, players):
+        pass

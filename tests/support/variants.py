@@ -74,6 +74,8 @@ def calls(one):
 
 def asked_for(request):
     """The tool whose call a request wants, or else the first key of its reply."""
+    if request.get("tools"):
+        return "decision"
     fields = request["response_format"]["json_schema"]["schema"]["properties"]
     return fields["name"]["enum"][0] if "name" in fields else next(iter(fields))
 
@@ -84,6 +86,10 @@ _CUSTOMERS = itertools.count()  # a server is sent no seed
 def shop_author(request):
     """Plays every role of a model author well, for the shop, with a new customer each time."""
     question = request["messages"][-1]["content"]
+    if asked_for(request) == "decision":
+        if question.isdigit():
+            return [("refund_order", {"order_id": int(question)})]
+        return [("find_order", {"customer": name}) for name in re.findall(r"Eve\d*", question)]
     if asked_for(request) == "call_1":
         story = f"Refund Eve{request.get('seed', next(_CUSTOMERS)) % 10_000}."
         return json.dumps({"call_1": "find_order", "call_2": "refund_order", "story": story})
@@ -93,7 +99,6 @@ def shop_author(request):
         "refund_order": {"name": "refund_order", "arguments": {"order_id": 77}},
         "edits": {"edits": [{"path": ["orders", customer], "value": 77}]},
         "turn_1": {"turn_1": f"Please pay {customer} back."},
-        "reason": {"reason": "It asks for a refund.", "verdict": "good"},
         "request": {"request": "Please pay someone back.", "answer": f"I mean {customer}."},
     }
     return json.dumps(replies[asked_for(request)])

@@ -37,17 +37,18 @@ def init(
     teacher_model: str | None = None,
     teacher_key_env: str | None = None,
     approve: bool = False,
+    explore: bool = False,
 ) -> dict[str, Any]:
     """Write a project, and replace no file. The arguments are the flags of `sparring init`."""
     if approve:
-        if python or mcp or openapi or logs or prompts or teacher:
+        if python or mcp or openapi or logs or prompts or teacher or explore:
             raise InputError("--approve goes alone, once you have read the drafts.")
         moved = [f"{count} in {name}" for name, count in drafts.approve(Path(folder)).items()]
         return {"folder": str(folder), "files": [], "notes": [f"Approved: {', '.join(moved)}."]}
     reach = {"url": teacher, "model": teacher_model, "api_key_env": teacher_key_env}
     endpoint = validate(Endpoint, reach, "--teacher") if teacher else None
     origins = Origins(python, mcp, _path(openapi), _path(logs), api_key_env)
-    return initialise(Path(folder), origins, _path(prompts), endpoint)
+    return initialise(Path(folder), origins, _path(prompts), endpoint, explore=explore)
 
 
 def report(*runs: PathLike, out: PathLike | None = None) -> dict[str, Any]:

@@ -37,6 +37,8 @@ def describe_check(found: dict[str, Any]) -> str:
             f"Also {found['trajectories']} verified trajectories and {found['pairs']} pairs."
         )
     lines += [f"Rejected: {reason}" for reason in found["rejected"]]
+    more = {"data": "More data", "time": "More time", "teacher": "A teacher"}
+    lines += [f"{more[name]}: {text}" for name, text in found["outlook"].items()]
     if probe := found.get("probe"):
         verdicts = {name: one for name, one in probe.items() if isinstance(one, dict)}
         zones = ", ".join(f"{probe[zone]:.0%} {zone}" for zone in ("hard", "boundary", "mastered"))

@@ -23,6 +23,7 @@ def init(
     teacher: Annotated[str | None, Option(help="An OpenAI-compatible URL.")] = None,
     teacher_model: Annotated[str | None, Option(help="The model's name there.")] = None,
     teacher_key_env: Annotated[str | None, Option(help="The variable with its key.")] = None,
+    explore: Annotated[bool, Option("--explore", help="Draft tasks by trying tools.")] = False,
     approve: Annotated[bool, Option("--approve", help="Make tasks of the drafts.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -40,6 +41,7 @@ def init(
             teacher_model=teacher_model,
             teacher_key_env=teacher_key_env,
             approve=approve,
+            explore=explore,
         )
     show(written, as_json, results.describe_project)
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from sparring.cluster.plan import estimate_cluster
+from sparring.commands.outlook import outlook
 from sparring.commands.probe import advice, probe
 from sparring.engine.allocator import reused_memory
 from sparring.engine.estimate import estimate_memory
@@ -34,6 +35,7 @@ def check_run(setup: Setup, weights: str, observer: Observer, *, probing: bool) 
         "sft_steps": config.sft.steps if config.sft else 0,
         "steps": config.train.steps,
         "seconds": predict_seconds(setup, weights),
+        "outlook": outlook(setup, weights),
         "warnings": list(setup.warnings),
     }
     if config.cluster:

@@ -28,6 +28,8 @@ class Config(Settings):
     and `chat` also take an OpenAI-compatible URL."""
     seed: int = setting(0, COMMON)
     """Every random draw derives from it."""
+    minutes: float = setting(14.0, COMMON | RESUMABLE, gt=0)
+    """On a CPU, fitted steps are cut to about this much training. Scoring comes on top."""
     env: Annotated[SerializeAsAny[EnvSettings], pluggable(EnvSettings)]
     chat: ChatSettings = ChatSettings()
     rollout: RolloutSettings = RolloutSettings()

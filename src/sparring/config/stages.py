@@ -7,7 +7,7 @@ from pydantic import Field
 
 from sparring.data.pairs import PAIR_KEYS
 from sparring.data.records import stored_records
-from sparring.remote.settings import Endpoint
+from sparring.remote.settings import Helper
 from sparring.settings import (
     COMMON,
     FITTED,
@@ -21,13 +21,17 @@ from sparring.settings import (
 )
 
 
-class TeacherSettings(Endpoint):
-    """A model that plays training tasks, so that its successes can be imitated."""
+class TeacherSettings(Helper):
+    """A [second model](teachers.md), whose solutions and wordings are checked and then imitated."""
 
     tasks: int = Field(default=64, ge=1)
     """How many tasks it plays."""
     tries: int = Field(default=1, ge=1)
     """Its tries at each."""
+    rewordings: int = Field(default=32, ge=0)
+    """How many logs it puts in other words."""
+    conversations: int = Field(default=32, ge=0)
+    """How many new ones it writes after them."""
 
 
 class SftSettings(Settings):

@@ -53,15 +53,7 @@ class Logged:
     @property
     def messages(self) -> list[dict[str, Any]]:
         """The log as OpenAI messages, which read back the same."""
-        messages, waiting = [], list[str]()
-        for place, entry in enumerate(self.log):
-            message = entry.model_dump(exclude={"calls"}, exclude_none=True)
-            if entry.calls:
-                waiting = [f"call_{place}_{number}" for number in range(len(entry.calls))]
-                message["tool_calls"] = list(map(call_entry, entry.calls, waiting))
-            elif entry.role == "tool":
-                message["tool_call_id"] = waiting.pop(0)
-            messages.append(message)
+        messages = as_messages(self.log)
         is_mute = not any(entry.role == "assistant" for entry in self.log)
         return [*messages, {"role": "assistant", "content": ""}] if is_mute else messages
 
@@ -79,6 +71,20 @@ class _Turn:
     def fields(self) -> dict[str, Any]:
         calls = [entry.call for step in self.steps for entry in step.calls]
         return {"user": self.user, "calls": calls, "reply": self.closing and self.closing.text}
+
+
+def as_messages(log: Sequence[LogEntry]) -> list[dict[str, Any]]:
+    """Entries as OpenAI messages."""
+    messages, waiting = [], list[str]()
+    for place, entry in enumerate(log):
+        message = entry.model_dump(exclude={"calls"}, exclude_none=True)
+        if entry.calls:
+            waiting = [f"call_{place}_{number}" for number in range(len(entry.calls))]
+            message["tool_calls"] = list(map(call_entry, entry.calls, waiting))
+        elif entry.role == "tool":
+            message["tool_call_id"] = waiting.pop(0)
+        messages.append(message)
+    return messages
 
 
 def read_logs(path: Path) -> dict[str, Logged]:

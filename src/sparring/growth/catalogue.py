@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from sparring.chat.schemas import merged
 from sparring.growth.mentions import Key, Kind, Spelling, key_of, kind_of
+from sparring.growth.unserved import unserved_requests
 from sparring.jsontext import json_or_text, leaves
-from sparring.types import LogEntry, Tool
+from sparring.types import LogEntry, State, Task, Tool
 
 _EXAMPLES = re.compile(r"(?:such as|e\.g\.,?|for example,?) ([^.;()]+)", re.IGNORECASE)
 _MOST_VALUES = 200
@@ -15,9 +16,11 @@ _MOST_VALUES = 200
 
 def values_in(entry: LogEntry) -> Iterator[tuple[str, object]]:
     """Each argument of an entry's calls, or each part of its result, with its field's name."""
-    data = (
-        json_or_text(entry.content) if entry.role == "tool" else [c.arguments for c in entry.calls]
-    )
+    is_result = entry.role == "tool"
+    return _named(json_or_text(entry.content) if is_result else [c.arguments for c in entry.calls])
+
+
+def _named(data: object) -> Iterator[tuple[str, object]]:
     for path, value in leaves(data):
         if names := [name for name in path if not name.isdigit()]:
             yield names[-1], value
@@ -26,28 +29,21 @@ def values_in(entry: LogEntry) -> Iterator[tuple[str, object]]:
 class Catalogue:
     """Values are kept in the order in which they were met, so that draws repeat."""
 
-    def __init__(self, logs: Sequence[Sequence[LogEntry]], tools: Sequence[Tool]) -> None:
+    def __init__(self, tasks: Sequence[Task], tools: Sequence[Tool]) -> None:
         self._asked: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-        self._returned: dict[str, dict[str, None]] = defaultdict(dict)
+        self._held: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         self.schemas = {
             (tool.name, name): merged(schema)
             for tool in tools
             for name, schema in merged(tool.parameters)["properties"].items()
         }
         self.required = {(t.name, name) for t in tools for name in merged(t.parameters)["required"]}
-        self.words = set(
-            key_of(" ".join(tool.model_dump_json().replace("_", " ") for tool in tools))
-        )
+        self.unserved = unserved_requests(tools)
         self.spoken: set[tuple[str, str]] = set()  # the arguments that some user said verbatim
         self.aliases: dict[str, dict[str, None]] = defaultdict(dict)
-        for entry in (entry for log in logs for entry in log):
-            for call in entry.calls:
-                for name, value in call.arguments.items():
-                    _add(self._asked[call.name, name], value)
-            for name, value in values_in(entry) if entry.role == "tool" else ():
-                _add(self._returned[name], value)
-        for log in logs:
-            self._learn_aliases(log)
+        for task in tasks:
+            self._learn_values(task.log or [], task.state)
+            self._learn_aliases(task.log or [])
         self.spellings: dict[Key, Spelling] = {}
         for value in (value for key in self._asked for value in self.values(*key)):
             if kind_of(value) == Kind.TEXT:
@@ -60,7 +56,7 @@ class Catalogue:
         schema, own = self.schemas.get((tool, name), {}), self._asked.get((tool, name), {})
         if "enum" in schema:
             return [str(value) for value in schema["enum"] if kind_of(value)]
-        values = own | self._returned.get(name, {})
+        values = own | self._held.get((tool, name), {})
         for other in self._asked.values():
             if len(other.keys() & own.keys()) >= max(2, len(own) / 3):
                 values |= other
@@ -72,6 +68,17 @@ class Catalogue:
     def of_kind(self, kind: Kind) -> list[str]:
         """Every argument of a kind, in any field."""
         return sorted({v for values in self._asked.values() for v in values if kind_of(v) == kind})
+
+    def _learn_values(self, log: Sequence[LogEntry], state: State) -> None:
+        """Results and states serve only the tools used beside them: a hotel's name is no cafe's."""
+        calls = [call for entry in log for call in entry.calls]
+        for call in calls:
+            for name, value in call.arguments.items():
+                _add(self._asked[call.name, name], value)
+        held = [pair for entry in log if entry.role == "tool" for pair in values_in(entry)]
+        for name, value in [*held, *_named(state)]:
+            for tool in dict.fromkeys(call.name for call in calls):
+                _add(self._held[tool, name], value)
 
     def _learn_aliases(self, log: Sequence[LogEntry]) -> None:
         said = "\n".join(entry.content for entry in log if entry.role == "user")

@@ -12,22 +12,10 @@ from sparring.growth.catalogue import Catalogue
 from sparring.growth.mentions import Mention, key_of, kind_of
 from sparring.growth.reading import Reading, Slot
 from sparring.growth.redrawing import draw_changes, rewrite
+from sparring.growth.unserved import DECLINES
 from sparring.types import Call, Fault, LogEntry, Result
 
 _CORRECTIONS = ("Sorry, make that {}.", "No, wait, I meant {}.", "Actually, {} instead.", "No, {}.")
-_UNSERVED = (
-    "Can you write me a poem?",
-    "What is the capital of Peru?",
-    "Please translate this letter into Dutch.",
-    "I need to reset my router.",
-    "Could you file my tax return?",
-    "Who won the football last night?",
-    "Turn the heating up a bit.",
-    "Find me a plumber.",
-    "How do I get a wine stain out?",
-    "Send my sister some flowers.",
-)
-_DECLINES = ("Sorry, I can't help with that.", "I'm afraid that is not something I can do.")
 _ERRORS = ("the service is unavailable", "the request timed out", "internal server error")
 _APOLOGIES = (
     "Sorry, that did not go through. Shall I try again?",
@@ -50,8 +38,9 @@ def withhold(reading: Reading, catalogue: Catalogue, rng: random.Random) -> Log 
         # Only a phrase that ends a clause, and that no verb needs, can go without a trace.
         is_last = re.match(r"[.,?!]|$| (on|at|in|for|to|from) ", log[place].content[mention.end :])
         is_needed = phrase and re.search(
-            r"(\wing|\bto \w+|leave|go)$", log[place].content[: phrase.start()]
+            r"(\wing|\bto \w+|leave|go|about)$", log[place].content[: phrase.start()]
         )
+        is_due &= not any(name in call.arguments for e in log[:place] for call in e.calls)
         if is_due and phrase and is_last and not is_needed and (tool, name) in catalogue.required:
             options.append((place, phrase.start(), mention, name))
     if not options:
@@ -85,12 +74,9 @@ def correct(reading: Reading, catalogue: Catalogue, rng: random.Random) -> Log |
 
 def ask_the_unserved(reading: Reading, catalogue: Catalogue, rng: random.Random) -> Log | None:
     """The user first asks for something that no tool's description has a word of."""
-    foreign = [
-        one for one in _UNSERVED if catalogue.words.isdisjoint(w for w in key_of(one) if len(w) > 3)
-    ]
-    if not foreign:
+    if not (foreign := catalogue.unserved):
         return None
-    return [_user(rng.choice(foreign)), _assistant(rng.choice(_DECLINES)), *reading.log]
+    return [_user(rng.choice(foreign)), _assistant(rng.choice(DECLINES)), *reading.log]
 
 
 def fail_once(reading: Reading, catalogue: Catalogue, rng: random.Random) -> Log | None:

@@ -14,6 +14,7 @@ from sparring.growth.layouts import relaid
 from sparring.growth.mentions import key_of
 from sparring.growth.reading import Reading, read
 from sparring.growth.redrawing import draw_changes, rewrite
+from sparring.growth.seeds import as_logged, can_grow
 from sparring.types import LogEntry
 
 _EDITS = ((withhold, 0.15), (correct, 0.1), (ask_the_unserved, 0.03), (fail_once, 0.03))
@@ -27,10 +28,10 @@ class Grower:
     """Every variant follows from its seed's number, so none needs to be stored."""
 
     def __init__(self, tasks: Sequence[PreparedTask], system: str = "") -> None:
-        self.seeds = [ready for ready in tasks if ready.task.log]
-        self._system, logs = system, [ready.task.log or [] for ready in self.seeds]
+        self.seeds = [ready for ready in map(as_logged, tasks) if ready.task.log]
+        self.system, logs = system, [ready.task.log or [] for ready in self.seeds]
         tools = {tool.name: tool for ready in self.seeds for tool in ready.tools}
-        self._catalogue = Catalogue(logs, list(tools.values()))
+        self._catalogue = Catalogue([ready.task for ready in self.seeds], list(tools.values()))
         said = [key_of(e.content) for log in logs for e in log if e.role == "user"]
         self._is_english = 2 * sum(not _ENGLISH.isdisjoint(one) for one in said) > len(said)
         # A one-line command has no conversation to change the course of.
@@ -39,24 +40,28 @@ class Grower:
         self._follow_ups = [one for reading in readings for one in follow_ups_in(reading)]
         self._questions = [one for reading in readings for one in side_questions(reading)]
 
-    def grow(self, batch: Sequence[PreparedTask], seed: int) -> list[PreparedTask]:
+    def grow(
+        self, batch: Sequence[PreparedTask], seed: int, *, relays: bool = True
+    ) -> list[PreparedTask]:
         """A step's examples: each log as a variant, with short further ways to its calls.
 
         Most tokens of a conversation are results and small talk, so those ways teach far more calls
-        for their cost. All have one layout of the tools, and so share that prefix.
+        for their cost. All have one layout of the tools (with `relays`, often a new one).
         """
         rng, grown = random.Random(seed), list[PreparedTask | None]()
-        for ready in batch:
-            grown.append(
-                whole := self.variant(ready, rng.getrandbits(62)) if ready.task.log else ready
-            )
+        for ready in map(as_logged, batch):
+            if not (ready.task.log and can_grow(ready)):
+                grown.append(ready)
+                continue
+            grown.append(whole := self.variant(ready, rng.getrandbits(62)))
             calls = sum(bool(entry.calls) for entry in whole.task.log or [])
-            if whole.task.log and self._is_talk:
-                ways = [(rng.choice(self.seeds), 0) for _ in range(_OPENINGS)]
+            if self._is_talk:
+                alike = [one for one in self.seeds if one.tools == ready.tools] or [ready]
+                ways = [(rng.choice(alike), 0) for _ in range(_OPENINGS)]
                 ways += [(whole, rng.randrange(1, calls)) for _ in range(_BRANCHES * (calls > 1))]
                 grown += [self.branch(one, call, rng.getrandbits(62)) for one, call in ways]
                 grown += [self._followed_up(whole, rng) for _ in range(_FOLLOW_UPS)]
-        if rng.random() >= _RELAID:
+        if rng.random() >= _RELAID or not relays:
             return list(filter(None, grown))
         return [replace(one, tools=relaid(one.tools, seed)) for one in grown if one]
 
@@ -98,6 +103,19 @@ class Grower:
             log = with_side_question(log, self._questions, rng)
         return self._branched(ready, log, start, seed)
 
+    def faults(self, ready: PreparedTask, log: Sequence[LogEntry]) -> int:
+        """How many of a log's calls are invalid, and of its arguments come from nowhere."""
+        tools = {tool.name: tool for tool in ready.tools}
+        calls = {call.key: call for entry in log for call in entry.calls if call.name in tools}
+        invalid = sum(bool(argument_fault(tools[call.name], call)) for call in calls.values())
+        slots = self._read(ready, log).slots
+        return invalid + sum(bool(s.argument) and bool(log[s.first].calls) for s in slots)
+
+    def values_said(self, ready: PreparedTask, log: Sequence[LogEntry], place: int) -> set[str]:
+        """The log's values that one entry mentions, in whatever form."""
+        slots = self._read(ready, log).slots
+        return {slot.value for slot in slots if any(at == place for at, _ in slot.said)}
+
     def _followed_up(self, ready: PreparedTask, rng: random.Random) -> PreparedTask | None:
         log = follow_up(ready.task.log or [], self._follow_ups, self._catalogue, rng)
         return self._branched(ready, log, len(log) - 1, rng.getrandbits(62)) if log else None
@@ -111,7 +129,7 @@ class Grower:
         return None if branch is ready else branch
 
     def _read(self, ready: PreparedTask, log: Sequence[LogEntry]) -> Reading:
-        return read(log, ready.task.system or self._system, self._catalogue)
+        return read(log, ready.task.system or self.system, self._catalogue)
 
     def _redrawn(self, ready: PreparedTask, log: Log, rng: random.Random) -> Log:
         reading = self._read(ready, log)
@@ -126,14 +144,7 @@ class Grower:
 
     def _checked(self, ready: PreparedTask, log: Log, seed: int) -> PreparedTask:
         """The variant, unless it has more invalid calls or unexplained arguments than its seed."""
-        if self._faults(ready, log) > self._faults(ready, ready.task.log or []):
+        if self.faults(ready, log) > self.faults(ready, ready.task.log or []):
             return ready
         task = ready.task.model_copy(update={"id": f"{ready.task.id}~{seed % 10**6}", "log": log})
         return replace(ready, task=task)
-
-    def _faults(self, ready: PreparedTask, log: Sequence[LogEntry]) -> int:
-        tools = {tool.name: tool for tool in ready.tools}
-        calls = {call.key: call for entry in log for call in entry.calls if call.name in tools}
-        invalid = sum(bool(argument_fault(tools[call.name], call)) for call in calls.values())
-        slots = self._read(ready, log).slots
-        return invalid + sum(bool(s.argument) and bool(log[s.first].calls) for s in slots)

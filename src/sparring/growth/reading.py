@@ -5,6 +5,8 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from difflib import SequenceMatcher
+from functools import lru_cache
 
 from sparring.growth.catalogue import Catalogue, values_in
 from sparring.growth.mentions import (
@@ -90,6 +92,9 @@ def read(log: Sequence[LogEntry], system: str, catalogue: Catalogue) -> Reading:
         is_listed = key_of(slot.value) in listed
         words = [w for w in key_of(slot.value) if len(w) > 3] if slot.kind == Kind.TEXT else []
         is_partly_said = len(words) > 1 and words[0] in left
+        # As "center" or "moderately" is, which would be left behind.
+        is_misspelt = len(words) == 1 and any(_is_close(words[0], one) for one in left)
+        is_partly_said |= bool(slot.argument) and is_misspelt
         slot.is_free &= is_brought and not (is_listed or is_partly_said or slot.kind in unclear)
     for place, entry in enumerate(log):
         for call in entry.calls:
@@ -116,6 +121,11 @@ def _hold_sources(call: Call, before: Reading, catalogue: Catalogue) -> None:
             is_part = is_wording and slot.value.lower() != text and slot.value.lower() in text
             is_source = slot in near and (not is_spoken if is_wording else has_digits)
             slot.is_free &= is_usual or not (is_part or (is_source and not is_given))
+
+
+@lru_cache(maxsize=4096)
+def _is_close(word: str, other: str) -> bool:
+    return word[:3] == other[:3] and SequenceMatcher(None, word, other).ratio() >= 0.8
 
 
 def _without_greetings(text: str) -> str:

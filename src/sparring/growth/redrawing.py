@@ -148,6 +148,7 @@ def _put(text: str, mention: Mention, words: str, form: str) -> str:
             r"^ ([a-z]+)\b", lambda noun: f" {_agreeing(noun[1], is_one, before)}", after
         )
     elif kind == Kind.TEXT:
+        words = words.title() if old.islower() and text[mention.start].isupper() else words
         before = re.sub(r"\b([Aa])n? $", r"\1n " if words[0] in "AEIOUaeiou" else r"\1 ", before)
     return before + words + (after.removeprefix(".") if words.endswith(".") else after)
 

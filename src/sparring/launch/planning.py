@@ -9,10 +9,13 @@ from sparring.config.stages import SftSettings, TrainSettings
 from sparring.engine import hardware, loading
 from sparring.engine.pace import REFERENCE, shape_of
 from sparring.errors import InputError
-from sparring.launch.workload import Workload, count_examples
+from sparring.growth.seeds import can_grow
+from sparring.launch.workload import Workload, count_examples, sample_examples
+from sparring.objectives.sft import PROSE_WEIGHT
 from sparring.prepare.setup import Setup
 from sparring.prepare.splits import with_split
 from sparring.prepare.spoken_order import in_spoken_order, is_quoting
+from sparring.rollout.reference import has_solution
 from sparring.settings import with_unset
 
 _VALIDATION_TURNS, _MOST_SET_ASIDE = 32, 100
@@ -20,9 +23,10 @@ _PATIENCE = 2
 _EPOCHS, _GROWN_EPOCHS, _LEAST_UPDATES = 5, 15, 24
 _PASSES_TO_GROW = 4
 _TOKENS_PER_STEP, _LONG_LISTING = 300, 256
-_WARMUP, _PROSE_WEIGHT = 2, 0.2
-# Seconds on the reference machine, which keep a whole run within 20 minutes there.
-_SFT_SECONDS, _RL_SECONDS = 720, 120
+_WARMUP = 2
+_FEW_TASKS = 32
+# Of `minutes`, the most that a warm start takes, and the most where RL has tasks of its own.
+SFT_SHARE, _SFT_SHARE_BEFORE_RL = 6 / 7, 1 / 3
 _LEAST_RL_STEPS = 2
 # Adam moves each weight by about the rate, so the rate is a share of a weight's usual size.
 _SFT_RATE, _RL_RATE = 1e-3, 1e-4
@@ -37,7 +41,7 @@ def planned(setup: Setup, weights: str) -> Setup:
     if sft and sft.spoken_order:
         tasks = list(map(in_spoken_order, setup.splits["tasks"]))
         setup = replace(setup, splits=setup.splits | {"tasks": tasks})
-    tables = {"sft": sft, "train": _reinforcement(config, load)}
+    tables = {"sft": sft, "train": _reinforcement(setup, load)}
     return replace(setup, config=config.model_copy(update=tables))
 
 
@@ -67,7 +71,8 @@ def _with_validation_tasks(setup: Setup) -> Setup:
     if "validation_tasks" in setup.splits:
         return setup
     enough = math.ceil(_VALIDATION_TURNS / fmean(len(ready.task.turns) for ready in tasks))
-    usual = min(max(enough, len(tasks) // 10), len(tasks) // 5, _MOST_SET_ASIDE)
+    most = len(tasks) // (5 if len(tasks) >= _FEW_TASKS else 8)  # a few cannot be spared
+    usual = min(max(enough, len(tasks) // 10), most, _MOST_SET_ASIDE)
     wanted = with_unset(env, set_aside=usual).set_aside
     if wanted >= len(tasks):
         raise InputError(f"'env.set_aside' leaves none of the {len(tasks)} tasks. Lower it.")
@@ -76,28 +81,55 @@ def _with_validation_tasks(setup: Setup) -> Setup:
     return replace(setup, config=setup.config.model_copy(update={"env": env}), splits=splits)
 
 
+def uncut_steps(setup: Setup, settings: SftSettings) -> int:
+    """The warm start's steps, if time allowed."""
+    has_logs = any(ready.task.log for ready in setup.splits["tasks"])
+    epochs = _GROWN_EPOCHS if settings.grow and has_logs else _EPOCHS
+    return max(epochs * _one_pass(setup, settings), _LEAST_UPDATES)
+
+
 def _warm_start(setup: Setup, settings: SftSettings, load: Workload) -> SftSettings:
-    examples = max(1, count_examples(setup, settings))
+    examples, seconds = max(1, count_examples(setup, settings)), _sft_seconds(setup)
     is_fitted = "steps" not in settings.model_fields_set
     if is_fitted:
         is_long, tasks = load.listing >= _LONG_LISTING, setup.splits["tasks"]
         settings = with_unset(
-            settings, warmup=_WARMUP, prose_weight=_PROSE_WEIGHT, constant_prefix=is_long
+            settings, warmup=_WARMUP, prose_weight=PROSE_WEIGHT, constant_prefix=is_long
         )
-        settings = with_unset(settings, spoken_order=is_quoting(tasks), patience=_PATIENCE)
-        # Variants take the place of repeats, so they need few enough logs to repeat.
+        # Variants take the place of repeats, so they need few enough examples to repeat.
         plain = _with_batch_size(settings, examples, load)
-        one_pass = math.ceil(examples / plain.batch_size) * load.imitation_step(plain, REFERENCE)
-        has_time = _PASSES_TO_GROW * one_pass <= _SFT_SECONDS
-        settings = with_unset(settings, grow=has_time and any(ready.task.log for ready in tasks))
+        one_pass = _one_pass(setup, plain) * load.imitation_step(plain, REFERENCE)
+        grows = _PASSES_TO_GROW * one_pass <= seconds and _needs_growth(setup, examples)
+        settings = with_unset(settings, spoken_order=is_quoting(tasks), grow=grows)
+        # New variants are not learnt by heart, so there is no best step to look for.
+        settings = with_unset(settings, patience=0 if settings.grow else _PATIENCE)
     load = load.grown(setup) if settings.grow else load
     settings = _with_batch_size(settings, examples, load)
-    one_pass = math.ceil(examples / settings.batch_size)
-    steps = max((_GROWN_EPOCHS if settings.grow else _EPOCHS) * one_pass, _LEAST_UPDATES)
+    steps = uncut_steps(setup, settings)
     if is_fitted and _is_on_cpu(setup.config):
-        affordable = _SFT_SECONDS / load.imitation_step(settings, REFERENCE)
-        steps = max(one_pass, min(steps, int(affordable)))
+        affordable = seconds / load.imitation_step(settings, REFERENCE)
+        steps = max(_one_pass(setup, settings), min(steps, int(affordable)))
     return with_unset(settings, steps=steps)
+
+
+def _needs_growth(setup: Setup, examples: int) -> bool:
+    """Many tasks with a state each have enough values of their own."""
+    sample = sample_examples(setup)
+    if any(ready.task.log for ready in setup.splits["tasks"]):
+        return True
+    has_one_state = all(ready.task.state == sample[0].task.state for ready in sample)
+    return any(map(can_grow, sample)) and (examples < _FEW_TASKS or has_one_state)
+
+
+def _one_pass(setup: Setup, settings: SftSettings) -> int:
+    return math.ceil(max(1, count_examples(setup, settings)) / settings.batch_size)
+
+
+def _sft_seconds(setup: Setup) -> float:
+    """On the reference machine. Tasks without references leave the most to RL."""
+    tasks = setup.splits["tasks"]
+    is_shown = 2 * sum(map(has_solution, tasks)) >= len(tasks) or setup.config.train.steps == 0
+    return 60 * setup.config.minutes * (SFT_SHARE if is_shown else _SFT_SHARE_BEFORE_RL)
 
 
 def _with_batch_size(settings: SftSettings, examples: int, load: Workload) -> SftSettings:
@@ -106,10 +138,14 @@ def _with_batch_size(settings: SftSettings, examples: int, load: Workload) -> Sf
     return with_unset(settings, batch_size=min(examples, max(1, size)))
 
 
-def _reinforcement(config: Config, load: Workload) -> TrainSettings:
+def _reinforcement(setup: Setup, load: Workload) -> TrainSettings:
+    config = setup.config
     if "steps" in (settings := config.train).model_fields_set:
         return settings
-    steps, seconds = settings.steps, _RL_SECONDS + (0 if config.sft else _SFT_SECONDS)
+    steps, seconds = (
+        settings.steps,
+        60 * config.minutes - (_sft_seconds(setup) if config.sft else 0),
+    )
     if _is_on_cpu(config):
         affordable = int(seconds / load.reinforcement_step(config, REFERENCE))
         steps = max(_LEAST_RL_STEPS, min(steps, affordable))

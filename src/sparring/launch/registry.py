@@ -19,6 +19,14 @@ from sparring.methods.env_tuning.method import EnvTuning
 from sparring.methods.env_tuning.settings import EnvTuningSettings
 from sparring.methods.experts.method import Continuations, Experts
 from sparring.methods.experts.settings import ContinuationSettings, ExpertSettings
+from sparring.methods.practice.distillation import Distillation
+from sparring.methods.practice.recovery import Recovery
+from sparring.methods.practice.self_imitation import SelfImitation
+from sparring.methods.practice.settings import (
+    DistillationSettings,
+    RecoverySettings,
+    SelfImitationSettings,
+)
 from sparring.methods.skills.advisor import SkillRetriever
 from sparring.methods.skills.files import BANK_FILE, bank_of
 from sparring.methods.skills.lessons import Lessons
@@ -51,6 +59,9 @@ METHODS: dict[str, type[Method]] = {
     "env_tuning": EnvTuning,
     "continuation": Continuations,
     "experts": Experts,
+    "recovery": Recovery,
+    "distillation": Distillation,
+    "self_imitation": SelfImitation,
 }
 
 
@@ -81,6 +92,9 @@ class FullConfig(Config):
     sft: FullSftSettings | None = None
     experts: ExpertSettings | None = setting(None, AFTER_SFT)
     continuation: ContinuationSettings | None = setting(None, AFTER_SFT)
+    self_imitation: SelfImitationSettings | None = setting(None, AFTER_SFT)
+    recovery: RecoverySettings | None = setting(None, AFTER_SFT)
+    distillation: DistillationSettings | None = setting(None, AFTER_SFT)
     curriculum: CurriculumSettings | None = setting(None, AFTER_SFT)
     env_tuning: EnvTuningSettings | None = setting(None, AFTER_SFT | ABLATION)
     skills: SkillSettings | None = None

@@ -1,18 +1,21 @@
 """The work that a run's stages take, estimated from a sample of its tasks."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Self
 
 from sparring.config.schema import Config
 from sparring.config.stages import SftSettings
+from sparring.data.logs import read_conversation
 from sparring.data.records import read_records
 from sparring.engine.pace import Machine, Shape, Work, measure_machine, shape_of
 from sparring.engine.terms import tree_size
 from sparring.engine.tree import shared_length
 from sparring.envs.decisions import count_decisions
 from sparring.envs.replay import PreparedTask
+from sparring.errors import InputError
 from sparring.growth.grower import Grower
 from sparring.prepare.setup import Setup, input_files
 from sparring.reporting.sample import spread
@@ -41,10 +44,9 @@ class Workload:
 
     @classmethod
     def of(cls, setup: Setup, weights: str) -> Self:
-        """Measure a sample of the references. Without any, assume two replies of half the limit."""
-        tasks, shape = setup.splits["tasks"], shape_of(weights, setup.config.engine)
-        solved = spread(list(filter(has_solution, tasks)), _SAMPLE)
-        if not solved:
+        """Measure a sample of the examples. Without any, assume two replies of half the limit."""
+        shape = shape_of(weights, setup.config.engine)
+        if not (solved := spread(sample_examples(setup), _SAMPLE)):
             written = setup.episode_runner.limits.max_reply_tokens
             return cls(shape, setup.listing_tokens, 2 * written, written, 1)
         episodes = [demonstrate(setup.template, ready).segments for ready in solved]
@@ -56,12 +58,12 @@ class Workload:
             listing,
             max(1.0, fmean(sizes) - listing),
             fmean(sum(len(one.completion) for one in segments) for segments in episodes),
-            count_decisions(solved) / len(solved),
+            count_decisions(tasks := setup.splits["tasks"]) / len(tasks),
         )
 
     def grown(self, setup: Setup) -> Self:
         """The same where each example of the warm start comes with its variants."""
-        solved = list(filter(has_solution, setup.splits["tasks"]))
+        solved = sample_examples(setup)
         grower, own, written = Grower(solved, setup.config.chat.system), [], []
         for seed, ready in enumerate(spread(solved, _SAMPLE)):
             family = grower.grow([ready], seed)
@@ -112,11 +114,26 @@ class Workload:
         return sum(self.shape.seconds(work, machine) for work in parts)
 
 
+def sample_examples(setup: Setup) -> list[PreparedTask]:
+    """The solved tasks, or else the trajectories, which are not verified yet."""
+    tasks = setup.splits["tasks"]
+    if solved := list(filter(has_solution, tasks)):
+        return solved
+    for path in input_files(setup.config).get("trajectories", []):
+        for place, record in spread(read_records(path), _SAMPLE):
+            with suppress(InputError):  # the warm start reports it
+                task = read_conversation(record, place).task_with_log
+                alike = next((one for one in tasks if one.task.state == task.state), tasks[0])
+                solved.append(PreparedTask(task, place, alike.tools, []))
+    return solved
+
+
 def count_examples(setup: Setup, settings: SftSettings) -> int:
     """How many conversations the warm start may get, before any is verified."""
     solved = sum(map(has_solution, setup.splits["tasks"]))
     files = input_files(setup.config).get("trajectories", [])
-    taught = min(settings.teacher.tasks, len(setup.splits["tasks"])) if settings.teacher else 0
+    played = sum(not ready.task.log for ready in setup.splits["tasks"])
+    taught = min(settings.teacher.tasks, played) if settings.teacher else 0
     references = solved if settings.examples is None else min(solved, settings.examples)
     return references + taught + sum(len(read_records(path)) for path in files)
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 # Whether to call or to speak is decided by one token among dozens.
 _FIRST_TOKEN = 2.0
+PROSE_WEIGHT = 0.2  # of a spoken token, whose wording cannot be predicted, against one of a call
 
 
 def _loss(first: float, rest: float, logprobs_T: "Tensor") -> "Tensor":

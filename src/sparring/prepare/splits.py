@@ -34,7 +34,7 @@ def with_held_out(splits: Splits, env: EnvSettings) -> tuple[Splits, EnvSettings
     count = len(splits["tasks"])
     if "eval_tasks" in splits:
         return splits, env
-    usual = min(max(count // 10, min(_FEW, count // 4)), _MOST_HELD_OUT)
+    usual = min(max(count // 10, min(_FEW, count // 8)), _MOST_HELD_OUT)
     wanted = with_unset(env, hold_out=usual if count >= _FEWEST_TO_SPLIT else 0).hold_out
     if wanted >= count:
         raise InputError(f"'env.hold_out' leaves none of the {count} tasks. Lower it.")

@@ -13,7 +13,7 @@ from sparring.chat.template import ChatTemplate
 from sparring.chat.tips import advised
 from sparring.remote.client import RemoteModel
 from sparring.rollout.settings import RolloutSettings
-from sparring.types import Call, Message, Segment, Stop, Tool
+from sparring.types import Call, LogEntry, Message, Segment, Stop, Tool
 
 # Writes one reply, given the context's token ids and the most tokens it may use.
 Writer = Callable[[tuple[int, ...], int], Awaitable[Segment]]
@@ -21,6 +21,16 @@ Writer = Callable[[tuple[int, ...], int], Awaitable[Segment]]
 
 class Agent(History, ABC):
     """A conversation to which a model adds the replies."""
+
+    script: Sequence[LogEntry] = ()  # another's replies, which it makes first
+
+    async def respond(self) -> list[Call] | Stop:
+        """Make the script's next reply, or else its own."""
+        if not self.script:
+            return await self.reply()
+        entry, self.script = self.script[0], self.script[1:]
+        self.add_logged(entry.content, entry.calls)
+        return entry.calls
 
     @abstractmethod
     async def reply(self) -> list[Call] | Stop:

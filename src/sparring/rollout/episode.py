@@ -53,6 +53,7 @@ class RolloutRequest:
     hint: Callable[[Episode, Action], str] | None = None  # added to the result of a failed call
     cascade: bool = False  # whether the model plays as that baseline
     prefix: Sequence[Segment] | None = None  # replies to repeat before sampling begins
+    script: Sequence[LogEntry] = ()  # the same, where another model wrote them
     unit: int | None = None  # a cluster plays requests of one unit on one worker
 
     def advised(self, *tips: str) -> Self:
@@ -85,6 +86,7 @@ class EpisodeRunner:
         def begin(tools: Sequence[Tool]) -> Agent:
             agent = make_agent(tools)
             episode.messages, episode.segments = agent.messages, agent.segments
+            agent.script = request.script
             agent.advise(episode.tips)
             if task.system is not None:
                 agent.add(Message("system", task.system))
@@ -135,7 +137,7 @@ class EpisodeRunner:
         played.answer = None
         for _ in range(self.limits.max_replies_per_turn):
             try:
-                reply = await agent.reply()
+                reply = await agent.respond()
             except MalformedCall as error:  # none of the reply's calls runs
                 actions = [Action(None, Result.error(Fault.MALFORMED, str(error)))]
             else:

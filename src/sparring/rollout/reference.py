@@ -15,7 +15,6 @@ from sparring.rewards.evidence import coverage
 from sparring.seeds import shuffled
 from sparring.types import (
     Episode,
-    Fault,
     LogEntry,
     Message,
     Origin,
@@ -25,8 +24,6 @@ from sparring.types import (
     Turn,
     listed_tools,
 )
-
-_SLIPS = (Fault.UNKNOWN_TOOL, Fault.BAD_ARGUMENTS)
 
 
 def has_solution(ready: PreparedTask) -> bool:
@@ -90,7 +87,7 @@ def demonstrate(
     tools = shuffled(ready.tools, tool_order)
     conversation = Conversation(template, tools)
     conversation.advise(ready.tips)
-    faults = (action.result.fault for turn in episode.turns for action in turn.actions)
+    actions = (action for turn in episode.turns for action in turn.actions)
     turn, slipped = 0, set(ready.untaught)
     for message in episode.messages:
         if message.role == "assistant":
@@ -100,7 +97,7 @@ def demonstrate(
         if message.role == "user":
             conversation.offer(listed_tools(tools, ready.task, turn))
             turn += 1
-        elif message.role == "tool" and next(faults) in _SLIPS:
+        elif message.role == "tool" and next(actions).is_slip:
             slipped.add(len(conversation.segments) - 1)
     episode.segments = [one for n, one in enumerate(conversation.segments) if n not in slipped]
     return episode

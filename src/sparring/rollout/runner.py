@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+from sparring.chat.calls import CallFormat
+from sparring.chat.compact import CompactFormat
 from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
 from sparring.engine.requests import Request, Sampler
@@ -32,6 +34,11 @@ class RolloutRunner(ABC):
     episode_runner: EpisodeRunner
     grader: Grader
     loop: BackgroundLoop
+
+    @property
+    def call_format(self) -> CallFormat:
+        """How calls are written in its episodes' messages."""
+        return CompactFormat()
 
     @abstractmethod
     def agent(self, seed: int, temperature: float, rank: int, tools: Sequence[Tool]) -> Agent:
@@ -114,6 +121,10 @@ class LocalRunner(RolloutRunner):
 
     template: ChatTemplate
     sampler: Sampler
+
+    @property
+    def call_format(self) -> CallFormat:
+        return self.template.call_format
 
     def agent(
         self,

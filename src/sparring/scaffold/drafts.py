@@ -1,13 +1,18 @@
-"""A teacher model drafts reference calls for bare prompts, which wait for the user's approval."""
+"""Drafts of tasks, from a teacher or from the tools alone, which wait for the user's approval."""
 
 import json
+import random
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from sparring.data.records import read_records
-from sparring.data.tasks import json_lines, read_task, read_tasks
+from sparring.data.tasks import format_tasks, json_lines, read_task, read_tasks
 from sparring.envs.replay import PreparedTask
-from sparring.errors import InputError
+from sparring.errors import InputError, describe
+from sparring.growth.grower import Grower
+from sparring.growth.seeds import as_logged
+from sparring.growth.writer import Unusable, Writer
 from sparring.launch.registry import read_config
 from sparring.prepare.task_set import connect, make_episode_runner, prepare_tasks
 from sparring.remote.settings import Endpoint
@@ -16,12 +21,15 @@ from sparring.rollout.episode import EpisodeRunner, RolloutRequest
 from sparring.rollout.loop import BackgroundLoop
 from sparring.rollout.runner import RemoteRunner
 from sparring.runs.files import write_whole
+from sparring.scaffold.explored_tasks import draft_tasks
+from sparring.scaffold.exploring import Explorer
 from sparring.scaffold.project import CONFIG_FILE, require_free, split
 from sparring.seeds import derive_seed
 from sparring.textfiles import read_text
 from sparring.types import Episode, Stop, Task
 
 DRAFTS_FILE = "drafts.jsonl"
+_DRAFTS_EACH = 12  # for each tool
 
 
 def read_prompts(path: Path) -> dict[str, Task]:
@@ -62,6 +70,46 @@ def draft(folder: Path, prompts: dict[str, Task], teacher: Endpoint) -> tuple[in
     if drafts:
         write_whole(folder / DRAFTS_FILE, json_lines(drafts).encode())
     return len(drafts), failures
+
+
+def explore(folder: Path, teacher: Endpoint | None) -> tuple[int, list[str]]:
+    """Draft tasks by trying the tools. Returns how many replay, and why any tool has none."""
+    require_free(folder, [DRAFTS_FILE])
+    config = read_config(folder / CONFIG_FILE, {})
+    if config.env.results == "replay":
+        raise InputError("--explore runs the tools, and logs have none. Give --python or --mcp.")
+    with BackgroundLoop() as loop:
+        runner = make_episode_runner(config, loop, dry=True)  # so that no live write is sent
+        explorer = Explorer(runner.env_factory, runner.timeout, random.Random(config.seed))
+        try:
+            loop.submit(explorer.explore()).result()
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"the tools cannot start without a task's 'state' ({describe(error)}). To explore "
+                "them, give them default data, such as a few made-up records."
+            ) from None
+        tasks = loop.submit(draft_tasks(explorer, _DRAFTS_EACH)).result()
+        failures = [f"'{name}' has no drafts: {why}." for name, why in explorer.failures.items()]
+        ready = prepare_tasks(runner, {f"draft {n}": t for n, t in enumerate(tasks, 1)}, loop)
+        if teacher and ready:
+            seeds = list(map(as_logged, ready))
+            writer = Writer(connect(teacher, loop), Grower(seeds, config.chat.system))
+            jobs = [loop.submit(_reworded(writer, one, n)) for n, one in enumerate(seeds)]
+            tasks = [job.result() for job in jobs]
+    if tasks:
+        write_whole(folder / DRAFTS_FILE, format_tasks(tasks).encode())
+    return len(tasks), failures
+
+
+async def _reworded(writer: Writer, ready: PreparedTask, seed: int) -> Task:
+    """The task in the teacher's words, where those pass the checks."""
+    turns = ready.task.turns
+    with suppress(Unusable):
+        said = [e.content for e in await writer.reworded(ready, seed) if e.role == "user"]
+        turns = [t.model_copy(update={"user": user}) for t, user in zip(turns, said, strict=True)]
+    return ready.task.model_copy(update={"turns": turns, "log": None})
 
 
 def approve(folder: Path) -> dict[str, int]:

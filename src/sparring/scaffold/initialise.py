@@ -27,32 +27,44 @@ class Origins:
 
 
 def initialise(
-    folder: Path, origins: Origins, prompts: Path | None, teacher: Endpoint | None
+    folder: Path,
+    origins: Origins,
+    prompts: Path | None,
+    teacher: Endpoint | None,
+    *,
+    explore: bool = False,
 ) -> dict[str, Any]:
     """Write a project, draft tasks for one, or both."""
-    if (prompts is None) != (teacher is None):
+    if explore and prompts:
+        raise InputError("--explore and --prompts both draft tasks. Give one at a time.")
+    if not explore and (prompts is None) != (teacher is None):
         raise InputError("--prompts and --teacher go together. Give both.")
-    unsolved = drafts.read_prompts(prompts) if prompts else {}
+    unsolved, drafting = drafts.read_prompts(prompts) if prompts else {}, bool(prompts or explore)
     has_origin = origins.python or origins.mcp or origins.openapi or origins.logs
     project, files = Project(folder), []
-    if has_origin or not (prompts and (folder / CONFIG_FILE).exists()):
+    if has_origin or not (drafting and (folder / CONFIG_FILE).exists()):
         require_free(folder, [CONFIG_FILE])
-        _fill(project, origins, drafting=bool(prompts))
+        _fill(project, origins, drafting=drafting)
         files = project.write()
     result = {"folder": str(folder), "files": files, "notes": project.notes}
-    if teacher is None:
+    if not drafting:
         return result
     try:
-        count, failures = drafts.draft(folder, unsolved, teacher)
+        if teacher and prompts:
+            count, failures = drafts.draft(folder, unsolved, teacher)
+            made = f"{count} of {len(unsolved)} prompts have model-written drafts that replay."
+        else:
+            count, failures = drafts.explore(folder, teacher)
+            made = f"{count} tasks were drafted by trying the tools, and they replay."
     except InputError as error:
-        again = " The project is written: repeat with only --prompts and --teacher."
+        flags = "--explore" if explore else "--prompts and --teacher"
+        again = f" The project is written: repeat with only {flags}."
         raise InputError(f"{error}{again if files else ''}") from None
     if count:
         files.append(drafts.DRAFTS_FILE)
         project.notes.append(
-            f"{count} of {len(unsolved)} prompts have model-written drafts that replay. Read "
-            f"{drafts.DRAFTS_FILE}, correct or delete the wrong ones, and then repeat `sparring "
-            "init` with only --approve."
+            f"{made} Read {drafts.DRAFTS_FILE}, correct or delete the wrong ones, and then repeat "
+            "`sparring init` with only --approve."
         )
     return result | {"drafts": count, "failures": failures}
 
@@ -77,5 +89,5 @@ def _fill(project: Project, origins: Origins, *, drafting: bool) -> None:
             project.files[_EXAMPLES_FILE] = json_lines(sources.example_tasks(tools))
             project.notes.append(
                 "Write a few dozen tasks in train.jsonl and others in test.jsonl. "
-                f"{_EXAMPLES_FILE} shows their form, or --prompts and --teacher draft them."
+                f"{_EXAMPLES_FILE} shows their form, or `sparring init --explore` drafts some."
             )

@@ -89,7 +89,9 @@ def split(tasks: Sequence[dict[str, Any]]) -> tuple[list[dict[str, Any]], list[d
         return str(said or task["turns"][0]["user"]).casefold()
 
     wordings = shuffled(dict.fromkeys(map(wording, tasks)), 0)
-    count = max(len(wordings) // 10, min(_LEAST_HELD_OUT, len(wordings) // 4))
+    count = max(
+        len(wordings) // 10, min(_LEAST_HELD_OUT, max(len(wordings) // 8, len(wordings) >= 4))
+    )
     held_out = set(wordings[:count])
     train = [task for task in tasks if wording(task) not in held_out]
     return train, [task for task in tasks if wording(task) in held_out]

@@ -1,18 +1,20 @@
-"""A teacher model plays training tasks, and its successes become trajectories."""
+"""A teacher model plays training tasks and writes new logs. What passes is imitated."""
 
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Awaitable, Sequence
 from typing import Any
 
-from sparring.chat.calls import before_calls
-from sparring.chat.compact import CompactFormat
-from sparring.chat.openai_format import call_entry
+from sparring.chat.calls import CallFormat
 from sparring.config.stages import TeacherSettings
+from sparring.data.logs import as_messages
+from sparring.envs.replay import PreparedTask
+from sparring.growth.grower import Grower
+from sparring.growth.writer import Log, Unusable, Writer
+from sparring.llm import PromptTooLong
 from sparring.prepare.order import take
 from sparring.prepare.setup import Setup
-from sparring.remote.client import RemoteModel
 from sparring.rollout.episode import RolloutRequest
-from sparring.rollout.runner import RemoteRunner
+from sparring.rollout.logs import log_of
+from sparring.rollout.runner import RolloutRunner
 from sparring.seeds import derive_seed
 from sparring.types import Episode, Task
 
@@ -20,14 +22,12 @@ Record = dict[str, Any]
 
 
 def teach(
-    setup: Setup, model: RemoteModel, settings: TeacherSettings
+    setup: Setup, runner: RolloutRunner, settings: TeacherSettings
 ) -> tuple[list[Record], list[str]]:
     """A trajectory for each task that it passes, and a line about each of the others."""
     config = setup.config
     if not (tasks := [ready for ready in setup.splits["tasks"] if not ready.task.log]):
         return [], []  # a logged user answers only the logged assistant
-    grader = setup.grader.for_verdicts()
-    runner = RemoteRunner(setup.episode_runner, grader, setup.loop, model, config.chat)
     unsolved = take(tasks, 0, min(settings.tasks, len(tasks)), derive_seed(config.seed, "teacher"))
     records: list[Record] = []
     for number in range(settings.tries):
@@ -38,11 +38,37 @@ def teach(
             for ready in unsolved
         ]
         played = list(zip(unsolved, runner.play(requests), strict=True))
-        records += [_record(episode) for _, episode in played if not _flaw(episode)]
+        records += [_record(e, runner.call_format) for _, e in played if not _flaw(e)]
         if not (unsolved := [ready for ready, episode in played if _flaw(episode)]):
             break
     flaws = {episode.task.id: _flaw(episode) for _, episode in played}
     return records, [f"the teacher, task '{task}': {flaw}." for task, flaw in flaws.items() if flaw]
+
+
+def write_logs(
+    setup: Setup, runner: RolloutRunner, settings: TeacherSettings, seeds: Sequence[PreparedTask]
+) -> tuple[list[Record], list[str]]:
+    """Rewordings and new conversations, each with the `seed` that it came from, and failures."""
+    if not (logs := [ready for ready in seeds if ready.task.log]):
+        return [], []
+    writer = Writer(runner.language_model(), Grower(logs, setup.config.chat.system))
+    kinds = [("reworded", writer.reworded, settings.rewordings)]
+    kinds += [("new", writer.continued, settings.conversations)]
+
+    async def written(name: str, ready: PreparedTask, job: Awaitable[Log]) -> Record | str:
+        try:
+            return {"id": name, "seed": ready.task.id, "log": [e.model_dump() for e in await job]}
+        except (Unusable, PromptTooLong) as error:
+            return f"the teacher, '{name}': {error}."
+
+    jobs = []
+    for kind, write, count in kinds:
+        for number, ready in enumerate(take(logs, 0, count, derive_seed(setup.config.seed, kind))):
+            name = f"{ready.task.id}~{kind}-{number}"
+            jobs.append(written(name, ready, write(ready, derive_seed(setup.config.seed, name))))
+    outcomes = runner.gather(jobs)
+    failures = [one for one in outcomes if isinstance(one, str)]
+    return [one for one in outcomes if not isinstance(one, str)], failures
 
 
 def with_tools_of(played: Task, logged: Task) -> Task:
@@ -61,21 +87,7 @@ def _flaw(episode: Episode) -> str | None:
     return None if readable else "one of its calls cannot be read"
 
 
-def _record(episode: Episode) -> Record:
-    task = episode.task
-    return {"id": task.id, "state": task.state, "messages": list(_messages(episode))}
-
-
-def _messages(episode: Episode) -> Iterator[Record]:
-    """In OpenAI's form. A reply made as many calls as there are results after it."""
-    calls = (action.call for turn in episode.turns for action in turn.actions if action.call)
-    runs = [list(run) for _, run in groupby(enumerate(episode.messages), lambda m: m[1].role)]
-    for run, following in zip(runs, [*runs[1:], []], strict=True):
-        for number, message in run:
-            entry: Record = {"role": message.role, "content": message.content}
-            if message.role == "tool":
-                entry["tool_call_id"] = f"call_{number}"
-            elif following and following[0][1].role == "tool":
-                entry["content"] = before_calls(CompactFormat(), message.content).strip()
-                entry["tool_calls"] = [call_entry(next(calls), f"call_{n}") for n, _ in following]
-            yield entry
+def _record(episode: Episode, call_format: CallFormat) -> Record:
+    task, messages = episode.task, as_messages(log_of(episode, call_format))
+    system = [] if task.system is None else [{"role": "system", "content": task.system}]
+    return {"id": task.id, "state": task.state, "messages": system + messages}

@@ -4,10 +4,10 @@ import asyncio
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
-from sparring.config.stages import SftSettings
+from sparring.config.stages import SftSettings, TeacherSettings
 from sparring.data.logs import Logged, read_conversation
 from sparring.data.records import read_records
 from sparring.engine.trunk import common_context
@@ -15,21 +15,22 @@ from sparring.envs.replay import PreparedTask
 from sparring.envs.trajectories import replay_trajectory
 from sparring.errors import InputError, SparringError
 from sparring.growth.grower import Grower
-from sparring.objectives.sft import balanced_sft_terms, sft_terms
+from sparring.prepare.helpers import open_helper, require_helper
 from sparring.prepare.order import take, varied_examples
 from sparring.prepare.preflight import require_fit, surely_fits
 from sparring.prepare.setup import Setup, input_files
-from sparring.prepare.task_set import connect
 from sparring.progress import Observer
-from sparring.rollout.reference import demonstrate, has_solution, written_out
+from sparring.rollout.logs import with_log
+from sparring.rollout.reference import has_solution, written_out
 from sparring.runs.files import write_json, write_whole
 from sparring.runs.folder import RunFolder
 from sparring.seeds import derive_seed
 from sparring.training.advisor import Advisor
+from sparring.training.imitation import imitation_terms
 from sparring.training.method import Method
 from sparring.training.schedule import tool_order_at, validated_steps
-from sparring.training.teacher import teach, with_tools_of
-from sparring.types import Episode, LossTerm, ReplyShape, Task
+from sparring.training.teacher import teach, with_tools_of, write_logs
+from sparring.types import Episode, LogEntry, LossTerm, ReplyShape
 
 _Read = Callable[[dict[str, Any], str], Logged]
 _AT_ONCE = 32
@@ -44,7 +45,6 @@ class WarmStart:
         self.trajectories: list[PreparedTask] = []
         self.rejected: list[str] = []
         self._references = references_for(setup, settings)
-        self._grower = Grower(self._references, setup.config.chat.system) if settings.grow else None
         paths = input_files(setup.config).get("trajectories", [])
         if (paths or settings.teacher) and setup.splits["tasks"][0].reference is None:
             raise InputError(
@@ -55,8 +55,9 @@ class WarmStart:
                 raise InputError(f"{path} has no trajectories. Write one on each line.")
             if self._admit({f"{path}, {at}": record for at, record in records}) == 0:
                 raise InputError(f"no trajectory in {path} is usable. {self.rejected[-1]}")
-        self._teacher = settings.teacher and connect(settings.teacher, setup.loop)
-        if not (self._references or self.trajectories or self._teacher):
+        if settings.teacher:
+            require_helper(settings.teacher, setup.loop)
+        if not (self._references or self.trajectories or settings.teacher):
             raise InputError(f"{_NOTHING} Raise 'sft.examples', or set 'sft.trajectories'.")
 
     @property
@@ -66,19 +67,21 @@ class WarmStart:
 
     def complete(self, observer: Observer, run: RunFolder | None = None) -> None:
         """Add the teacher's trajectories. A run keeps them, and the list of what was rejected."""
-        if self._teacher and self.settings.teacher:
+        if teacher := self.settings.teacher:
             path = run and run.task_file("taught")
             if path and path.exists():
                 records = [record for _, record in read_records(path)]
             else:
                 observer.begin("Asking the teacher")
-                records, failures = teach(self._setup, self._teacher, self.settings.teacher)
-                self.rejected += failures
+                records = self._ask(teacher, observer)
                 if path and records:
                     write_whole(path, "".join(json.dumps(r) + "\n" for r in records).encode())
-            placed = {f"the teacher, task '{record['id']}'": record for record in records}
-            tasks = {ready.task.id: ready.task for ready in self._setup.splits["tasks"]}
-            self._admit(placed, partial(_as_taught, tasks))
+            tasks = {ready.task.id: ready for ready in self._setup.splits["tasks"]}
+            played = {f"the teacher, task '{r['id']}'": r for r in records if "log" not in r}
+            self._admit(played, partial(_as_taught, tasks))
+            for record in (record for record in records if "log" in record):
+                log = list(map(LogEntry.model_validate, record["log"]))
+                self.trajectories.append(with_log(tasks[record["seed"]], log))
         if not (self._references or self.trajectories):
             raise SparringError(f"{_NOTHING} {self.rejected[0]}")
         if run and self.rejected and not run.rejected_file.exists():
@@ -91,26 +94,30 @@ class WarmStart:
     def terms(self, step: int, advisor: Advisor) -> list[LossTerm]:
         """The supervised loss of the next examples, and whatever the methods add."""
         setup, examples = self._setup, self._references + self.trajectories
-        config, template = setup.config, setup.template
-        size = min(self.settings.batch_size, len(examples))
+        config, size = setup.config, min(self.settings.batch_size, len(examples))
         batch = take(examples, (step - 1) * size, size, derive_seed(config.seed, "sft"))
-        if self._grower:
+        if self.settings.grow:
             batch = self._grower.grow(batch, derive_seed(config.seed, "growth", step))
         order, prose = tool_order_at(config, "sft", step), self.settings.prose_weight
-        episodes = [demonstrate(template, ready, order) for ready in advisor.advise(batch)]
-        segments = [segment for episode in episodes for segment in episode.segments]
-        calls = (template.call_format.start.search(template.decode(s.completion)) for s in segments)
-        if prose == 1:
-            terms = sft_terms(segments)
-        else:
-            terms = balanced_sft_terms(segments, [1 if call else prose for call in calls])
+        terms = imitation_terms(setup, advisor.advise(batch), order, prose)
         terms += [term for method in self._methods for term in method.sft_losses(step)]
         if not self.settings.constant_prefix:
             return terms
-        # A step may lay the tools out in its own way.
-        listing = setup.tokens_to_list(batch[0].tools) if self._grower else setup.listing_tokens
+        is_relaid = self.settings.grow  # a step may then write the tools in its own way
+        listing = setup.tokens_to_list(batch[0].tools) if is_relaid else setup.listing_tokens
         constant = min(len(common_context(terms)), listing)
         return [replace(term, constant=constant) for term in terms]
+
+    @cached_property
+    def _grower(self) -> Grower:
+        return Grower(self._references + self.trajectories, self._setup.config.chat.system)
+
+    def _ask(self, teacher: TeacherSettings, observer: Observer) -> list[dict[str, Any]]:
+        runner = open_helper(self._setup, teacher, observer.note)
+        played, unsolved = teach(self._setup, runner, teacher)
+        written, unusable = write_logs(self._setup, runner, teacher, self._references)
+        self.rejected += unsolved + unusable
+        return played + written
 
     def _admit(self, records: Mapping[str, dict[str, Any]], read: _Read = read_conversation) -> int:
         """Verify records, and return how many passed."""
@@ -166,6 +173,6 @@ def references_for(setup: Setup, settings: SftSettings) -> list[PreparedTask]:
     return varied_examples(solved, settings.examples, setup.config.seed)
 
 
-def _as_taught(tasks: Mapping[str, Task], record: dict[str, Any], place: str) -> Logged:
-    logged, task = read_conversation(record, place), tasks.get(record["id"])
-    return replace(logged, task=with_tools_of(task, logged.task)) if task else logged
+def _as_taught(tasks: Mapping[str, PreparedTask], record: dict[str, Any], place: str) -> Logged:
+    logged, ready = read_conversation(record, place), tasks.get(record["id"])
+    return replace(logged, task=with_tools_of(ready.task, logged.task)) if ready else logged

@@ -12,7 +12,6 @@ from sparring.textfiles import read_text
 from sparring.types import Schema, Tool
 
 Row = dict[str, str]
-_ROWS_SHOWN = 2
 _AREA = {"enum": ["centre", "east", "north", "south", "west"]}
 _PRICE = {"enum": ["cheap", "moderate", "expensive"]}
 _DAY = {"enum": [day.lower() for day in calendar.day_name]}
@@ -91,4 +90,4 @@ def search(rows: Sequence[Row], constraints: Mapping[str, object]) -> list[Row]:
 
 def listing(found: Sequence[Row]) -> str:
     """What a search shows."""
-    return json.dumps({"count": len(found), "first": found[:_ROWS_SHOWN]})
+    return json.dumps({"count": len(found), "first": next(iter(found), None)})

@@ -12,7 +12,7 @@ from sparring.envs.multiwoz.goals import Line, Wish, agrees
 from sparring.seeds import derive_seed
 from sparring.types import Call, Fault, Result, State, Task, Tool
 
-_MOST_MESSAGES = 8
+_MOST_MESSAGES, _MOST_REPEATS = 8, 1  # before the tourist leaves
 _ASKS_FOR = {
     "food": "food|cuisine",
     "area": "area|part of|where|location",
@@ -77,7 +77,8 @@ class Visit(Env):
         # Last comes the request to book, once more.
         names = names or [name for name in wanted if name in self.bookings[0]] or list(wanted)
         self.said.append(next(line for name in names for line in lines if name in line["says"]))
-        return str(self.said[-1]["text"])
+        repeats = len(self.said) - len({line["text"] for line in self.said})
+        return str(self.said[-1]["text"]) if repeats <= _MOST_REPEATS else None
 
     async def state(self) -> State:
         """`score` is 1 for the right booking, and under a half for what was right of the rest."""

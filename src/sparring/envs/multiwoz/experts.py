@@ -4,15 +4,32 @@ The expert uses only what the tourist has said. Its own words are model-written.
 """
 
 import json
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from sparring.chat.openai_format import call_entry
 from sparring.envs.multiwoz.desk import DOMAINS
 from sparring.envs.multiwoz.env import Visit
 from sparring.envs.multiwoz.goals import Wish
-from sparring.types import Call
+from sparring.types import Call, Task
 
 _WORDS = {"pricerange": "price range", "stay": "number of nights", "people": "number of people"}
+
+
+def most_varied(tasks: Sequence[Task], count: int) -> list[Task]:
+    """Tasks that show the most fields and setbacks, since RL rewards only what is tried."""
+
+    def shown(task: Task) -> set[tuple[str | None, str]]:
+        setbacks = [name for name in ("wishes", "bookings") if task.state[name][1:]]
+        return {(task.kind, name) for name in [*task.state["wishes"][-1], *setbacks]}
+
+    chosen, seen = list[Task](), Counter[object]()
+    for _ in tasks[:count]:
+        others = (task for task in tasks if task not in chosen)
+        chosen.append(max(others, key=lambda task: sum(4.0 ** -seen[one] for one in shown(task))))
+        seen.update(shown(chosen[-1]))
+    return chosen
 
 
 def solve(visit: Visit) -> list[dict[str, Any]]:
@@ -38,8 +55,7 @@ def solve(visit: Visit) -> list[dict[str, Any]]:
         known = {name: value for name, value in told.items() if name in visit.wishes[0]}
         if known != searched:
             searched, found = known, call("find", known)
-        row = next(iter(found["first"]), None)
-        if row is None:
+        if (row := found["first"]) is None:
             reply = "I found nothing like that. Would something else do?"
         elif not told.keys() & domain.booked.keys() - domain.searched.keys():
             reply = f"I found {found['count']}, such as {row[domain.key]}. Shall I book it?"

@@ -7,7 +7,7 @@ from sparring.data.tasks import format_tasks, json_lines
 from sparring.envs.cache import cached_file
 from sparring.envs.multiwoz.desk import database
 from sparring.envs.multiwoz.env import Visit
-from sparring.envs.multiwoz.experts import solve
+from sparring.envs.multiwoz.experts import most_varied, solve
 from sparring.envs.multiwoz.goals import tasks_in
 from sparring.envs.provider import EnvProvider
 from sparring.errors import InputError
@@ -41,10 +41,7 @@ class MultiWozProvider(EnvProvider):
         if name != "trajectories":
             return None
         tasks = list(self.read_tasks(self.task_files()["tasks"]).values())
-        # Those with a setback first, since RL cannot reward a recovery that is never tried.
-        hard = [task for task in tasks if task.state["wishes"][1:] or task.state["bookings"][1:]]
-        count = self.settings.multiwoz.experts
-        chosen = [*hard[: count // 3], *(task for task in tasks if task not in hard)][:count]
+        chosen = most_varied(tasks, self.settings.multiwoz.experts)
         records = [{"state": task.state, "messages": solve(self.make(task))} for task in chosen]
         return cached_file("multiwoz", "trajectories", json_lines(records))
 

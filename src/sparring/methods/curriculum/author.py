@@ -16,6 +16,7 @@ class Brief:
 
     seed: Trace
     profile: Profile
+    system: str = ""  # the agent's prompt
     attempt: int = 0
     blocked_tools: set[str] = field(default_factory=set)
     blocked_values: set[str] = field(default_factory=set)

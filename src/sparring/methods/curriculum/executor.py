@@ -8,7 +8,7 @@ from sparring.envs.env import EnvFactory
 from sparring.envs.replay import PreparedTask, prepare_task
 from sparring.envs.session import Session, open_session
 from sparring.errors import InputError, describe
-from sparring.methods.curriculum.traces import Rejected, Trace, calls_of
+from sparring.methods.curriculum.traces import Rejected, Trace, calls_of, is_foreseen
 from sparring.types import Call, Result, State, Task
 
 
@@ -22,24 +22,25 @@ class Executor:
     async def run(
         self, task: Task, calls: Sequence[Call], *, despite_failures: bool = False
     ) -> list[Result]:
-        """The results of calls in the task's state, up to the first that fails."""
+        """The results of calls in the task's state, up to the first that should not fail."""
         results = []
         async with self._session(task) as session:
             for call in calls:
                 results.append((await session.act(call)).result)
-                if results[-1].failed and not despite_failures:
+                if _breaks(task, call, results[-1]) and not despite_failures:
                     break
         return results
 
     async def trace(self, task: Task) -> Trace:
-        """Run the task's calls, and raise Rejected if one fails."""
+        """Run the task's calls, and raise Rejected if one fails that should not."""
         results = []
         async with self._session(task) as session:
+            held = await session.state()
             for call in calls_of(task):
-                if (result := (await session.act(call)).result).failed:
+                if _breaks(task, call, result := (await session.act(call)).result):
                     raise Rejected("failing_call")
                 results.append(result.text)
-            return Trace(task, session.tools, results)
+            return Trace(task, session.tools, results, held)
 
     async def states(self, task: Task) -> list[State]:
         """The state before the first turn, and after each."""
@@ -66,3 +67,7 @@ class Executor:
             raise
         except Exception as error:  # an author's state can break the user's code in any way
             raise Rejected("broken_state", describe(error)) from None
+
+
+def _breaks(task: Task, call: Call, result: Result) -> bool:
+    return result.failed and not is_foreseen(task, call, result)

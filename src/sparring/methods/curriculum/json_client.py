@@ -11,13 +11,14 @@ from jsonschema import Draft202012Validator
 from referencing import Registry
 
 from sparring.chat.calls import without_reasoning
+from sparring.chat.openai_format import ChatMessage
 from sparring.errors import SparringError
 from sparring.jsontext import parse_json
-from sparring.llm import LanguageModel, PromptTooLong
+from sparring.llm import LanguageModel, Prompt, PromptTooLong
 from sparring.methods.curriculum.journal import ReplyCache
 from sparring.methods.curriculum.settings import AuthorSettings
 from sparring.methods.curriculum.traces import Rejected
-from sparring.types import Message, Schema
+from sparring.types import Call, Message, Schema, Tool
 
 Example = tuple[str, Any]  # a question, and a good reply
 Written = tuple[str, int]  # a reply, and the tokens that it and its prompt took
@@ -30,8 +31,13 @@ class AuthorModel:
     settings: AuthorSettings
     model: LanguageModel
 
-    async def write(self, messages: Sequence[Message], schema: Schema | None, seed: int) -> Written:
-        """Sample one reply. A server uses its own defaults, and a local model the paper's."""
+    async def write(
+        self, messages: Prompt, schema: Schema | None, tools: Sequence[Tool], seed: int
+    ) -> Written:
+        """Sample one reply, or with `tools` its calls. A local model has the paper's settings."""
+        if tools:
+            reply = await self.model.reply(messages, tools, seed=seed)
+            return json.dumps([call.model_dump() for call in reply.calls or []]), reply.tokens
         settings, temperature, top_p = self.settings, 0.0, self.settings.top_p
         if not settings.url:
             temperature = 1.0 if settings.temperature is None else settings.temperature
@@ -82,7 +88,14 @@ class JsonClient:
                 return data
         raise Rejected("malformed_reply")
 
-    async def _reply(self, messages: Sequence[Message], schema: Schema | None) -> str:
+    async def decide(self, messages: list[ChatMessage], tools: Sequence[Tool]) -> list[Call]:
+        """The calls that the model makes as the agent."""
+        self.seed += 1
+        return list(map(Call.model_validate, parse_json(await self._reply(messages, None, tools))))
+
+    async def _reply(
+        self, messages: Prompt, schema: Schema | None, tools: Sequence[Tool] = ()
+    ) -> str:
         if self.budget.left <= 0:
             raise Rejected("out_of_budget")
         shaping = self.author.settings.model_dump(
@@ -92,7 +105,7 @@ class JsonClient:
         key = hashlib.sha256(request.encode()).hexdigest()[:32]
         if not (written := self.cache and self.cache.get(key)):
             try:
-                written = await self.author.write(messages, schema, self.seed)
+                written = await self.author.write(messages, schema, tools, self.seed)
             except PromptTooLong:
                 raise Rejected("prompt_too_long") from None
             except SparringError as error:

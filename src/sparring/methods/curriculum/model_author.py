@@ -9,11 +9,12 @@ from typing import Any
 
 from sparring.chat.compact import write_call
 from sparring.chat.signatures import list_tools
+from sparring.growth.judge import BlindJudge
 from sparring.jsontext import require_plain
 from sparring.methods.curriculum.author import Author, Brief
 from sparring.methods.curriculum.json_client import Example, JsonClient
 from sparring.methods.curriculum.profile import data_edges
-from sparring.methods.curriculum.traces import From, Rejected, Trace, calls_of, with_field
+from sparring.methods.curriculum.traces import From, Trace, calls_of, with_field
 from sparring.methods.curriculum.values import Value
 from sparring.types import Call, Result, Schema, State, Task, Turn
 
@@ -24,7 +25,6 @@ _UNWORDED = "…"
 _SENTENCE = {"type": "string", "minLength": 4, "maxLength": 200}
 _REQUEST = {"type": "string", "minLength": 4, "maxLength": 600}
 _CLOSED = {"type": "object", "additionalProperties": False}
-_VERDICTS = ["good", "unclear", "wrong calls"]
 
 Roles = dict[str, set[tuple[bool, bool]]]  # by tool: whether it was fed, and whether it fed
 
@@ -125,16 +125,11 @@ class ModelAuthor(Author):
         return with_field(trace.task, "user", requests)
 
     async def judge(self, trace: Trace) -> str | None:
-        approval = {"reason": "Each request asks for what its calls do.", "verdict": "good"}
-        reply = await self._ask(
-            trace.task.state,
-            _for_the_judge(trace),
-            _object({"reason": _SENTENCE, "verdict": {"enum": _VERDICTS}}),
-            [(_for_the_judge(self._seed), approval)],
-        )
-        if reply["verdict"] == "wrong calls":
-            raise Rejected("bad_reference")
-        return None if reply["verdict"] == "good" else str(reply["reason"])
+        judge, log = BlindJudge(self._client.decide, self._brief.system, trace.tools), trace.log
+        for place in (place for place, entry in enumerate(log) if entry.calls):
+            if complaint := await judge.complaint(log, place):
+                return complaint
+        return None
 
     async def repair(self, trace: Trace, complaint: str) -> Task | None:
         earlier = " ".join(json.dumps(turn.user, ensure_ascii=False) for turn in trace.task.turns)
@@ -209,13 +204,6 @@ def _for_wording(trace: Trace, turns: Sequence[int]) -> str:
 def _wording_of(trace: Trace) -> Example:
     said = {f"turn_{number + 1}": turn.user for number, turn in enumerate(trace.task.turns)}
     return _for_wording(trace, range(len(said))), said
-
-
-def _for_the_judge(trace: Trace) -> str:
-    return (
-        f"{_dialogue(trace)}\n\nDoes the user ask for what these calls do? Give a short reason, "
-        "and then the verdict: good; unclear, if the user should put it better; or wrong calls."
-    )
 
 
 def _for_withholding(request: str, name: str, value: Value) -> str:

@@ -12,7 +12,14 @@ from sparring.methods.curriculum.executor import Executor
 from sparring.methods.curriculum.gaps import withhold_tool, withhold_value
 from sparring.methods.curriculum.padding import padded
 from sparring.methods.curriculum.profile import profile_of
-from sparring.methods.curriculum.traces import From, Rejected, Trace, calls_of, with_calls
+from sparring.methods.curriculum.traces import (
+    From,
+    Rejected,
+    Trace,
+    calls_of,
+    is_foreseen,
+    with_calls,
+)
 from sparring.methods.curriculum.values import is_value, leaves, spell
 from sparring.rewards.grounding import Sources
 from sparring.types import Call, Task
@@ -59,7 +66,9 @@ class Pipeline:
                 calls[index] = call
                 draft = with_calls(draft, calls)
                 results = await self.executor.run(draft, calls)
-            while results[min(index, len(results) - 1)].failed:
+            while len(results) <= index or (
+                results[index].failed and not is_foreseen(draft, call, results[index])
+            ):
                 state = None
                 if len(results) > index and (patches := patches + 1) <= _MOST_PATCHES:
                     state = await self.author.patch(draft, call, results[index])
@@ -77,8 +86,11 @@ class Pipeline:
         trace = await self.executor.trace(task)
         if trace.results != executed.results:
             raise Rejected("not_repeatable")
+        seed = self.brief.seed
+        if any(turn.may_fail for turn in task.turns) and trace.failures != seed.failures:
+            raise Rejected("other_outcome")
         # A benchmark's own references sometimes break its schemas.
-        excused = {call.name for call in _invalid_calls(self.brief.seed)}
+        excused = {call.name for call in _invalid_calls(seed)}
         if any(call.name not in excused for call in _invalid_calls(trace)):
             raise Rejected("invalid_arguments")
         if fault := await self._wording_fault(trace):

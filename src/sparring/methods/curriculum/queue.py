@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from sparring.addresses import secret
 from sparring.chat.settings import ChatSettings
 from sparring.config.schema import Config
 from sparring.engine.batcher import Batcher
@@ -15,6 +14,7 @@ from sparring.engine.requests import Request, Sampler
 from sparring.engine.settings import EngineSettings
 from sparring.envs.replay import PreparedTask
 from sparring.errors import InputError
+from sparring.growth.grower import Grower
 from sparring.llm import LocalModel
 from sparring.methods.curriculum.executor import Executor
 from sparring.methods.curriculum.journal import ReplyCache
@@ -30,11 +30,11 @@ from sparring.methods.curriculum.synthesizer import (
     solved,
 )
 from sparring.methods.curriculum.traces import Rejected, Trace
+from sparring.prepare.helpers import require_helper
 from sparring.prepare.models import fitted_limits, load_frozen, load_template, weights_of
 from sparring.prepare.preflight import require_fit, require_solvable
 from sparring.prepare.setup import Setup
 from sparring.remote.client import RemoteModel
-from sparring.remote.settings import Access, Endpoint
 from sparring.rollout.loop import BackgroundLoop
 from sparring.rollout.settings import RolloutSettings
 from sparring.types import Segment
@@ -134,6 +134,8 @@ def open_queue(
             ],
             Budget(settings.token_budget),
             ReplyCache(cache),
+            system := setup.config.chat.system,
+            Grower(setup.splits["tasks"], system) if _has_only_logs(setup) else None,
         )
         queue = OrderQueue(setup, synthesizer, own)
         stack.callback(queue.cancel)
@@ -153,25 +155,34 @@ def require_authors(setup: Setup, settings: CurriculumSettings) -> None:
     """Refuse an environment in which variants cannot be verified, and authors that cannot load."""
     if obstacle := obstacle_to_synthesis(setup):
         raise InputError(f"variants cannot be verified, because {obstacle}. Set curriculum=false.")
+    if settings.authors and _has_only_logs(setup):
+        raise InputError(
+            "an author's calls cannot be tried without the tools. For new wordings of logs, move "
+            "it from 'curriculum.authors' to [sft.teacher]."
+        )
     if settings.authors and setup.on_cluster and setup.at_once:
         raise InputError(
             "authors would call the tools beside the workers, and exceed 'env.at_once'. "
             "Remove 'curriculum.authors', or set cluster=false."
         )
     for author in settings.authors:
-        if author.api_key_env:
-            secret(author.api_key_env)
-        if not author.url and author.model and author.model != POLICY:
-            load_template(weights_of(author.model), ChatSettings())
+        if author.url or author.model != POLICY:
+            require_helper(author)
 
 
 def obstacle_to_synthesis(setup: Setup) -> str | None:
     """Why new calls cannot be tried in this environment, if they cannot."""
-    if setup.config.env.results == "replay":
+    if setup.config.env.results == "replay" and not _has_only_logs(setup):
         return "'env.results' is 'replay', which knows only the recorded calls"
     if any(ready.reference is None for ready in setup.splits["tasks"]):
         return setup.provider.cannot_vary or "the environment cannot be replayed"
     return setup.provider.cannot_vary
+
+
+def _has_only_logs(setup: Setup) -> bool:
+    """Whether the tasks are logs whose tools never run, so that they are grown instead."""
+    is_replayed = setup.config.env.results == "replay"
+    return is_replayed and all(ready.task.log for ready in setup.splits["tasks"])
 
 
 def _policy_author(author: AuthorSettings, setup: Setup, policy: Sampler) -> AuthorModel:
@@ -191,7 +202,7 @@ def open_author(
 ) -> AuthorModel:
     """Connect to an author's server, or load its frozen model."""
     if author.url:
-        model = RemoteModel(Endpoint(**author.model_dump(include={*Access.model_fields, "url"})))
+        model = RemoteModel(author.endpoint)
         loop.at_exit(model.close)
         return AuthorModel(author, model)
     weights = weights_of(config.model if author.model == POLICY else author.model or "")

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from sparring.addresses import Url, is_url
-from sparring.remote.settings import Access
+from sparring.addresses import Url
+from sparring.remote.settings import Helper
 from sparring.settings import ABLATION, RESUMABLE, Resolved, Settings, resolve_model, setting
 
 POLICY = "policy"  # as an author's `model`: the agent that is being trained
@@ -17,7 +17,7 @@ def _resolve_author(name: str, folder: Path, author: dict[str, Any]) -> str:
     return name if "url" in author or name == POLICY else resolve_model(name, folder)
 
 
-class AuthorSettings(Access):
+class AuthorSettings(Helper):
     """A model that writes variants. A local one has a temperature of 1 and 1,024 tokens."""
 
     model: Annotated[str | None, Resolved(_resolve_author)] = None
@@ -27,14 +27,6 @@ class AuthorSettings(Access):
     """By default the server's own, or else 0.7."""
     constrained: bool = True
     """Send a JSON schema. Turn it off if the server refuses one."""
-
-    @model_validator(mode="after")
-    def _require_a_model(self) -> Self:
-        if not self.url and not self.model:
-            raise ValueError(f"give a 'url', or a 'model': a hub id, a folder or '{POLICY}'.")
-        if is_url(self.model or ""):
-            raise ValueError("give a server's address as 'url', not as 'model'.")
-        return self
 
 
 class CurriculumSettings(Settings):

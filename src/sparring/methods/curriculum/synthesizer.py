@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import AfterValidator, BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError
 
+from sparring.data.logs import as_messages, read_conversation
 from sparring.envs.replay import PreparedTask
+from sparring.growth.grower import Grower
 from sparring.methods.curriculum.author import Author, Brief
 from sparring.methods.curriculum.builtin.author import BuiltinAuthor
 from sparring.methods.curriculum.builtin.library import Library
@@ -30,7 +32,7 @@ from sparring.types import Episode, Task
 
 
 def _without_log(task: Task) -> Task:
-    """Drop the log, since variants are played whole with the real tools."""
+    """Drop the log, where variants are played whole with the real tools."""
     return task.model_copy(update={"log": None, "decision": None})
 
 
@@ -38,7 +40,7 @@ class Order(BaseModel):
     """A request for one variant. It holds its seed, which may leave the pool meanwhile."""
 
     number: int
-    seed: Annotated[Task, AfterValidator(_without_log)]
+    seed: Task
     solution: Solution | None = None
     must_fit: bool = True  # false where the seed itself is beyond an episode's limits
 
@@ -81,15 +83,21 @@ class Synthesizer:
     authors: Sequence[AuthorModel]
     budget: Budget
     cache: ReplyCache | None
+    system: str = ""
+    grower: Grower | None = None  # for logs whose tools cannot be run
 
     async def fill(self, order: Order, name: str, sources: Sources, known: Set[str]) -> Arrival:
         """Try for a variant with the id `name` that repeats nothing `known`."""
         arrival = Arrival(number=order.number, seed=order.seed.id)
+        if self.grower and order.seed.log:
+            return await self._grow(self.grower, order, name, known)
         try:
-            trace = await self.executor.trace(without_tool_gaps(solved(order.seed, order.solution)))
+            seed = solved(_without_log(order.seed), order.solution)
+            trace = await self.executor.trace(without_tool_gaps(seed))
             if not trace.calls:
                 raise Rejected("no_calls")
-            brief = Brief(trace, await profile_of(trace, self.executor))
+            system = self.system if seed.system is None else seed.system
+            brief = Brief(trace, await profile_of(trace, self.executor), system)
         except Rejected as rejection:
             arrival.rejections.append(f"seed/{rejection.reason}")
             return arrival
@@ -119,6 +127,23 @@ class Synthesizer:
             arrival.tokens += client.tokens if client else 0
             if arrival.variant or self.budget.left <= 0:
                 break
+        return arrival
+
+    async def _grow(self, grower: Grower, order: Order, name: str, known: Set[str]) -> Arrival:
+        """A variant of a log, which holds its own results."""
+        arrival = Arrival(number=order.number, seed=order.seed.id)
+        ready = await self.executor.prepare(order.seed)
+        for attempt in range(self.settings.attempts):
+            grown = grower.variant(ready, derive_seed(self.seed, "variant", order.number, attempt))
+            log = grown.task.log or []
+            turns = read_conversation({"messages": as_messages(log)}, name).task.turns
+            task = grown.task.model_copy(update={"id": name, "turns": turns})
+            if not known.isdisjoint(fingerprints(task)):
+                arrival.rejections.append("critique/duplicate")
+            elif order.must_fit and not self.playable(await self.executor.prepare(task)):
+                arrival.rejections.append("augment/unplayable")
+            else:
+                return arrival.model_copy(update={"variant": task})
         return arrival
 
 
@@ -155,7 +180,8 @@ def lent_trace(ready: PreparedTask) -> Trace | None:
     if any(action.result.fault for action in actions):
         return None  # neither a failure nor its recovery makes sense elsewhere
     results = [action.result.text for action in actions]
-    return Trace(without_tool_gaps(_without_log(ready.task)), ready.tools, results)
+    held = ready.reference[0].state if ready.reference else {}
+    return Trace(without_tool_gaps(_without_log(ready.task)), ready.tools, results, held)
 
 
 def unless_known(arrival: Arrival, known: Set[str]) -> Arrival:

@@ -1,11 +1,12 @@
 """A task with the results of its calls, and where each argument came from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
+from sparring.data.pairing import reports_error
 from sparring.methods.curriculum.values import (
     Place,
     Value,
@@ -15,7 +16,7 @@ from sparring.methods.curriculum.values import (
     offered_by,
     spell,
 )
-from sparring.types import Call, Task, Tool, Turn
+from sparring.types import Action, Call, LogEntry, Result, State, Task, Tool, Turn
 
 
 class Rejected(Exception):
@@ -54,6 +55,24 @@ class Trace:
     task: Task
     tools: Sequence[Tool]
     results: Sequence[str]
+    held: State = field(default_factory=dict)  # the tools' real state, with their own defaults
+
+    @cached_property
+    def log(self) -> list[LogEntry]:
+        """The conversation, with one call in each reply."""
+        log, results = [], iter(self.results)
+        for turn in self.task.turns:
+            log.append(LogEntry(role="user", content=turn.user))
+            for call in turn.calls or []:
+                log.append(LogEntry(role="assistant", calls=[call]))
+                log.append(LogEntry(role="tool", content=next(results)))
+            log.append(LogEntry(role="assistant", content=turn.reply or "Done."))
+        return log
+
+    @cached_property
+    def failures(self) -> list[bool]:
+        """Whether each call ended in an error."""
+        return list(map(reports_error, self.results))
 
     @cached_property
     def calls(self) -> list[Call]:
@@ -113,6 +132,11 @@ def choices(schema: Any) -> list[Any]:
         return []
     inner = [schema.get("items"), *schema.get("anyOf", [])]
     return [*schema.get("enum", []), *(one for part in inner for one in choices(part))]
+
+
+def is_foreseen(task: Task, call: Call, result: Result) -> bool:
+    """Whether a call failed in a way that its task is about."""
+    return any(turn.foresees(Action(call, result)) for turn in task.turns)
 
 
 def calls_of(task: Task) -> list[Call]:

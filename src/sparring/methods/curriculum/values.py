@@ -1,5 +1,6 @@
 """Finds values in JSON and in prose, and replaces them."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -111,6 +112,9 @@ class Renaming:
     def _replacement(self, match: re.Match[str]) -> str:
         old = self._old[(match.lastindex or 1) - 1]
         new = self._new[old]
+        if _NUMBER.fullmatch(new) and (decimals := re.fullmatch(r"[\d,]+\.(\d+)", match[0])):
+            shown = f"{float(new):.{len(decimals[1])}f}"  # so that $2.50 becomes $1.30
+            return shown if math.isclose(float(shown), float(new)) else new
         grouped = "," in match[0] and old.isdigit() and new.isdigit()
         return f"{int(new):,}" if grouped else new
 

@@ -14,6 +14,7 @@ from sparring.methods.curriculum.builtin.scenes import (
     ANSWER,
     Scene,
     Slot,
+    in_each_form,
     joined,
     placed_slots,
     scenes_of,
@@ -55,7 +56,8 @@ class BuiltinAuthor(Author):
         if not (own[-1].is_plain or own[-1].calls or own[-1].turns[-1].answer):
             own.pop()  # no replay can confirm that the end of a story needs no call
         scenes = own.copy()
-        for index in rng.sample(range(len(scenes)), len(scenes)):
+        # One request always stays, or the variant would not practise what its seed failed at.
+        for index in rng.sample(range(len(scenes)), max(0, len(scenes) - 1)):
             if rng.random() < _SWAP_CHANCE / 2**brief.attempt:
                 scenes[index] = other_scene(scenes, index, self._library, brief, rng) or own[index]
         replaced = [
@@ -64,7 +66,7 @@ class BuiltinAuthor(Author):
             if old is not scene
         ]
         words = " ".join([task.system or "", *(t.user for t in joined(scenes, task).turns)])
-        redrawing = Redrawing(scenes + replaced, words, task.state, self._library)
+        redrawing = Redrawing(scenes + replaced, words, brief.seed, self._library)
         entities, requested = redrawing.draw(brief.blocked_values, rng)
         self._rename = Renaming(entities)
         self._old = {value: old for old, value in (entities | requested).items()}
@@ -116,7 +118,8 @@ class BuiltinAuthor(Author):
             was, current = dict(leaves(before)), dict(leaves(now))
             for place, old in was.items():
                 gone = is_value(old) and len(spell(old)) > 1 and current.get(place, old) != old
-                if gone and mentions(words, old) and not mentions(trace.results[index], old):
+                is_told = gone and any(mentions(words, w) for w in in_each_form(*[spell(old)] * 2))
+                if is_told and not mentions(trace.results[index], old):
                     return f"The user speaks of {old!r}, which is no longer so."
         if any(map(_withholds_nothing, scenes_of(trace))) or _has_a_stray_year(seed):
             raise Rejected("bad_reference")

@@ -44,6 +44,6 @@ class Library:
         for tool in trace.tools:
             for parameter in tool.parameters.get("properties", {}):
                 takers[parameter].append(tool.name)
-        for place, leaf in leaves(trace.task.state):
+        for place, leaf in leaves([trace.task.state, trace.held]):
             for name in takers[place[-1]] if place and is_value(leaf) else []:
                 self._fields[name, str(place[-1])][leaf] = None

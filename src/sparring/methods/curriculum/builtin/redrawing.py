@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 
+from sparring.data.pairing import reports_error
 from sparring.methods.curriculum.builtin import drawing
 from sparring.methods.curriculum.builtin.library import Library, Role
 from sparring.methods.curriculum.builtin.scenes import ANSWER, Scene
@@ -14,16 +15,18 @@ from sparring.methods.curriculum.traces import From, Trace, choices
 from sparring.methods.curriculum.values import (
     Value,
     is_identifier,
+    is_value,
     keys_in,
+    leaves,
     mentions,
     offered_by,
     spell,
 )
-from sparring.types import State
 
 _LABEL = re.compile(r"file|folder|dir|path|source|destination", re.IGNORECASE)
 _LONG_RUN = re.compile(r"(?<![^\W_])\d{4,}(?![^\W_])")
 _DATE = re.compile(r"\d+[-/]\d+([-/]\d+)?")
+_PRONOUN = re.compile(r"\b(s?he|him|his|hers?)\b", re.IGNORECASE)
 _TRIES = 4
 _Renames = dict[str, str]  # new values, by old ones
 
@@ -38,17 +41,20 @@ class _Uses:
     choices: list[Value] = field(default_factory=list)
     times_said: int = 0
     computed: bool = False  # whether the user repeats what an earlier call returns
+    is_unknown: bool = False  # whether the user says it, and the call that takes it fails
+    has_pronoun: bool = False  # whether "he" or "she" is said near it
     plain: bool = True  # whether no story surrounds it
 
 
 class Redrawing:
     """Draws new values for a draft. `scenes` may include replaced ones, whose ids remain."""
 
-    def __init__(self, scenes: Sequence[Scene], words: str, state: State, library: Library) -> None:
+    def __init__(self, scenes: Sequence[Scene], words: str, seed: Trace, library: Library) -> None:
         self._library = library
         self._words = words
-        self._state = json.dumps(state, ensure_ascii=False)
-        self._keys = set(keys_in(state))
+        self._state = json.dumps(seed.task.state, ensure_ascii=False)
+        self._held = {spell(leaf) for _, leaf in leaves(seed.held) if is_value(leaf)}
+        self._keys = set(keys_in(seed.task.state))
         self._uses: dict[str, _Uses] = defaultdict(_Uses)
         self._derived = False
         for scene in scenes:
@@ -64,10 +70,13 @@ class Redrawing:
         for old, uses in list(self._uses.items()):
             if old in blocked or not uses.kinds.isdisjoint({From.IMPLIED, From.SCHEMA}):
                 continue
-            for _ in range(_TRIES):
-                entity = self._entity(old, uses, rng)
+            for attempt in range(2 * _TRIES):
+                entity = self._entity(old, uses, rng) if attempt < _TRIES else None
                 drawn = entity or self._request(old, uses, rng)
-                if drawn and not any(mentions(taken, value) for value in drawn.values()):
+                # A state that lists every branch must not leave only the default to ask for.
+                is_held = not entity and (uses.choices or old in self._held)
+                used = " ".join([self._words, *requested.values()]) if is_held else taken
+                if drawn and not any(mentions(used, value) for value in drawn.values()):
                     (entities if entity else requested).update(drawn)
                     taken += " " + " ".join(drawn.values())
                     break
@@ -89,12 +98,17 @@ class Redrawing:
             uses.times_said += kind == From.SAID
             uses.computed |= kind == From.SAID and _was_returned(value, scene.origin)
             uses.plain &= scene.is_plain
+            uses.has_pronoun |= any(_PRONOUN.search(f"{t.user} {t.reply}") for t in scene.turns)
+            has_failed = any(map(reports_error, scene.results[slot.call : slot.call + 1]))
+            uses.is_unknown |= has_failed and kind == From.SAID and spell(value) not in self._held
 
     def _entity(self, old: str, uses: _Uses, rng: random.Random) -> _Renames | None:
         """Another name for the same thing, which changes no meaning."""
         in_state = bool(mentions(self._state, old))
         # A result that the state does not hold was made by the tools, and would be made again.
         if uses.choices or not (in_state or From.SAID in uses.kinds):
+            return None
+        if old in self._held and not in_state:  # it is the tools' own, which no task can rename
             return None
         parameters = [parameter for _, parameter in uses.roles]
         is_code = any(map(is_identifier, parameters)) or old in self._keys
@@ -122,7 +136,8 @@ class Redrawing:
         if From.SAID not in uses.kinds or len(said) > uses.times_said:
             return None
         if isinstance(uses.value, str):
-            new = self._seen(old, uses, rng) if uses.plain else None
+            is_bound = uses.has_pronoun and self._is_person(uses)
+            new = self._seen(old, uses, rng) if uses.plain and not is_bound else None
             return {old: new} if new else None
         if len(roles) > 1 or any(map(is_identifier, roles)) or mentions(self._state, old):
             return None
@@ -135,10 +150,17 @@ class Redrawing:
     def _seen(self, old: str, uses: _Uses, rng: random.Random) -> str | None:
         """A text that the parameter takes elsewhere."""
         options = uses.choices or self._library.values(uses.roles[0])
-        texts = [one for one in options if isinstance(one, str) and len(one.split()) <= 3]
-        is_phrase = len(old.split()) > 3
-        usable = texts and not is_phrase and not self._echoes(old, [old])
-        return rng.choice(texts) if usable else None
+        texts = [one for one in options if isinstance(one, str) and not self._is_phrase(one)]
+        texts = [one for one in texts if one != old]
+        if not texts or self._is_phrase(old) or self._echoes(old, [old]):
+            return None
+        new = rng.choice(texts)
+        # A name that is to be unknown borrows only a word.
+        return f"{new.split()[-1]} {old.split()[-1]}" if uses.is_unknown else new
+
+    def _is_phrase(self, text: str) -> bool:
+        """Whether it is prose, rather than the name of something that the tools hold."""
+        return len(text.split()) > 3 and text not in self._held
 
     def _is_person(self, uses: _Uses) -> bool:
         """Whether most of the parameter's values are first names, as Paris alone is too."""

@@ -4,9 +4,12 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property
 from typing import Self
 
+from sparring.growth.mentions import Kind, kind_of
+from sparring.growth.spelling import date_forms, time_forms
 from sparring.jsontext import json_or_text
 from sparring.methods.curriculum.traces import From, Source, Trace, user_text
 from sparring.methods.curriculum.values import Place, Renaming, is_value, leaves, mentions, spell
@@ -91,7 +94,8 @@ class Scene:
             positional = link and (link.back or any(isinstance(key, int) for key in link.place))
             if positional or (link is None and kind not in (From.SAID, From.SCHEMA)):
                 return False
-        if not self.calls or any(t.rubric or t.reply_has or t.new_tools for t in self.turns):
+        is_bound = any(t.rubric or t.reply_has or t.new_tools or t.may_fail for t in self.turns)
+        if is_bound or not self.calls:
             return False
         words = user_text(self.turns)
         said = {spell(slot.source.value) for slot in self.said}
@@ -120,12 +124,12 @@ class Scene:
 
     def changed_values(self, results: Sequence[str]) -> dict[str, str]:
         """Map each value in the scene's results to its counterpart in `results`."""
-        changed = {}
+        changed: dict[str, str] = {}
         for old, new in zip(self.results, results, strict=False):
             now = dict(leaves(json_or_text(new)))
             for place, value in leaves(json_or_text(old)):
                 if is_value(value) and is_value(now.get(place)) and now[place] != value:
-                    changed[spell(value)] = spell(now[place])
+                    changed |= in_each_form(spell(value), spell(now[place]))
         return changed
 
 
@@ -153,6 +157,17 @@ def placed_slots(scenes: Sequence[Scene]) -> Iterator[tuple[int, Slot]]:
     for scene in scenes:
         yield from ((before + slot.call, slot) for slot in scene.slots)
         before += len(scene.calls)
+
+
+def in_each_form(old: str, new: str) -> dict[str, str]:
+    """A reply may tell of 2025-04-04 as "April 4", and of 16:00 as "4 pm"."""
+    forms: list[dict[str, str]] = [{}, {}]
+    if kind_of(old) == kind_of(new) == Kind.DATE:
+        forms = [date_forms(date.fromisoformat(one), None) for one in (old, new)]
+    elif kind_of(old) == kind_of(new) == Kind.TIME:
+        forms = [time_forms(60 * int(one[:2]) + int(one[3:])) for one in (old, new)]
+    usual = forms[1].get("am", new)
+    return {text: forms[1].get(form, usual) for form, text in forms[0].items()} | {old: new}
 
 
 def _renamed_turn(turn: Turn, rename: Renaming) -> Turn:

@@ -1,0 +1,1 @@
+"""Ways to learn more from tasks that have an outcome but no reference."""
