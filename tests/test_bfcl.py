@@ -85,7 +85,7 @@ class Scripted:
     def offer(self, tools):
         self.offered.append([tool.name for tool in tools])
 
-    async def reply(self):
+    async def respond(self):
         self.add(Message("assistant", "Done."))
         return next(self._replies)
 

@@ -315,7 +315,7 @@ def test_each_kind_of_task_at_a_desk_gives_variants_of_its_own_kind(state):
     tasks = {name: one.model_copy(update={"state": state}) for name, one in desk.TASKS.items()}
     lent = [one for one in tasks.values() if not one.turns[0].may_fail]
     made = {
-        name: [a.variant for a in arrivals(desk.Desk, seed, lent, count=6) if a.variant]
+        name: [a.variant for a in arrivals(desk.Desk, seed, lent, count=8) if a.variant]
         for name, seed in tasks.items()
     }
     # Without a state, only Ada can be "she".

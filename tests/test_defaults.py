@@ -1,6 +1,7 @@
 """Settings that follow from the data and the model, and what validation decides."""
 
 import json
+import re
 import tomllib
 
 import pytest
@@ -8,14 +9,18 @@ import tomli_w
 from support.models import save_terse, tiny_model, tiny_tokenizer
 from support.playing import FIND, Shop, make_arena, ready
 from support.runs import on_call, outcome
+from support.talks import booking, logs_project
 
 import sparring
-from sparring.data.tasks import read_task
+from sparring.data.logs import as_messages
+from sparring.data.tasks import json_lines, read_task
 from sparring.prepare.spoken_order import in_spoken_order, is_quoting
 from sparring.rollout.reference import demonstrate
 from sparring.serving.deployment import find_deployment
 from sparring.training.validating import beats, has_stalled
 from sparring.types import Episode
+
+SHORT = 0.008  # minutes, for a tiny model
 
 
 def write_tasks(path, count, first=0):
@@ -70,13 +75,13 @@ def scripted(bare, tmp_path):
 def test_validation_is_set_aside_and_every_other_reference_is_imitated(bare, tmp_path):
     summary, stored = train(bare, run := tmp_path / "run")
     aside = asked(run, "eval-validation-*")
-    assert len(aside) == stored["env"]["set_aside"] == 2
+    assert len(aside) == stored["env"]["set_aside"] == 1
     assert aside.isdisjoint(asked(run, "step-*"))
     assert "examples" not in stored["sft"]
     assert summary["sft_steps"] * stored["sft"]["batch_size"] >= 8
     assert len((run / "tasks/tasks.jsonl").read_text().splitlines()) == 10
     found = sparring.check(bare, tools=Shop)
-    assert (found["tasks"], found["set_aside"]) == (10, 2)
+    assert (found["tasks"], found["set_aside"]) == (10, 1)
     assert (found["sft_steps"], found["steps"]) == (
         stored["sft"]["steps"],
         stored["train"]["steps"],
@@ -232,3 +237,27 @@ def test_arguments_are_taught_in_the_order_in_which_they_are_said(as_log):
     reworded = {"prompt": "A pair from the capital to one.", "calls": [call]}
     assert is_quoting([task])
     assert not is_quoting([task, ready(arena, read_task(reworded, "here"))])
+
+
+@pytest.fixture
+def plan(tmp_path, model_folder):
+    """What `check` finds for eight logs."""
+    logs = [booking(f"{n}ton", "Rex", "2024-05-07", "May 7th", "19:00", "7 pm") for n in "ABCDEFGH"]
+    config = logs_project(tmp_path, model_folder) | {"sft": {}, "engine": {"device": "cpu"}}
+    (tmp_path / "logs.jsonl").write_text(json_lines({"messages": as_messages(log)} for log in logs))
+    return lambda **more: sparring.check(config, overrides={"env.hold_out": 0} | more)
+
+
+def test_grown_logs_that_are_short_of_time_get_rls_time_and_validation_tasks(plan):
+    ample, short, asked = plan(), plan(minutes=SHORT), plan(minutes=SHORT, self_imitation={})
+    assert (ample["set_aside"], ample["steps"] > 0) == (asked["set_aside"], True) == (1, True)
+    assert (short["set_aside"], short["steps"], asked["steps"] > 0) == (0, 0, True)
+    assert asked["sft_steps"] < short["sft_steps"] < ample["sft_steps"]
+
+
+def test_check_says_what_more_data_time_or_a_teacher_would_change(plan):
+    said = plan(minutes=SHORT)["outlook"]
+    assert "which 8 of the examples call" in said["data"]
+    assert "wordings" in said["teacher"]
+    enough = int(re.search(r"'minutes = (\d+)'", said["time"])[1])
+    assert "has all its steps" in plan(minutes=enough)["outlook"]["time"]

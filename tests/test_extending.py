@@ -150,7 +150,7 @@ def test_all_three_train_and_resume_from_the_runs_own_files(example, model_folde
     out = train(example / "safes.toml", "run", model=str(model_folder), train__steps=1, **small)
     (example / "codes.txt").unlink()
     summary = sparring.train(out=out, resume=True, overrides={"train.steps": 2})
-    assert (summary["steps"], summary["eval"]["final"]["tasks"]) == (2, 2)
+    assert (summary["steps"], summary["eval"]["final"]["tasks"]) == (2, 1)
     assert "max_replies_per_turn = 4" in (out / "config.toml").read_text()
     assert find_deployment(str(out), {}).weights
 

@@ -239,6 +239,14 @@ def test_a_value_that_is_also_said_in_another_spelling_stays():
     assert {one["city"] for one in drawn} == {"Lima"}
 
 
+def test_a_number_that_is_also_written_onto_a_word_stays():
+    def drawn(reply):
+        log = talk("A table for 4 people.", ("book", {"people": 4}), {}, reply)
+        return {redrawn(log, seed)[1].calls[0].arguments["people"] for seed in range(10)}
+
+    assert (drawn("Booked for 4people."), drawn("Booked for 4 people.")) == ({4}, {1, 2, 3})
+
+
 def test_a_task_is_grown_as_its_log_unless_it_has_an_answer():
     tasks = [ready(make_arena(), refund(name, 4107)) for name in ("Ada", "Omar")]
     variant = Grower(tasks).variant(as_logged(tasks[0]), 0)

@@ -92,7 +92,7 @@ def test_logs_alone_make_a_project_that_trains(tmp_path, model_folder):
     settings = {"model": str(model_folder), "sft.steps": 1, "rollout.max_reply_tokens": 40}
     settings |= {"train": {"steps": 1, "tasks_per_step": 2, "group_size": 2}}
     summary = sparring.train("project/agent.toml", out="run", overrides=settings, progress=False)
-    assert summary["eval"]["final"]["tasks"] == 2
+    assert summary["eval"]["final"]["tasks"] == 1
     expert = sparring.read_episodes("run/episodes/step-000001.jsonl.gz")[-1]
     number = expert.task.log[1].calls[0].arguments["id"]
     assert [m.content for m in expert.messages[2:]] == [f"{number} lamps", "refunded", "All done."]

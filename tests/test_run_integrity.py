@@ -87,8 +87,8 @@ def test_without_held_out_tasks_some_are_never_trained_on(project, eval_tasks):
     overrides = {"env.eval_tasks": eval_tasks and str(project.with_name(eval_tasks))}
     summary = train(project, overrides | {"train.tasks_per_step": 2})
     scored, trained = (asked(project.parent / "run", name) for name in ("eval-base*", "step-*"))
-    assert (summary["held_out"], len(scored), len(trained), scored & trained) == (True, 2, 6, set())
-    assert sparring.evaluate(project.parent / "run")["tasks"] == 2
+    assert (summary["held_out"], len(scored), len(trained), scored & trained) == (True, 1, 7, set())
+    assert sparring.evaluate(project.parent / "run")["tasks"] == 1
     untrained = sparring.evaluate(project, overrides=overrides)
     assert (untrained["tasks"], untrained["held_out"]) == (8, False)
 

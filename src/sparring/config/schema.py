@@ -48,6 +48,11 @@ class Config(Settings):
     log: LogSettings = setting(LogSettings(), RESUMABLE | AFTER_SFT)
 
     @property
+    def asks_for_rl(self) -> bool:
+        """Whether the user has chosen something that only RL uses."""
+        return self.train.steps > 0 and "steps" in self.train.model_fields_set
+
+    @property
     def lead_in_steps(self) -> int:
         """How many of RL's first steps a method claims as a phase of its own."""
         return 0

@@ -87,6 +87,7 @@ def read(log: Sequence[LogEntry], system: str, catalogue: Catalogue) -> Reading:
         rest += text[end:] + "\n"
     unclear = {kind for kind, pattern in _LOOSE.items() if pattern.search(_without_greetings(rest))}
     left, listed = set(key_of(rest)), {key_of(m.spelling.value) for m in find(system, own)}
+    glued = set(re.findall(r"(?<![\w.:])(\d+)[^\W\d]{3,}", rest))  # as in "4bed"
     for slot in slots:
         is_brought = log[slot.first].role != "assistant"
         is_listed = key_of(slot.value) in listed
@@ -94,7 +95,7 @@ def read(log: Sequence[LogEntry], system: str, catalogue: Catalogue) -> Reading:
         is_partly_said = len(words) > 1 and words[0] in left
         # As "center" or "moderately" is, which would be left behind.
         is_misspelt = len(words) == 1 and any(_is_close(words[0], one) for one in left)
-        is_partly_said |= bool(slot.argument) and is_misspelt
+        is_partly_said |= (bool(slot.argument) and is_misspelt) or slot.value in glued
         slot.is_free &= is_brought and not (is_listed or is_partly_said or slot.kind in unclear)
     for place, entry in enumerate(log):
         for call in entry.calls:

@@ -35,7 +35,7 @@ _LORA_RATE = 10 * 32  # ten times the rate at an alpha of 32
 
 def planned(setup: Setup, weights: str) -> Setup:
     """The setup with validation tasks, and with the steps of each stage. No weight is read."""
-    setup = _with_validation_tasks(setup)
+    setup = _with_validation_tasks(_without_futile_rl(setup, weights))
     config, load = setup.config, Workload.of(setup, weights)
     sft = config.sft and _warm_start(setup, config.sft, load)
     if sft and sft.spoken_order:
@@ -62,6 +62,22 @@ def with_rates(setup: Setup, weights: str) -> Setup:
     tables = {
         name: with_unset(stage, learning_rate=float(f"{share * scale:.2g}"))
         for name, (stage, share) in shares.items()
+    }
+    return replace(setup, config=config.model_copy(update=tables))
+
+
+def _without_futile_rl(setup: Setup, weights: str) -> Setup:
+    """Grown logs that are short of time get RL's too, and the logs that would have validated it."""
+    config, tasks = setup.config, setup.splits["tasks"]
+    is_fitted = config.sft and "steps" not in config.sft.model_fields_set
+    if config.asks_for_rl or not (config.sft and is_fitted and all(one.task.log for one in tasks)):
+        return setup
+    sft = _warm_start(setup, config.sft, Workload.of(setup, weights))
+    if not sft.grow or sft.steps == uncut_steps(setup, sft):
+        return setup
+    tables = {
+        "env": with_unset(config.env, set_aside=0),
+        "train": with_unset(config.train, steps=0),
     }
     return replace(setup, config=config.model_copy(update=tables))
 
@@ -127,9 +143,11 @@ def _one_pass(setup: Setup, settings: SftSettings) -> int:
 
 def _sft_seconds(setup: Setup) -> float:
     """On the reference machine. Tasks without references leave the most to RL."""
-    tasks = setup.splits["tasks"]
-    is_shown = 2 * sum(map(has_solution, tasks)) >= len(tasks) or setup.config.train.steps == 0
-    return 60 * setup.config.minutes * (SFT_SHARE if is_shown else _SFT_SHARE_BEFORE_RL)
+    tasks, seconds = setup.splits["tasks"], 60 * setup.config.minutes
+    if setup.config.train.steps == 0:
+        return seconds
+    is_shown = 2 * sum(map(has_solution, tasks)) >= len(tasks)
+    return seconds * (SFT_SHARE if is_shown else _SFT_SHARE_BEFORE_RL)
 
 
 def _with_batch_size(settings: SftSettings, examples: int, load: Workload) -> SftSettings:

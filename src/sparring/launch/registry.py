@@ -104,6 +104,11 @@ class FullConfig(Config):
     def lead_in_steps(self) -> int:
         return (self.experts and self.experts.steps) or 0
 
+    @property
+    def asks_for_rl(self) -> bool:
+        chosen = (getattr(self, name) for name in METHODS if name != "experts")  # init writes that
+        return super().asks_for_rl or any((*chosen, self.methods, self.lead_in_steps))
+
     def for_playing(self) -> Self:
         """A copy that trains nothing. A bank of skills is still used."""
         skills = self.skills and with_values(self.skills, {"frozen": True})

@@ -1,20 +1,25 @@
 """The GRPO loss. Axis T runs over the tokens of one completion."""
 
+from __future__ import annotations
+
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-
-import torch
-from torch import Tensor
+from statistics import fmean
+from typing import TYPE_CHECKING
 
 from sparring.objectives.advantages import advantages
 from sparring.objectives.settings import GrpoSettings
 from sparring.types import Group, LossTerm, Segment
 
-SegmentScorer = Callable[[Sequence[Segment]], list[Tensor]]
+if TYPE_CHECKING:  # methods import this, and the command starts without torch
+    from torch import Tensor
+
+SegmentScorer = Callable[[Sequence[Segment]], list["Tensor"]]
 
 
 def clipped_loss(ratio_T: Tensor, advantage: float, low: float, high: float) -> Tensor:
-    return -torch.minimum(ratio_T * advantage, ratio_T.clamp(1 - low, 1 + high) * advantage)
+    return -(ratio_T * advantage).minimum(ratio_T.clamp(1 - low, 1 + high) * advantage)
 
 
 def k3_divergence(logprobs_T: Tensor, reference_T: Tensor) -> Tensor:
@@ -95,12 +100,12 @@ def grpo_terms(
 def sampler_gap(terms: Sequence[LossTerm], importance_cap: float) -> dict[str, float]:
     """How far the sampler was from the learner, on GRPO's terms once they have been computed."""
     gaps = [
-        loss.old_T - loss.old_T.new_tensor(loss.sampled)
+        learnt - sampled
         for term in terms
         if isinstance(loss := term.loss, _SegmentLoss) and loss.sampled and loss.old_T is not None
+        for learnt, sampled in zip(loss.old_T.tolist(), loss.sampled, strict=True)
     ]
     if not gaps:
         return {}
-    gap_T = torch.cat(gaps)
-    truncated = (gap_T.exp() > importance_cap).float().mean()
-    return {"sampler_gap": gap_T.abs().mean().item(), "truncated": truncated.item()}
+    truncated = fmean(gap > math.log(importance_cap) for gap in gaps)
+    return {"sampler_gap": fmean(map(abs, gaps)), "truncated": truncated}
