@@ -4,6 +4,7 @@ import json
 import random
 import re
 from datetime import date
+from statistics import fmean
 
 import pytest
 from hypothesis import given
@@ -80,7 +81,7 @@ def test_a_new_value_reaches_the_words_the_calls_the_results_and_the_replies(see
     assert meant(wish.content) == [str(made["people"]), made["day"], made["time"]]
     assert meant(reply.content) == [str(made["people"]), made["time"]]
     assert (json.loads(result.content), made["people"] != 3) == (made, True)
-    assert not re.search(r"(1|one) people|on (today|tomorrow|next|this)", wish.content)
+    assert not re.search(r"(1|one) people|\bon (today|tomorrow|next|this)", wish.content)
 
 
 @pytest.mark.parametrize(
@@ -236,7 +237,31 @@ def test_a_value_that_is_also_said_in_another_spelling_stays():
     log += talk("Book it.", ("book", {"city": "Oslo", "name": "centre"}), {}, "Booked.")
     drawn = [redrawn(log, seed, OSLO, LIMA)[5].calls[0].arguments for seed in range(10)]
     assert {one["name"] for one in drawn} == {"centre"}
-    assert {one["city"] for one in drawn} == {"Lima"}
+    assert {one["city"] for one in drawn} == {"Lima", "Oslo"}
+
+
+def found(*cities):
+    return [talk(f"Find one in {city}.", ("find", {"city": city}), {}, "No.") for city in cities]
+
+
+def test_a_common_value_stays_common_and_a_rare_one_stays_rare():
+    logs = found("Oslo", "Oslo", "Oslo", "Oslo", "Lima")
+    drawn = [redrawn(logs[n % 5], n, *logs[: n % 5], *logs[n % 5 + 1 :]) for n in range(200)]
+    assert 0.6 < fmean(log[1].calls[0].arguments["city"] == "Oslo" for log in drawn) < 0.9
+
+
+def test_a_number_that_cannot_be_placed_holds_no_other_value():
+    said = talk("Rio, 3 or so.", ("book", {"city": "Rio", "people": 3}), {}, "Booked.")
+    drawn = [redrawn(said, seed, LIMA)[1].calls[0].arguments for seed in range(20)]
+    assert {(one["city"], one["people"]) for one in drawn} == {("Lima", 3)}
+
+
+def test_names_that_never_repeat_are_crossed_into_new_ones():
+    first, *others = found("Port Vila", "New Haven", "Cape Town")
+    drawn = [redrawn(first, seed, *others) for seed in range(40)]
+    cities = [log[1].calls[0].arguments["city"] for log in drawn]
+    assert {"New Haven", "Cape Haven", "New Town"} <= set(cities)
+    assert [log[0].content for log in drawn] == [f"Find one in {city}." for city in cities]
 
 
 def test_a_number_that_is_also_written_onto_a_word_stays():

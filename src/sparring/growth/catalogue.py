@@ -1,7 +1,7 @@
 """What the seeds and the schemas know of each field: its values, and other names for them."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from sparring.chat.schemas import merged
@@ -32,6 +32,7 @@ class Catalogue:
     def __init__(self, tasks: Sequence[Task], tools: Sequence[Tool]) -> None:
         self._asked: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         self._held: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        self._uses: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)  # one a log
         self.schemas = {
             (tool.name, name): merged(schema)
             for tool in tools
@@ -65,6 +66,21 @@ class Catalogue:
             _add(values, example.strip(" '\""))
         return list(values)
 
+    def commonness(self, tool: str, name: str, value: str) -> float:
+        """How often a variant must keep a value for it to stay as common as it is in the seeds.
+
+        A value that is used once turns up in the other logs' variants, if there are any.
+        """
+        uses = self._uses[tool, name]
+        return (uses[value] - 1) / uses.total() if uses.total() > 1 else 0.5
+
+    def names(self, tool: str, name: str) -> list[list[str]]:
+        """The words of each name, for a field such as a title, whose values never repeat."""
+        uses = self._uses[tool, name]
+        is_open = len(uses) == uses.total() > 2 and "enum" not in self.schemas.get((tool, name), {})
+        named = (value.split() for value in uses if re.fullmatch(r"[A-Z]\D+ \D+", value))
+        return list(named) if is_open else []
+
     def of_kind(self, kind: Kind) -> list[str]:
         """Every argument of a kind, in any field."""
         return sorted({v for values in self._asked.values() for v in values if kind_of(v) == kind})
@@ -75,6 +91,9 @@ class Catalogue:
         for call in calls:
             for name, value in call.arguments.items():
                 _add(self._asked[call.name, name], value)
+        given = ((call.name, *pair) for call in calls for pair in call.arguments.items())
+        for tool, name, text in dict.fromkeys((tool, name, str(v)) for tool, name, v in given):
+            self._uses[tool, name][text] += 1
         held = [pair for entry in log if entry.role == "tool" for pair in values_in(entry)]
         for name, value in [*held, *_named(state)]:
             for tool in dict.fromkeys(call.name for call in calls):

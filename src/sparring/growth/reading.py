@@ -108,12 +108,13 @@ def _hold_sources(call: Call, before: Reading, catalogue: Catalogue) -> None:
     values = [(path[0], value) for path, value in leaves(call.arguments)]
     texts = {str(value).lower() for _, value in values}
     given = "\n".join(entry.content.lower() for entry in before.log if entry.role != "assistant")
+    said = key_of(" ".join(entry.content for entry in before.log if entry.role == "user"))
     known = {slot.value.lower() for slot in before.slots if slot.first < len(before.log)}
     near = [slot for slot in before.slots if slot.value.lower() in texts or not slot.fields]
     for name, value in values:
         text, schema = str(value).lower(), catalogue.schemas.get((call.name, name), {})
         is_usual = value in (schema.get("default"), str(before.today), 1, "", None, False)
-        is_given = text in known or (kind_of(value) != Kind.COUNT and text in given)
+        is_given = text in known or text in (said if kind_of(value) == Kind.COUNT else given)
         # Users say such a value themselves, if not always in these words.
         is_spoken = "enum" in schema or (call.name, name) in catalogue.spoken
         has_digits = bool(re.search(r"\d", text))

@@ -18,6 +18,7 @@ from sparring.types import Call, LogEntry
 Changes = dict[Slot, str]
 _DAYS_AHEAD = 90
 _ALIASED = 0.3  # how often a user says another name for a value that has one
+_COINED = 0.5  # how often a name is made from the words of two others
 _KEPT_FORM = 0.3  # how often a user's date or time keeps its form
 _BEFORE_A_DATE = re.compile(
     r"(?:\b(for|to|of|until|till|by|from|is|be|about|it)|^|[.,:?!])\s*$", re.I
@@ -48,7 +49,11 @@ def draw_changes(
             held |= {one.spelling.value for one in find(prose, usual_spellings())}
             options = [v for v in catalogue.values(*slot.argument) if v not in {"0", *held}]
         elif slot.kind == Kind.TEXT and slot.argument:
-            options = [v for v in catalogue.values(*slot.argument) if v.lower() not in prose]
+            options = [
+                v
+                for v in _texts(*slot.argument, slot.value, catalogue, rng)
+                if v.lower() not in prose
+            ]
         else:
             continue
         if options := [v for v in options if v.lower() not in taken and _is_like(v, slot)]:
@@ -161,6 +166,19 @@ def _agreeing(noun: str, is_one: bool, before: str) -> str:
     # In "a one bed flat" the noun stays as it is, and in "for one at six" there is none.
     is_noun = noun in COUNTED or noun.endswith(("room", "bed", "bath"))
     return f"{noun}s" if is_noun and not re.search(r"(?i)\ban? $", before) else noun
+
+
+def _texts(tool: str, name: str, old: str, catalogue: Catalogue, rng: random.Random) -> list[str]:
+    """What may replace a text. Always to replace a common one would make it the rarest."""
+    if rng.random() < catalogue.commonness(tool, name, old):
+        return []
+    if len(names := catalogue.names(tool, name)) < 2 or rng.random() >= _COINED:
+        return catalogue.values(tool, name)
+    # A few names are soon learnt by heart, and new ones must be copied.
+    first, second = rng.sample(names, 2)
+    return [
+        " ".join(first[: rng.randrange(1, len(first))] + second[rng.randrange(1, len(second)) :])
+    ]
 
 
 def _dates(

@@ -199,7 +199,7 @@ def assess_tasks(setup: Setup, groups: Sequence[Group]) -> dict[str, Any]:
 
 def describe_methods(summary: Mapping[str, Any], model: Path) -> Iterator[str]:
     """Lines about what the built-in methods did in a finished run."""
-    if made := summary.get("curriculum"):
+    if (made := summary.get("curriculum")) and summary["steps"]:
         retired = sum(made["retired"].values())
         yield f"The curriculum added {made['injected']} variants and retired {retired}."
         yield from describe_yield(made)
