@@ -16,6 +16,7 @@ import openai
 import openai.lib.streaming  # or sixteen threads would race to import it
 import pytest
 import torch
+from openai.lib.streaming.chat import ChatCompletionStreamState
 from support.commands import assert_refused, run
 from support.models import tiny_tokenizer
 from support.playing import Shop
@@ -80,7 +81,7 @@ def ask(client, stream, messages=HELLO, **options):
     options |= {"model": "shop", "messages": messages}
     if not stream:
         return client.chat.completions.create(**options)
-    state = openai.lib.streaming.chat.ChatCompletionStreamState()
+    state = ChatCompletionStreamState()
     for chunk in client.chat.completions.create(
         **options, stream=True, stream_options={"include_usage": True}
     ):
