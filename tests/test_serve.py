@@ -13,7 +13,6 @@ from contextlib import contextmanager
 
 import httpx2
 import openai
-import openai.lib.streaming  # or sixteen threads would race to import it
 import pytest
 import torch
 from openai.lib.streaming.chat import ChatCompletionStreamState
