@@ -1,9 +1,9 @@
 """A solved task as the log of its reference, so that it can be grown as logs are."""
 
-from dataclasses import replace
 from itertools import islice
 
 from sparring.envs.replay import PreparedTask
+from sparring.rollout.logs import with_log
 from sparring.types import LogEntry, ReplyShape
 
 
@@ -34,4 +34,4 @@ def as_logged(ready: PreparedTask) -> PreparedTask:
             reply(entry, is_slip=any(action.is_slip for action in actions))
             log += [LogEntry(role="tool", content=action.result.text) for action in actions]
         reply(LogEntry(role="assistant", content=played.answer or ""))
-    return replace(ready, task=task.model_copy(update={"log": log}))
+    return with_log(ready, log)

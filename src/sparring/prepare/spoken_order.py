@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from sparring.envs.replay import PreparedTask
+from sparring.rollout.logs import with_log
 from sparring.types import Call, LogEntry
 
 _QUOTED = 0.9
@@ -29,8 +30,7 @@ def is_quoting(tasks: Sequence[PreparedTask]) -> bool:
 def in_spoken_order(ready: PreparedTask) -> PreparedTask:
     """An equal task: the order of arguments counts in no check."""
     if ready.task.log:
-        log = list(_reordered(ready.task.log))
-        return replace(ready, task=ready.task.model_copy(update={"log": log}))
+        return with_log(ready, list(_reordered(ready.task.log)))
     reference = ready.reference and [
         replace(
             played,

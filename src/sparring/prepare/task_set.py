@@ -56,6 +56,11 @@ class TaskSet:
         return provider_of(self.config.env)
 
     @property
+    def is_replayable(self) -> bool:
+        """Whether making an episode's calls again restores its state."""
+        return all(ready.reference is not None for ready in self.splits["tasks"])
+
+    @property
     def eval_tasks(self) -> list[PreparedTask]:
         """The held-out tasks, or the training tasks where there are none."""
         return self.splits.get("eval_tasks") or [*self.splits["tasks"], *self.set_aside]

@@ -174,7 +174,7 @@ def obstacle_to_synthesis(setup: Setup) -> str | None:
     """Why new calls cannot be tried in this environment, if they cannot."""
     if setup.config.env.results == "replay" and not _has_only_logs(setup):
         return "'env.results' is 'replay', which knows only the recorded calls"
-    if any(ready.reference is None for ready in setup.splits["tasks"]):
+    if not setup.is_replayable:
         return setup.provider.cannot_vary or "the environment cannot be replayed"
     return setup.provider.cannot_vary
 

@@ -95,7 +95,7 @@ class Continuations(Method):
     options: ContinuationSettings
 
     def check(self) -> None:
-        if any(ready.reference is None for ready in self.setup.splits["tasks"]):
+        if not self.setup.is_replayable:
             raise InputError(
                 "[continuation] restores an episode by replaying its calls, and this environment "
                 "cannot be replayed. Set continuation=false."

@@ -27,7 +27,7 @@ class Distillation(Method):
 
     def check(self) -> None:
         require_helper(self.options, self.setup.loop)
-        if any(ready.reference is None for ready in self.setup.splits["tasks"]):
+        if not self.setup.is_replayable:
             raise InputError(
                 "[distillation] hands a rollout over by replaying its calls, and this environment "
                 "cannot be replayed. Set distillation=false."

@@ -20,7 +20,7 @@ class Recovery(Method):
     options: RecoverySettings
 
     def check(self) -> None:
-        if any(ready.reference is None for ready in self.setup.splits["tasks"]):
+        if not self.setup.is_replayable:
             raise InputError(
                 "[recovery] returns to an error by replaying the calls before it, and this "
                 "environment cannot be replayed. Set recovery=false."
