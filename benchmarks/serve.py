@@ -1,7 +1,10 @@
-"""Times `sparring serve` under one client and under sixteen, on the same conversations.
+"""Times `sparring serve` beside llama-server, on one model and the same logged conversations.
 
-It plays 48 of the demo's held-out conversations through the `openai` client, against a fresh server
-each time.
+A client asks for each of a conversation's replies in turn, always with the log's own history, so
+that both servers get the same requests. Every side starts afresh, and first answers one other
+conversation's opening for each client, so that it has the tool list in its cache.
+
+    python benchmarks/serve.py RUN LOGS.jsonl    # with llama-server on the PATH
 """
 
 import argparse
@@ -10,25 +13,22 @@ import json
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import openai
-from workloads import demo_tasks
 
-from sparring.chat.openai_format import tool_entry
-from sparring.envs.toolbox import Toolbox
-from sparring.recipes.helpdesk import HelpDesk
+import sparring
+from sparring.exporting.runtimes import llama_server
 
-TOOLS = [tool_entry(signature.tool) for signature in Toolbox(HelpDesk).signatures.values()]
-MOST_REPLIES = 4
+CONTEXT_TOKENS = 4096
 
 
 @contextmanager
-def served(run, precision):
-    """A fresh server, so that neither side finds the other's tokens in the cache."""
+def sparring_server(run):
     command = [sys.executable, "-m", "sparring", "serve", run, "--port", "0"]
-    command += ["--set", f"engine.precision={precision}"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             for line in server.stderr:
@@ -41,63 +41,64 @@ def served(run, precision):
             server.terminate()
 
 
-async def converse(client, task):
-    """The replies to a task's turns, with its tools run here, and the tokens that they took."""
-    desk, messages, replies, tokens = HelpDesk(**task.model_copy(deep=True).state), [], [], 0
-    for turn in task.turns:
-        messages.append({"role": "user", "content": turn.user})
-        for _ in range(MOST_REPLIES):
-            answer = await client.chat.completions.create(
-                model="agent", messages=messages, tools=TOOLS, temperature=0, max_tokens=32
-            )
-            message, tokens = answer.choices[0].message, tokens + answer.usage.completion_tokens
-            calls = message.tool_calls or []
-            replies.append([message.content, [call.function.model_dump() for call in calls]])
-            messages.append(message.model_dump(exclude_none=True))
-            for call in calls:
-                try:
-                    result = getattr(desk, call.function.name)(
-                        **json.loads(call.function.arguments)
-                    )
-                except (LookupError, TypeError, AttributeError) as error:
-                    result = f"Error: {error}"
-                messages.append({"role": "tool", "tool_call_id": call.id, "content": str(result)})
-            if not calls:
-                break
-    return replies, tokens
+async def converse(client, log, most=None):
+    """The tokens of the replies to a conversation."""
+    places = [n for n, message in enumerate(log["messages"]) if message["role"] == "assistant"]
+    tokens = 0
+    for place in places[:most]:
+        answer = await client.chat.completions.create(
+            model="agent",
+            messages=log["messages"][:place],
+            tools=log["tools"],
+            temperature=0,
+            max_tokens=160,
+        )
+        tokens += answer.usage.completion_tokens
+    return tokens
 
 
-async def measure(url, tasks, clients):
+async def measure(url, opening, logs, clients):
     slots = asyncio.Semaphore(clients)
-    async with openai.AsyncOpenAI(base_url=url, api_key="none") as client:
+    async with openai.AsyncOpenAI(base_url=url, api_key="none", timeout=1800) as client:
 
-        async def in_turn(task):
+        async def in_turn(log):
             async with slots:
-                return await converse(client, task)
+                return await converse(client, log)
 
-        await converse(client, demo_tasks("train")[0])  # both sides start with the tool list cached
+        await asyncio.gather(*(converse(client, opening, 1) for _ in range(clients)))
         started = time.perf_counter()
-        replies, tokens = zip(*await asyncio.gather(*map(in_turn, tasks)), strict=True)
-        return replies, sum(tokens) / (time.perf_counter() - started)
+        tokens = sum(await asyncio.gather(*map(in_turn, logs)))
+        seconds = time.perf_counter() - started
+    return {"seconds": round(seconds, 1), "tokens_per_second": round(tokens / seconds, 1)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", help="a finished run of the demo")
-    parser.add_argument("--conversations", type=int, default=48)
-    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
+    parser.add_argument("run")
+    parser.add_argument("logs", type=Path, help="rows of messages; tools.json may lie beside it")
+    parser.add_argument("--clients", type=int, nargs="+", default=[1, 16])
+    parser.add_argument("--quants", nargs="*", default=["f16", "q8_0"])
+    parser.add_argument("--conversations", type=int, default=6, help="at least one a client")
     options = parser.parse_args()
-    tasks, sides = demo_tasks("test")[: options.conversations], {}
-    for clients in (1, 16):
-        with served(options.run, options.precision) as url:
-            sides[clients] = asyncio.run(measure(url, tasks, clients))
-    result = {
-        "conversations": len(tasks),
-        "same_replies": sum(a == b for a, b in zip(sides[1][0], sides[16][0], strict=True)),
-        "tokens_per_second": {clients: rate for clients, (_, rate) in sides.items()},
-        "speedup": sides[16][1] / sides[1][1],
-    }
-    print(json.dumps(result, indent=2))
+    logs = list(map(json.loads, options.logs.read_text().splitlines()))
+    for log in logs:
+        log["tools"] = log.get("tools") or json.loads(
+            options.logs.with_name("tools.json").read_text()
+        )
+    with tempfile.TemporaryDirectory() as scratch:
+        for quant in options.quants:
+            sparring.export(options.run, Path(scratch, quant), gguf=True, quant=quant, check=False)
+        for clients in options.clients:
+            flags = ["--parallel", str(clients), "--ctx-size", str(clients * CONTEXT_TOKENS)]
+            sides = {"sparring": sparring_server(options.run)}
+            sides |= {quant: llama_server(Path(scratch, quant), *flags) for quant in options.quants}
+            played, result = logs[: max(clients, options.conversations)], {}
+            for name, server in sides.items():
+                with server as url:
+                    result[name] = asyncio.run(measure(url, logs[-1], played, clients))
+            ours = result["sparring"]["seconds"]
+            ratios = {quant: round(result[quant]["seconds"] / ours, 2) for quant in options.quants}
+            print(json.dumps({"clients": clients, **result, "times_as_fast": ratios}), flush=True)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from pathlib import Path
 from limit import Meter, linear_flops, necessary_flops
 from workloads import REPLIES
 
+from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
 from sparring.config.schema import Config
 from sparring.config.stages import SftSettings
@@ -42,6 +43,7 @@ class Side:
     def __init__(self, job, weights, tokenizer, loop, path="auto"):
         workload = job.workload
         self.config = config = Config(
+            chat=ChatSettings(fallback="compact"),
             env={"tasks": "unused"},
             engine={"device": job.device, "precision": job.precision, "path": path},
             train={"tasks_per_step": job.task_count, "group_size": job.group_size} | workload.train,

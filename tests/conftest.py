@@ -29,6 +29,8 @@ validation_tasks = "test.jsonl"
 eval_tasks = "test.jsonl"
 [reward]
 kind = "shop.py:even_tokens"
+[chat]
+format = "compact"
 [rollout]
 max_reply_tokens = 6
 [sft]

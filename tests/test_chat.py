@@ -31,7 +31,7 @@ PING = Call(name="ping", arguments={"host": "a"})
 
 
 def start(template_text=CHATML, question="Hi"):
-    template = ChatTemplate(tiny_tokenizer(template_text), ChatSettings())
+    template = ChatTemplate(tiny_tokenizer(template_text), ChatSettings(fallback="compact"))
     conversation = Conversation(template, TOOLS)
     conversation.add(Message("user", question))
     return template, conversation

@@ -64,7 +64,7 @@ def test_a_tool_that_compact_calls_cannot_spell(project):
     (project.parent / "tools.json").write_text(json.dumps([tool]))
     (project.parent / "test.jsonl").write_text('{"prompt": "Go.", "answer": "x"}')
     result = run("check", project, "--set", f"env.tools={project.parent}/tools.json")
-    assert "set 'chat.format' to 'hermes'" in result.stderr
+    assert "set 'chat.format' to 'hermes-compact'" in result.stderr
 
 
 def test_a_probe_reports_zones_and_costs_and_stores_nothing(project, monkeypatch):

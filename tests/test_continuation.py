@@ -38,7 +38,7 @@ class Arena:
         }
         tables = {"reward": {"kind": "evidence"}, "rollout": {"max_replies_per_turn": 20}}
         task_set = build_task_set(read_config({"env": env} | tables, {}), loop)
-        _, template = load_template(str(model), ChatSettings())
+        _, template = load_template(str(model), ChatSettings(format="compact"))
         self.script, self.task_set = Script(template), task_set
         self.runner = LocalRunner(
             task_set.episode_runner, task_set.grader, loop, template, self.script

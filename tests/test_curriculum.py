@@ -178,7 +178,7 @@ def test_a_successful_rollout_lets_an_outcome_only_task_seed(shop, loop):
 
 
 def test_variants_are_verified_on_an_mcp_server_that_can_be_reset(tmp_path, model_folder):
-    overrides = {"model": str(model_folder), "rollout.max_reply_tokens": 64, "env.at_once": 1}
+    overrides = {"model": str(model_folder), "rollout.max_reply_tokens": 128, "env.at_once": 1}
     overrides["env.command"] = [sys.executable, "server.py"]
     tasks = read_tasks(read_config(EXAMPLES / "mcp_desk/desk.toml", {}).env.tasks).values()
     for key, some in [("tasks", list(tasks)[:4]), ("eval_tasks", list(tasks)[4:5])]:

@@ -10,11 +10,13 @@ from support.models import save_terse, tiny_model, tiny_tokenizer
 from support.playing import FIND, Shop, make_arena, ready
 from support.runs import on_call, outcome
 from support.talks import booking, logs_project
+from support.templates import REFERRING
 
 import sparring
 from sparring.data.logs import as_messages
 from sparring.data.tasks import json_lines, read_task
-from sparring.prepare.spoken_order import in_spoken_order, is_quoting
+from sparring.envs.replay import PreparedTask
+from sparring.prepare.argument_order import in_order
 from sparring.rollout.reference import demonstrate
 from sparring.serving.deployment import find_deployment
 from sparring.training.validating import beats, has_stalled
@@ -93,7 +95,7 @@ def test_the_only_use_of_a_tool_stays_in_training(bare, tmp_path):
     (tmp_path / "train.jsonl").write_text(
         "\n".join(map(json.dumps, [lookup, *[{"prompt": "Twin.", "answer": 1}] * 2]))
     )
-    overrides = {"env.set_aside": 2, "rollout.max_reply_tokens": 40}
+    overrides = {"env.set_aside": 2, "rollout.max_reply_tokens": 90}
     assert sparring.check(bare, tools=Shop, overrides=overrides)["set_aside"] == 0
     with pytest.raises(sparring.InputError, match="leaves none of the 3"):
         sparring.check(bare, tools=Shop, overrides=overrides | {"env.set_aside": 3})
@@ -188,16 +190,20 @@ def test_patience_counts_from_the_best():
 def test_a_run_from_before_these_settings_stays_the_run_it_was(bare, tmp_path):
     as_released = {"sft__examples": 8, "sft__steps": 2, "train__steps": 1, "env__set_aside": 0}
     _, stored = train(bare, run := tmp_path / "run", **as_released)
-    added = {"env": "set_aside", "chat": "brief_tools thinking", "train": "patience"}
+    added = {
+        "env": "set_aside",
+        "chat": "brief_tools thinking fallback constrain",
+        "train": "patience",
+    }
     for table, keys in (added | {"sft": "patience warmup prose_weight constant_prefix"}).items():
         stored[table] = {k: v for k, v in stored[table].items() if k not in keys.split()}
     (run / "config.toml").write_text(tomli_w.dumps(stored))
     template = find_deployment(str(run), {}).template
-    assert template.brief_tools
+    assert (template.brief_tools, template.call_format.name) == (True, "compact")
     assert "enable_thinking" not in template.options
     summary, after = train(bare, run, resume=True, train__steps=2)
     assert (summary["steps"], summary["validation"], after["sft"]["steps"]) == (2, [], 2)
-    assert after["chat"]["brief_tools"]
+    assert (after["chat"]["brief_tools"], after["chat"]["fallback"]) == (True, "compact")
 
 
 @pytest.mark.parametrize(("reward", "steps"), [(None, 0), (lambda _: 0.5, 16)])
@@ -223,7 +229,7 @@ def test_rl_is_spared_only_where_validation_leaves_nothing_to_gain(bare, tmp_pat
 
 
 @pytest.mark.parametrize("as_log", [False, True])
-def test_arguments_are_taught_in_the_order_in_which_they_are_said(as_log):
+def test_arguments_are_taught_in_the_schemas_order_or_as_they_are_said(as_log):
     def ride(to: str, start: str, seats: int): ...
 
     call = {"name": "ride", "arguments": {"to": "one", "seats": 2, "start": "Oslo"}}
@@ -232,11 +238,21 @@ def test_arguments_are_taught_in_the_order_in_which_they_are_said(as_log):
     record = {"messages": messages} if as_log else {"prompt": words, "calls": [call]}
     arena = make_arena([ride])
     task = ready(arena, read_task(record, "here"))
-    taught = demonstrate(arena.template, in_spoken_order(task)).messages[1].content
-    assert taught == '[ride(seats=2, start="Oslo", to="one")]'
-    reworded = {"prompt": "A pair from the capital to one.", "calls": [call]}
-    assert is_quoting([task])
-    assert not is_quoting([task, ready(arena, read_task(reworded, "here"))])
+    taught = [demonstrate(arena.template, in_order(task, one)) for one in ("spoken", "schema")]
+    assert [episode.messages[1].content for episode in taught] == [
+        '[ride(seats=2, start="Oslo", to="one")]',
+        '[ride(to="one", start="Oslo", seats=2)]',
+    ]
+
+
+def test_the_schemas_order_has_what_is_required_first_at_every_depth():
+    to = {"via": [{"via": [], "city": "A"}], "city": "B"}
+    call = {"name": "book", "arguments": {"extra": 1, "seat": "aisle", "to": to, "on": "x"}}
+    messages = [{"role": "user", "content": "Go."}, {"role": "assistant", "tool_calls": [call]}]
+    task = PreparedTask(read_task({"messages": messages}, "here"), "", [REFERRING], [])
+    [ordered] = in_order(task, "schema").task.log[1].calls
+    assert list(ordered.arguments) == ["on", "to", "seat", "extra"]
+    assert list(ordered.arguments["to"]) == ["city", "via"]
 
 
 @pytest.fixture

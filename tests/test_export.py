@@ -21,8 +21,8 @@ from sparring.chat.openai_format import tool_entry
 from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
 from sparring.envs.schemas import Signature
+from sparring.exporting.jinja import standalone_template
 from sparring.serving.deployment import find_deployment
-from sparring.serving.export import standalone_template
 from sparring.types import Message, Tool
 
 tokenizer_for = cache(tiny_tokenizer)
@@ -68,7 +68,7 @@ TOOLS = [
 ]
 
 
-@pytest.mark.parametrize("call_format", ["compact", "hermes", "llama"])
+@pytest.mark.parametrize("call_format", ["compact", "hermes-compact", "hermes", "llama"])
 @pytest.mark.parametrize(
     "own", [CHATML, NO_TOOL_ROLE, USER_AND_ASSISTANT_ONLY, HERMES, THINKS], ids=range(5)
 )

@@ -124,6 +124,7 @@ def test_only_the_detector_sees_the_grey_area():
 @pytest.mark.parametrize("recipe", ["toolrla", "finance-small"])
 def test_the_recipes_run_all_three_stages(recipe, tmp_path, model_folder):
     small = {"model": str(model_folder), "engine.precision": "fp32", "engine.device": "cpu"}
+    small["chat.format"] = "compact"  # a token is a byte here
     keys = {name: f"env.{name}" for name in SPLITS.values()}
     for name, key in (keys | {"trajectories": "sft.trajectories", "pairs": "dpo.pairs"}).items():
         small[key] = tmp_path / f"{name}.jsonl"

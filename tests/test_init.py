@@ -89,7 +89,7 @@ def test_logs_alone_make_a_project_that_trains(tmp_path, model_folder):
         'Say """hi""".\n[train]',
     )
     assert (config["model"], config.keys() & {"rollout", "train"}) == (MODEL, set())
-    settings = {"model": str(model_folder), "sft.steps": 1, "rollout.max_reply_tokens": 40}
+    settings = {"model": str(model_folder), "sft.steps": 1, "rollout.max_reply_tokens": 140}
     settings |= {"train": {"steps": 1, "tasks_per_step": 2, "group_size": 2}}
     summary = sparring.train("project/agent.toml", out="run", overrides=settings, progress=False)
     assert summary["eval"]["final"]["tasks"] == 1

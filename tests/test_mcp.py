@@ -125,7 +125,7 @@ def test_init_lists_every_page_and_a_run_trains(stdio, tmp_path, model_folder, m
         "env.reset_tool": "reset",
         "env.at_once": 2,
     }
-    settings |= {"train": {"steps": 1, "tasks_per_step": 1}, "rollout.max_reply_tokens": 16}
+    settings |= {"train": {"steps": 1, "tasks_per_step": 1}, "rollout.max_reply_tokens": 70}
     summary = sparring.train("project/agent.toml", out="run", overrides=settings, progress=False)
     assert (summary["steps"], summary["eval"]["final"]["unscored"]) == (1, 0)
     assert len(started(tmp_path)) == 3

@@ -95,6 +95,7 @@ def test_talk_alone_earns_nothing_and_the_tourist_leaves(visit):
 def test_a_run_warm_starts_on_experts_and_reinforces(folder, model_folder, tmp_path):
     small = {"model": str(model_folder), "env.multiwoz.data": folder, "sft.steps": 1}
     small |= {"train.steps": 1, "train.tasks_per_step": 1, "train.group_size": 2}
+    small["chat.format"] = "compact"  # a token is a byte here
     assert sparring.check("multiwoz-small", overrides=small)["trajectories"] == 1
     summary = sparring.train("multiwoz-small", out=tmp_path / "run", overrides=small)
     assert (summary["held_out"], summary["eval"]["final"]["tasks"]) == (True, 1)

@@ -1,7 +1,9 @@
 """The samplers against the model's own distribution."""
 
+import asyncio
 import random
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import pytest
@@ -12,9 +14,10 @@ from support.models import PLAIN_FAMILIES, TREE_FAMILIES, tiny_model
 from support.playing import sample
 
 from sparring.engine.decoding import decoding_layers
-from sparring.engine.drafter import NgramDrafter
+from sparring.engine.drafter import NgramDrafter, ServingDrafter
 from sparring.engine.engine import Engine
 from sparring.engine.learner import Learner
+from sparring.engine.patching import replaced_forward
 from sparring.engine.plain_sampler import PlainSampler
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
@@ -42,7 +45,7 @@ def test_samples_do_not_depend_on_eviction_or_guesses(family, contexts, capacity
     expected = sample(PlainSampler(policy, 1000), contexts, 5, 0.8, {3})
     sampler = TreeSampler(policy, capacity, NgramDrafter(expected[:2] * 2 if guessing else ()))
     sizes = []
-    with decoding_layers(policy):
+    with replaced_forward(decoding_layers(policy)):
         found = sample(sampler, contexts, 5, 0.8, {3}, lambda: sizes.append(len(sampler.tree)))
         second_turns = [(*s.context, *s.completion, 1) for s in found]
         continued = sample(sampler, second_turns, 2, 0.8)
@@ -83,6 +86,33 @@ def test_a_guess_tells_tasks_apart_and_is_bolder_in_a_small_pass():
     assert guess((4, *range(10, 20)), 9, branches=8) == [1, 2, 4]
     assert guess((6, *range(10, 20)), 9, branches=1) == [1, 2, 3]
     assert guess((6, *range(10, 20)), 9, branches=64) == [1, 2]
+
+
+def test_a_server_drafts_from_the_prompt_and_from_its_earlier_replies():
+    drafter = ServingDrafter()
+    assert drafter.draft((1, 2, 300, 4, 5, 6, 9, 1, 2, 300, 4), 2, branches=1) == [5, 6]
+    assert drafter.draft((256, 0, 1), 2, branches=1) == []  # equal bytes, astride two tokens
+    drafter.notice(Segment((7, 8), (20, 21, 22)))
+    assert drafter.draft((7, 8), 9, branches=1) == [20, 21]
+
+
+def test_tuning_for_serving_changes_only_the_rounding():
+    engine = Engine(tiny_model("qwen2"), EngineSettings(device="cpu"))
+    engine.policy.dtype = torch.float32
+    engine.freeze()
+
+    def served():
+        runner = ThreadPoolExecutor(1).submit
+        asked = runner(
+            asyncio.run, engine.sampler.sample(Request((1, 2) * 9, 8, 0, 0, frozenset()))
+        )
+        engine.sampler.serve(lambda: int(not asked.done()))
+        engine.sampler.forget()
+        return asked.result()
+
+    exact, _, quick = served(), engine.tune_for_serving(), served()
+    assert quick.completion == exact.completion
+    assert quick.logprobs == pytest.approx(exact.logprobs, abs=0.01)
 
 
 def test_rollouts_on_one_node_share_its_pass_also_across_turns():

@@ -206,7 +206,7 @@ def test_silver_questions_that_leak_their_answer_are_left_out(tmp_path, model_fo
 
 
 def test_the_example_finds_all_its_evidence(model_folder):
-    overrides = {"model": str(model_folder), "rollout.max_reply_tokens": 60}
+    overrides = {"model": str(model_folder), "rollout.max_reply_tokens": 120}
     assert sparring.check(EXAMPLES / "handbook/agent.toml", overrides=overrides)["warnings"] == []
 
 
@@ -214,6 +214,7 @@ def test_the_example_finds_all_its_evidence(model_folder):
 def test_the_recipes_run_both_phases(tmp_path, model_folder, recipe):
     tasks = write(tmp_path / "questions.jsonl", QUESTIONS)
     overrides = {"model": str(model_folder), "env.tasks": tasks, "env.eval_tasks": tasks}
+    overrides["chat.format"] = "compact"  # a token is a byte here
     overrides |= {"experts.steps": 1, "train.steps": 2, "train.tasks_per_step": 1}
     sparring.train(
         recipe, out=tmp_path / "run", overrides=overrides | {"rollout.max_reply_tokens": 40}

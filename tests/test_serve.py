@@ -9,7 +9,6 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import httpx2
 import openai
@@ -19,6 +18,7 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 from support.commands import assert_refused, run
 from support.models import tiny_tokenizer
 from support.playing import Shop
+from support.served import ScriptedSampler, client_of
 from support.servers import serving
 
 from sparring.chat.openai_format import tool_entry
@@ -27,12 +27,10 @@ from sparring.chat.template import ChatTemplate
 from sparring.data.tasks import read_tasks
 from sparring.engine.batcher import Batcher
 from sparring.engine.requests import Request
-from sparring.engine.sampling import Distributions, LocalSampler, PendingReply
-from sparring.engine.settings import EngineSettings
+from sparring.engine.sampling import Distributions, PendingReply
 from sparring.engine.tree_sampler import TreeSampler
 from sparring.envs.toolbox import Toolbox
-from sparring.rollout.settings import RolloutSettings
-from sparring.serving.deployment import Deployment, find_deployment
+from sparring.serving.deployment import find_deployment
 from sparring.serving.gate import Gate
 from sparring.serving.routes import make_app
 from sparring.types import Call
@@ -40,40 +38,6 @@ from sparring.types import Call
 TOOLS = [tool_entry(signature.tool) for signature in Toolbox(Shop).signatures.values()]
 HELLO = [{"role": "user", "content": "Hello"}]
 FIND = Call(name="find_order", arguments={"customer": "Zoë"})
-
-
-class ScriptedSampler(LocalSampler):
-    """Writes, a token at a time, what `script` makes of the prompt."""
-
-    def __init__(self, template, script):
-        super().__init__(1)
-        self.template, self.script = template, script
-
-    def forget(self):
-        pass
-
-    def advance(self, drafts):
-        for draft in drafts:
-            text = self.script(self.template.decode(draft.request.context))
-            draft.tokens.append(
-                (*self.template.encode(text), self.template.end_of_turn)[len(draft.logprobs)]
-            )
-            draft.logprobs.append(0.0)
-
-
-@contextmanager
-def client_of(script, call_format="auto", key=None):
-    template = ChatTemplate(tiny_tokenizer(), ChatSettings(format=call_format))
-    deployment = Deployment(
-        "shop", "", template, RolloutSettings(max_context_tokens=2000), EngineSettings(), []
-    )
-    with (
-        Batcher(ScriptedSampler(template, script)) as batcher,
-        serving(make_app(deployment, batcher, Gate(key, 10_000, True), lambda _: None)) as url,
-        openai.OpenAI(base_url=f"{url}/v1", api_key=key or "none", max_retries=0) as client,
-    ):
-        client.batcher = batcher
-        yield client
 
 
 def ask(client, stream, messages=HELLO, **options):
@@ -112,14 +76,13 @@ def test_a_response_format_holds_a_random_model_to_its_schema(model_folder):
             ({"response_format": wanting({"type": "text"})}, "cannot be enforced"),
             ({"response_format": wanting({"$ref": f"{url}/v1/models"})}, "cannot be enforced"),
             ({"response_format": {"type": "json_schema"}}, "'json_schema'"),
-            (options | {"tools": TOOLS}, "no room for calls"),
         ]:
             with pytest.raises(openai.BadRequestError, match=word):
                 ask(client, False, **wrong)
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("call_format", ["compact", "hermes", "llama"])
+@pytest.mark.parametrize("call_format", ["compact", "hermes-compact", "hermes", "llama"])
 def test_a_multi_turn_tool_conversation(stream, call_format):
     written = ChatTemplate(tiny_tokenizer(), ChatSettings(format=call_format)).call_format.write(
         [FIND]
@@ -167,30 +130,34 @@ def test_text_streams_in_pieces_and_a_caller_who_leaves_stops_the_work():
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_tool_choice_stop_and_length(stream):
-    def script(prompt):
-        endings = {
-            "[": "refund_ordr(order_id=1)]",
-            "[refund_order(": "order_id=2)]",
-            "[find_order(": "!",
-        }
-        return endings.get(prompt.rpartition("\n")[2], "[a(), b()] END more")
-
-    def reply(**options):
-        choice = ask(client, stream, tools=TOOLS, **options).choices[0]
+    def reply(says, constrain=True, **options):
+        with client_of(lambda _: says, constrain=constrain) as client:
+            choice = ask(client, stream, tools=TOOLS, **options).choices[0]
         calls = [(c.function.name, c.function.arguments) for c in choice.message.tool_calls or []]
-        return choice.finish_reason, calls or choice.message.content
+        return choice.finish_reason, calls or choice.message.content or ""
 
-    refund = ("tool_calls", [("refund_order", '{"order_id": 2}')])
-    with client_of(script) as client:
-        assert reply(tool_choice="required") == refund
-        assert (
-            reply(tool_choice={"type": "function", "function": {"name": "refund_order"}}) == refund
-        )
-        assert reply(tool_choice="none", stop=" END") == ("stop", "[a(), b()]")
-        assert reply(parallel_tool_calls=False) == ("tool_calls", [("a", "{}")])
-        assert reply(max_tokens=3) == ("length", "[a(")
-        with pytest.raises(openai.APIError, match="no readable call"):
-            reply(tool_choice={"type": "function", "function": {"name": "find_order"}})
+    refund = ("refund_order", '{"order_id": 1}')
+    named = {"type": "function", "function": {"name": "refund_order"}}
+    assert reply("[refund_ordr(x=2)]") == ("tool_calls", [refund])
+    assert reply("[a(x=2)]", constrain=False) == ("tool_calls", [("a", '{"x": 2}')])
+    assert reply("No.", tool_choice="required")[0] == "tool_calls"
+    assert reply("No.", constrain=False, tool_choice=named) == ("tool_calls", [refund])
+    assert reply("[a()] END more", tool_choice="none", stop=" END") == ("stop", "[a()]")
+    twice = "[refund_order(order_id=1), refund_order(order_id=1)]"
+    assert reply(twice) == ("tool_calls", [refund] * 2)
+    assert reply(twice, parallel_tool_calls=False) == ("tool_calls", [refund])
+    assert reply(f"Wait. {twice}", max_tokens=40) == ("length", "Wait.")
+
+
+@pytest.mark.parametrize("call_format", ["compact", "hermes-compact", "llama"])
+def test_tools_go_with_a_response_format(call_format):
+    written = ChatTemplate(tiny_tokenizer(), ChatSettings(format=call_format)).call_format.write
+    schema = {"properties": {"id": {"const": 41}}, "required": ["id"], "type": "object"}
+    shape = {"type": "json_schema", "json_schema": {"name": "order", "schema": schema}}
+    for says, content, count in [(written([FIND]), None, 1), ("It is 41.", '{"id": 41}', 0)]:
+        with client_of(lambda _, says=says: says, call_format) as client:
+            message = ask(client, False, tools=TOOLS, response_format=shape).choices[0].message
+        assert (message.content, len(message.tool_calls or [])) == (content, count)
 
 
 @pytest.fixture(scope="module")
@@ -287,15 +254,23 @@ def test_the_command_serves_sixteen_clients_as_it_does_one(trained):
     assert "hunter2" not in log.read_text()
 
 
-def test_chat_calls_the_tools_and_keeps_their_state(trained, monkeypatch):
+def test_chat_holds_calls_to_the_tools_and_keeps_their_state(trained, monkeypatch):
     def script(prompt):
-        return "Done\x1b" if "tool\nok" in prompt else "[refund_order(order_id=41)]"
+        return "Done\x1b" if "tool\nok" in prompt else "[refund_order(order_id=41;"
 
-    scripted = ScriptedSampler(ChatTemplate(tiny_tokenizer(), ChatSettings()), script)
+    scripted = ScriptedSampler(
+        ChatTemplate(tiny_tokenizer(), ChatSettings(format="compact")), script
+    )
     monkeypatch.setattr(TreeSampler, "advance", lambda _, drafts: scripted.advance(drafts))
     typed = "Refund.\n\n/state\n/new\n/state\n"
     assert run(
-        "chat", trained, "--set", "rollout.max_reply_tokens=40", typed=typed
+        "chat",
+        trained,
+        "--set",
+        "chat.format=compact",
+        "--set",
+        "rollout.max_reply_tokens=40",
+        typed=typed,
     ).stdout.splitlines() == [
         "agent  [refund_order(order_id=41)]",
         "tool   ok",
@@ -311,7 +286,7 @@ def test_refusals_allowed_tools_and_a_last_word_from_the_developer():
     refused = {"role": "assistant", "content": [{"type": "refusal", "refusal": "I cannot."}]}
     messages = [*HELLO, refused, *HELLO, {"role": "developer", "content": "Look it up."}]
     choice = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": TOOLS[:1]}}
-    with client_of(lambda prompt: prompts.append(prompt) or calls) as client:
+    with client_of(lambda prompt: prompts.append(prompt) or calls, constrain=False) as client:
         reply = ask(client, False, messages, tools=TOOLS, tool_choice=choice).choices[0].message
         assert ask(client, False, [{"role": "system", "content": "Greet."}]).choices
     assert [call.function.name for call in reply.tool_calls] == ["find_order"]

@@ -35,7 +35,7 @@ from sparring.methods.skills.skill import Skill, read_words
 from sparring.methods.skills.utility import Evidence, measure
 from sparring.types import Segment
 
-TEMPLATE = ChatTemplate(tiny_tokenizer(), ChatSettings())
+TEMPLATE = ChatTemplate(tiny_tokenizer(), ChatSettings(format="compact"))
 
 
 def skill(name, **record):

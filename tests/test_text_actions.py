@@ -20,7 +20,7 @@ from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
 from sparring.engine.engine import Engine
 from sparring.engine.settings import EngineSettings
-from sparring.serving.export import standalone_template
+from sparring.exporting.jinja import standalone_template
 from sparring.types import Message, Tool
 
 ACT = Tool(name="act", description="Say one action.")

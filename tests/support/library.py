@@ -44,6 +44,7 @@ def search_project(folder, model, **tables):
         "model": str(model),
         "env": {"kind": "search", "tasks": tasks, "eval_tasks": tasks, "search": {"hits": 1}},
         "reward": {"kind": "evidence"},
+        "chat": {"format": "compact"},
         "rollout": {"max_reply_tokens": 40},
         "train": {"steps": 1, "tasks_per_step": 2, "group_size": 3, "learning_rate": 1e-3},
         "engine": {"device": "cpu", "precision": "fp32"},

@@ -44,8 +44,17 @@ PLAIN_FAMILIES = {
 }
 
 
+DENSE_GRANITE_4 = {
+    "layer_types": ["attention"] * 2,
+    "num_local_experts": 0,
+    "shared_intermediate_size": 64,
+    "position_embedding_type": "rope",
+    "mamba_n_heads": 8,
+}
+
+
 def tiny_model(family="llama", **changes):
-    kind, settings = (TREE_FAMILIES | PLAIN_FAMILIES)[family]
+    kind, settings = (TREE_FAMILIES | PLAIN_FAMILIES).get(family, (family, {}))
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, **SHAPE | settings | changes)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()

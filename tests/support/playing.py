@@ -56,7 +56,7 @@ class Arena(EpisodeRunner):
     template: ChatTemplate = None
 
 
-def make_arena(tools=Shop, call_format="auto", timeout=5.0, **limits):
+def make_arena(tools=Shop, call_format="compact", timeout=5.0, **limits):
     template = ChatTemplate(tiny_tokenizer(), ChatSettings(format=call_format))
     limits = RolloutSettings(**{"max_reply_tokens": 200} | limits)
     return Arena(
@@ -92,7 +92,7 @@ def sample(sampler, contexts, max_tokens=4, temperature=1.0, stop_ids=(), on_adv
     return [draft.segment() for draft in drafts]
 
 
-def play_in(env, scripts, task, loop, tools=None, call_format="auto", **tables):
+def play_in(env, scripts, task, loop, tools=None, call_format="compact", **tables):
     """Scored episodes under `[env]` settings. Each script is an agent's replies, in order."""
     config = read_config({"env": {"tasks": "-"} | env} | tables, {"rollout.max_reply_tokens": 200})
     episode_runner, grader = (
@@ -116,7 +116,7 @@ def saying(replies, template):
     """An agent that says `replies`, each a text, token ids or a function that gives either."""
     script = iter(replies)
 
-    async def write(context, max_tokens):
+    async def write(context, max_tokens, _):
         reply = next(script)
         reply = reply() if callable(reply) else reply
         ids = template.encode(reply) if isinstance(reply, str) else reply

@@ -77,4 +77,9 @@ def logs_project(folder, model, *logs):
     (folder / "logs.jsonl").write_text(format_tasks(as_tasks(logs)))
     env = {"tools": str(folder / "tools.json"), "tasks": str(folder / "logs.jsonl")}
     limits = {"max_context_tokens": 2000}
-    return {"model": str(model), "env": env, "chat": {"system": SYSTEM}, "rollout": limits}
+    return {
+        "model": str(model),
+        "env": env,
+        "chat": {"system": SYSTEM, "format": "compact"},
+        "rollout": limits,
+    }

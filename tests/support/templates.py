@@ -50,3 +50,51 @@ VALUES = st.recursive(
 CALLS = st.builds(
     Call, name=st.just("ping"), arguments=st.dictionaries(st.sampled_from("abc"), VALUES)
 )
+NESTED = [
+    Tool(
+        name="order",
+        description="Order drinks.",
+        parameters={
+            "type": "object",
+            "properties": {
+                "to": {"$ref": "#/$defs/Address"},
+                "lines": {"type": "array", "items": {"$ref": "#/$defs/Line"}, "minItems": 1},
+                "rush": {"type": "boolean", "default": False},
+            },
+            "required": ["to", "lines"],
+            "$defs": {
+                "Address": {
+                    "type": "object",
+                    "properties": {"zip": {"type": "string", "pattern": "^[0-9]{5}$"}},
+                    "required": ["zip"],
+                },
+                "Line": {
+                    "type": "object",
+                    "properties": {
+                        "item": {"enum": ["tea", "coffee"]},
+                        "count": {"type": "integer", "minimum": 1, "maximum": 9},
+                        "note": {"anyOf": [{"type": "string", "maxLength": 8}, {"type": "null"}]},
+                    },
+                    "required": ["item", "count"],
+                },
+            },
+        },
+    ),
+    Tool(
+        name="set-lamp",
+        description="Set a lamp.",
+        parameters={
+            "type": "object",
+            "properties": {
+                "room": {"type": "string", "minLength": 1},
+                "light": {
+                    "properties": {
+                        "level": {"type": "number", "minimum": 0, "maximum": 1},
+                        "rgb": {"type": "array", "items": {"type": "integer"}, "maxItems": 3},
+                    },
+                },
+            },
+            "required": ["room", "light"],
+        },
+    ),
+]

@@ -11,7 +11,7 @@ from sparring.errors import InputError
 from sparring.launch.loading import open_playable
 from sparring.launch.report import write_report
 from sparring.prepare.task_set import TaskSet, make_episode_runner, prepare_tasks
-from sparring.progress import PlainLines
+from sparring.progress import PlainLines, choose_observer
 from sparring.remote.settings import Endpoint
 from sparring.rewards.scoring import Grader
 from sparring.rollout.loop import BackgroundLoop
@@ -101,20 +101,44 @@ def serve(
     log: PathLike | None = None,
     overrides: Overrides = None,
 ) -> None:
-    """Serve a run, an exported folder or a hub model over OpenAI's chat API, until Ctrl-C."""
+    """Serve a run, an exported folder or a hub model over OpenAI's APIs, until Ctrl-C."""
     from sparring.serving import server
 
     options = server.ServerOptions(host, port, api_key or None, max_request_kb * 1024, _path(log))
     server.serve(find_deployment(str(source), overrides or {}), options, PlainLines())
 
 
-def export(run: PathLike, folder: PathLike, *, adapter: bool = False) -> dict[str, Any]:
-    """Write a run's final model as a Hugging Face folder: merged, or as its LoRA adapter."""
-    RunFolder(Path(run)).require_exists()
+def export(
+    run: PathLike,
+    folder: PathLike,
+    *,
+    adapter: bool = False,
+    gguf: bool = False,
+    quant: str | None = None,
+    check: bool = True,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Write a run's final model as a Hugging Face folder: merged, or as its LoRA adapter.
 
-    from sparring.serving.export import export as write_folder
+    With `gguf`, write it for llama.cpp and Ollama instead, at the `quant` "q8_0" (the default),
+    "f16" or "q4_0". If either is installed, `check` plays the held-out tasks through it.
+    """
+    (source := RunFolder(Path(run))).require_exists()
+    if gguf and adapter:
+        raise InputError("a GGUF file has the adapter merged into it. Drop --adapter.")
+    if quant and not gguf:
+        raise InputError("--quant is for GGUF files. Add --gguf.")
 
-    return write_folder(RunFolder(Path(run)), Path(folder), adapter=adapter)
+    from sparring.exporting.checking import check_export
+    from sparring.exporting.folder import export as write_folder
+
+    quant = (quant or "q8_0").lower() if gguf else None
+    written = write_folder(source, Path(folder), adapter=adapter, quant=quant)
+    if gguf and check:
+        with choose_observer(progress) as observer:
+            observer.begin("Checking the file")
+            written["check"] = check_export(source, Path(folder))
+    return written
 
 
 def _path(given: PathLike | None) -> Path | None:

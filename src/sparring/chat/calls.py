@@ -21,9 +21,6 @@ class CallFormat(Protocol):
     start: re.Pattern[str]  # where the first call of a reply begins
     first_characters: str  # those that such a match can begin with
 
-    def opening(self, tool: str | None) -> str:
-        """The start of a reply that calls this tool, or any."""
-
     def write(self, calls: Sequence[Call]) -> str:
         """The reply that makes these calls."""
 
@@ -48,6 +45,13 @@ def before_calls(call_format: CallFormat, reply: str) -> str:
     reasoning = _REASONING.match(reply)
     start = call_format.start.search(reply, reasoning.end() if reasoning else 0)
     return reply[: start.start()] if start else reply
+
+
+def reasoning_end(reply: str) -> int | None:
+    """Where an unfinished reply's reasoning ends: 0 without any, and None while it goes on."""
+    if reasoning := _REASONING.match(reply):
+        return reasoning.end()
+    return None if reply.lstrip().startswith("<think>") else 0
 
 
 def with_calls(call_format: CallFormat, thought: str, calls: Sequence[Call]) -> str:

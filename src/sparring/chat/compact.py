@@ -23,9 +23,6 @@ class CompactFormat:
     start = re.compile(r"\[\s*[^\W\d][\w.-]*\(")
     first_characters = "["
 
-    def opening(self, tool: str | None) -> str:
-        return f"[{tool}(" if tool else "["
-
     def write(self, calls: Sequence[Call]) -> str:
         return f"[{', '.join(map(write_call, calls))}]"
 

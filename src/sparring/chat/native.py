@@ -16,9 +16,6 @@ class HermesFormat:
     start = re.compile("<tool_call>")
     first_characters = "<"
 
-    def opening(self, tool: str | None) -> str:
-        return f"<tool_call>\n{_opening(tool, 'arguments')}"
-
     def write(self, calls: Sequence[Call]) -> str:
         return "\n".join(
             f"<tool_call>\n{_write(call, 'arguments')}\n</tool_call>" for call in calls
@@ -34,15 +31,18 @@ class HermesFormat:
         return calls
 
 
+class HermesCompactFormat(HermesFormat):
+    """The same calls, which most servers read, after tools that are listed as short signatures."""
+
+    name = "hermes-compact"
+
+
 class LlamaFormat:
     """Llama 3: bare JSON objects, with semicolons between several."""
 
     name = "llama"
     start = re.compile(r'<\|python_tag\|>|(?=\{\s*"(?:name|parameters|type": "function)")')
     first_characters = "<{"
-
-    def opening(self, tool: str | None) -> str:
-        return _opening(tool, "parameters")
 
     def write(self, calls: Sequence[Call]) -> str:
         return "; ".join(_write(call, "parameters") for call in calls)
@@ -53,10 +53,6 @@ class LlamaFormat:
             call, reply = _take_call(reply[start.end() :], "parameters")
             calls.append(call)
         return calls
-
-
-def _opening(tool: str | None, arguments_key: str) -> str:
-    return '{"name":' + (f' {json.dumps(tool)}, "{arguments_key}":' if tool else "")
 
 
 def _write(call: Call, arguments_key: str) -> str:

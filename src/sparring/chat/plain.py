@@ -16,9 +16,6 @@ class PlainFormat:
     start = re.compile(r"[^\n]*\S\s*\Z")
     first_characters = "\n"
 
-    def opening(self, tool: str | None) -> str:
-        return ""
-
     def write(self, calls: Sequence[Call]) -> str:
         return "\n".join(str(call.arguments.get("action", "")) for call in calls)
 

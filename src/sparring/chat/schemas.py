@@ -1,5 +1,6 @@
 """JSON Schemas with their references followed and their parts joined."""
 
+from contextlib import suppress
 from typing import Any
 
 from referencing import Registry, Resource
@@ -59,6 +60,13 @@ def inlined(schema: Any, document: dict[str, Any]) -> Any:
         return tidied
 
     return tidy(schema, ())
+
+
+def whole_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    """A tool's parameters, inlined and merged. One too large for that keeps its references."""
+    with suppress(ValueError):
+        return merged(inlined(schema, schema))
+    return merged(schema)
 
 
 def merged(given: object) -> dict[str, Any]:

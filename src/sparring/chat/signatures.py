@@ -1,35 +1,36 @@
-"""Tools as signatures, for the compact format. The exported template does the same: change both."""
+"""Tools as signatures, for the compact formats. Change `signatures.jinja` with this."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from sparring.chat.compact import literal
-from sparring.chat.schemas import inlined, merged
+from sparring.chat.schemas import merged, whole_schema
 from sparring.types import Tool
 
-_HEADING = "Call tools as [tool(name=value)]. Tools:"
 TYPE_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
 TYPE_NAMES |= {"null": "None", "array": "list", "object": "dict"}
 CONSTRAINTS = ("format", "pattern", "minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")
 
 
-def list_tools(tools: Sequence[Tool], *, brief: bool = True) -> str:
+def list_tools(
+    tools: Sequence[Tool], example: str = "[tool(name=value)]", *, brief: bool = True
+) -> str:
     """A line for each tool. Unless `brief`, its other descriptions follow, indented."""
-    return "\n".join([_HEADING, *(_signature(tool.model_dump_json(), brief) for tool in tools)])
+    signatures = (_signature(tool.model_dump_json(), brief) for tool in tools)
+    return "\n".join([f"Call tools as {example}. Tools:", *signatures])
 
 
 def parameter_notes(tool: Tool) -> list[str]:
     """An indented line for each parameter and nested field that has a description."""
-    fields = _parameters(tool)["properties"]
+    fields = whole_schema(tool.parameters)["properties"]
     return [f"  {note}" for name, field in fields.items() for note in _notes(name, field)]
 
 
 @lru_cache(maxsize=1024)  # every reply's prompt lists the tools again
 def _signature(dumped: str, brief: bool) -> str:
     tool = Tool.model_validate_json(dumped)
-    schema = _parameters(tool)
+    schema = whole_schema(tool.parameters)
     parameters = [
         f"{name}: {_type_name(field, brief)}"
         + ("" if name in schema["required"] else f" = {literal(merged(field).get('default'))}")
@@ -39,12 +40,6 @@ def _signature(dumped: str, brief: bool) -> str:
     first = f"{tool.name}({', '.join(parameters)})" + (f": {summary}" if summary else "")
     details = [f"  {line.strip()}" for line in rest if line.strip()] + parameter_notes(tool)
     return first if brief else "\n".join([first, *details])
-
-
-def _parameters(tool: Tool) -> dict[str, Any]:
-    with suppress(ValueError):  # a reference that leads nowhere shows as `any`
-        return merged(inlined(tool.parameters, tool.parameters))
-    return merged(tool.parameters)
 
 
 def _choices(schema: dict[str, Any]) -> list[Any]:

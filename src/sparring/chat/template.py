@@ -12,7 +12,7 @@ from sparring.chat.calls import CallFormat
 from sparring.chat.compact import CompactFormat
 from sparring.chat.grammar import Grammars
 from sparring.chat.history import windowed
-from sparring.chat.native import HermesFormat, LlamaFormat
+from sparring.chat.native import HermesCompactFormat, HermesFormat, LlamaFormat
 from sparring.chat.openai_format import tool_entry
 from sparring.chat.plain import PlainFormat
 from sparring.chat.settings import ChatSettings
@@ -28,6 +28,8 @@ _PROBE = "probe7351"
 _FIXED_DATE = {"date_string": "26 Jul 2024"}
 # As Qwen3 and DeepSeek name it.
 _NO_THINKING: dict[str, Any] = {"enable_thinking": False, "thinking": False}
+_ALL: list[CallFormat] = [CompactFormat(), HermesFormat(), HermesCompactFormat(), LlamaFormat()]
+_FORMATS = {one.name: one for one in [*_ALL, PlainFormat()]}
 
 
 class ChatTemplate:
@@ -40,25 +42,27 @@ class ChatTemplate:
             raise InputError("the model has no chat template. Set 'model' to an instruct model.")
         self._tokenizer = tokenizer
         self.system, self.history = settings.system, settings.history
-        self.brief_tools = settings.brief_tools
+        self.brief_tools, self.constrains = settings.brief_tools, settings.constrain
         self.options: dict[str, Any] = _FIXED_DATE | ({} if settings.thinking else _NO_THINKING)
         added = tokenizer.added_tokens_decoder.values()
-        self._controls = _any_of(token.content for token in added if token.special)
-        self._markup = _any_of(t.content for t in added if t.special or t.content.startswith("<"))
+        # What no text may spell, and what only the model may.
+        self.controls = [token.content for token in added if token.special]
+        self.markup = [t.content for t in added if t.special or t.content.startswith("<")]
+        self._controls, self._markup = _any_of(self.controls), _any_of(self.markup)
         self.has_system_role = self._shows([_entry("system", _PROBE), _entry("user")])
         self.has_tool_role = self._shows(
             [_entry("user"), _entry("assistant"), _entry("tool", _PROBE)]
         )
         self._lists_tools = self._shows([_entry("user")], [Tool(name=_PROBE)])
-        self.call_format = self._choose_format(settings.format)
+        self.call_format = self._choose_format(settings)
         self.native = self._lists_tools and self.call_format.name in ("hermes", "llama")
         self.end_of_turn = self._find_end_of_turn()
         self.stop_ids = frozenset({self.end_of_turn, tokenizer.eos_token_id, *stop_ids} - {None})
 
     @cached_property
     def grammars(self) -> Grammars:
-        """The compiler of JSON Schemas, for constrained decoding."""
-        return Grammars(self._tokenizer, self.end_of_turn)
+        """The compiler of schemas and tools, for constrained decoding."""
+        return Grammars(self._tokenizer, self.call_format, self.end_of_turn, self.stop_ids)
 
     @cached_property
     def thinks(self) -> bool:
@@ -68,7 +72,7 @@ class ChatTemplate:
     def render(self, messages: Sequence[Message], tools: Sequence[Tool]) -> str:
         """The prompt for the assistant's next reply, to be passed to `encode`.
 
-        `serving/templates/prelude.jinja` does the same for an exported model. Change both.
+        `exporting/templates/prelude.jinja` does the same for an exported model. Change both.
         """
         system = self.system
         messages = windowed(messages, [message.role for message in messages], self.history)
@@ -102,6 +106,8 @@ class ChatTemplate:
                 "\n".join([tool.description, *own]) for tool, own in zip(tools, notes, strict=True)
             )
         example = self.call_format.write([Call(name="tool", arguments={"name": "value"})])
+        if isinstance(self.call_format, HermesCompactFormat):
+            return list_tools(tools, example, brief=self.brief_tools)
         schemas = [json.dumps(tool.model_dump(), ensure_ascii=False) for tool in tools]
         return "\n".join(["Call tools as:", example, "Tools:", *schemas])
 
@@ -149,15 +155,15 @@ class ChatTemplate:
         except (TemplateError, TypeError):
             return False
 
-    def _choose_format(self, name: str) -> CallFormat:
+    def _choose_format(self, settings: ChatSettings) -> CallFormat:
+        name: str = settings.format
         if name == "auto" and self._lists_tools and self.has_tool_role:
             prompt = self._apply([_entry("user")], [Tool(name=_PROBE)])
             if re.search(r'<tool_call>\s*\{\s*["\'](name|arguments)', prompt):
                 name = "hermes"
             elif '{"name": function name, "parameters"' in prompt:
                 name = "llama"
-        formats: list[CallFormat] = [HermesFormat(), LlamaFormat(), PlainFormat()]
-        return next((one for one in formats if one.name == name), CompactFormat())
+        return _FORMATS[settings.fallback if name == "auto" else name]
 
     def _find_end_of_turn(self) -> int:
         closed = self._apply([_entry("user"), _entry("assistant", _PROBE)], prompt=False)

@@ -70,9 +70,24 @@ def describe_harvest(picked: dict[str, Any]) -> str:
 
 
 def describe_export(written: dict[str, Any]) -> str:
-    parser = written["tool_call_parser"]
+    parser = not written["quant"] and written["tool_call_parser"]
     needs = f"; vLLM needs --tool-call-parser {parser}" if parser else ""
-    return f"Wrote {written['folder']}. Its README.md says how to use it{needs}."
+    lines = [f"Wrote {written['folder']}. Its README.md says how to use it{needs}."]
+    if (check := written.get("check")) and "skipped" in check:
+        lines.append(f"The file was not checked: {check['skipped']}")
+    elif check:
+        scores = {f"In {check['runtime']}": check["file"], "In the run": check["run"]}
+        lines += [f"{where}: {_in_brief(score)}." for where, score in scores.items() if score]
+    return "\n".join(lines)
+
+
+def _in_brief(score: dict[str, Any]) -> str:
+    calls = score.get("right_calls")
+    return (
+        f"success {score['success']:.2f} on {score['tasks']} tasks"
+        + ("" if calls is None else f", right calls {calls:.2f}")
+        + (f", and {score['unscored']} episodes broke" if score.get("unscored") else "")
+    )
 
 
 def describe_recipes(listing: dict[str, Any]) -> str:

@@ -76,7 +76,7 @@ def serve(
     log: Annotated[Path | None, Option(help="Append each conversation to this file.")] = None,
     overrides: Overrides = None,
 ) -> None:
-    """Serve OpenAI's chat API. If SPARRING_API_KEY is set, callers need that key."""
+    """Serve OpenAI's chat and Responses APIs, behind SPARRING_API_KEY if that is set."""
     with guarded():
         api.serve(
             source,
@@ -93,9 +93,12 @@ def export(
     run: Annotated[Path, Argument(help="A run folder.")],
     folder: Annotated[Path, Argument(help="A new or empty folder.")],
     adapter: Annotated[bool, Option("--adapter", help="Only the LoRA adapter.")] = False,
+    gguf: Annotated[bool, Option("--gguf", help="For llama.cpp and Ollama.")] = False,
+    quant: Annotated[str | None, Option(help="q8_0 (the default), f16 or q4_0.")] = None,
+    check: Annotated[bool, Option(help="Play the held-out tasks on the GGUF file.")] = True,
     as_json: AsJson = False,
 ) -> None:
-    """Write a standard Hugging Face folder, with the chat template of training."""
+    """Write a Hugging Face folder or a GGUF file, with the chat template of training."""
     with guarded():
-        written = api.export(run, folder, adapter=adapter)
+        written = api.export(run, folder, adapter=adapter, gguf=gguf, quant=quant, check=check)
     show(written, as_json, results.describe_export)

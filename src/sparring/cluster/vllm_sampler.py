@@ -37,7 +37,7 @@ class VllmSampler:
         body = completion([*request.context], request.max_tokens, request.temperature)
         body |= {"seed": request.seed, "top_p": request.top_p}
         body["stop_token_ids"] = sorted(request.stop_ids)
-        if request.constraint:
+        if request.constraint and request.constraint.schema is not None:
             body["structured_outputs"] = {"json": request.constraint.schema}
 
         def read(choice: Choice) -> Segment:

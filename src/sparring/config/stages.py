@@ -1,7 +1,7 @@
 """The `[sft]`, `[train]`, `[dpo]` and `[log]` tables."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -56,8 +56,8 @@ class SftSettings(Settings):
     """The weight of a spoken reply's tokens, against a call's."""
     constant_prefix: bool = setting(False, FITTED)
     """Save time by sending no gradient through the tool list."""
-    spoken_order: bool = setting(False, FITTED)
-    """Teach arguments in the order in which the user says them."""
+    argument_order: Literal["given", "schema", "spoken"] = setting("given", FITTED)
+    """The order in which arguments are taught. llama.cpp needs `"schema"`."""
     grow: bool = setting(False, FITTED)
     """Train on [new variants](logs.md#growth) of the logs at every step."""
     patience: int = setting(0, FITTED, ge=0)

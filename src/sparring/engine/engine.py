@@ -13,7 +13,8 @@ from torch import Tensor
 from sparring.engine import hardware, selftest, support, tuning
 from sparring.engine.activations import CACHE_SHARE, ActivationBuffer, make_buffer
 from sparring.engine.allocator import limit_kernel_caches, release_free_pages
-from sparring.engine.drafter import NgramDrafter
+from sparring.engine.decoding import half_layers
+from sparring.engine.drafter import NgramDrafter, ServingDrafter
 from sparring.engine.learner import Learner
 from sparring.engine.plain_sampler import PlainSampler
 from sparring.engine.plain_scorer import PlainScorer
@@ -79,6 +80,13 @@ class Engine:
         if hardware.is_accelerator(self.policy.device):  # the policy keeps its casts
             held += sum(w.numel() * dtype.itemsize for w in weights if w.dtype != dtype)
         self._set_budget(hardware.budget_for(self._settings, self.policy.device, held, 0))
+
+    def tune_for_serving(self) -> None:
+        """Give up rounding that repeats from run to run, for speed. The weights must be frozen."""
+        if isinstance(self.sampler, TreeSampler):
+            self.sampler.drafter = ServingDrafter()
+            if self._settings.precision == "auto":
+                self.sampler.fixed_layers = half_layers(self.policy)
 
     def within_memory(self, work: Callable[[], T]) -> T:
         """Do work that changes no weight, again with half the budget if memory runs out."""

@@ -8,19 +8,23 @@ from sparring.types import Segment
 
 
 class Constraint(Protocol):
-    """Limits one completion to a grammar. llguidance's `LLMatcher` is one."""
+    """Limits one completion to a grammar."""
 
-    def compute_logit_bias(self) -> bytes:
-        """A byte for each token, which is zero unless the token may come next."""
+    def take(self, token: int) -> bool:
+        """Advance by this token, or return False if it may not come next."""
 
-    def consume_token(self, token: int, /) -> bool: ...
+    def allowed(self) -> bytes | None:
+        """After a refusal: a byte for each token, zero if it is barred. None bars no others."""
+
+    def forced(self) -> list[int]:
+        """The tokens that are sure to come next."""
 
 
 class Grammar(Protocol):
-    """Makes a constraint for each completion. A remote sampler uses the JSON `schema` instead."""
+    """Makes a constraint for each completion. A remote sampler uses the JSON `schema`, if any."""
 
     @property
-    def schema(self) -> dict[str, Any]: ...
+    def schema(self) -> dict[str, Any] | None: ...
 
     def __call__(self) -> Constraint: ...
 

@@ -62,17 +62,16 @@ class Distributions:
 
     def draw(self, row: int, reply: PendingReply) -> None:
         """Append the reply's next token, drawn from this row."""
-        if reply.constraint is None:
-            self._draw(row, reply)
-            return
+        self._draw(row, reply)
+        # Masks are slow, and most draws need none. Drawing again gives the same distribution.
         logits_V = self._logits_RV[row]
-        allowed = np.frombuffer(reply.constraint.compute_logit_bias(), np.uint8)[: len(logits_V)]
-        tokens = torch.from_numpy(
-            allowed.nonzero()[0] if allowed.any() else np.array([*reply.request.stop_ids])
-        )
-        masked_V = torch.full_like(logits_V, -torch.inf).index_copy_(0, tokens, logits_V[tokens])
-        Distributions(masked_V[None])._draw(0, reply)
-        reply.constraint.consume_token(reply.tokens[-1])
+        while reply.constraint and not reply.constraint.take(reply.tokens[-1]):
+            logits_V = _masked(logits_V, reply.constraint.allowed(), reply.tokens.pop())
+            if logits_V.max() == -torch.inf:
+                reply.tokens.append(min(reply.request.stop_ids))
+                return
+            reply.logprobs.pop()
+            Distributions(logits_V[None])._draw(0, reply)
 
     def _draw(self, row: int, reply: PendingReply) -> None:
         temperature = reply.request.temperature
@@ -102,6 +101,14 @@ class Distributions:
             chances_RV = torch.nn.functional.pad(chances_RV, (0, missing))
         blocks = chances_RV.view(len(chances_RV), -1, _BLOCK)
         return blocks.numpy(), blocks.sum(2).cumsum(1, dtype=torch.float64).numpy()
+
+
+def _masked(logits_V: Tensor, allowed: bytes | None, refused: int) -> Tensor:
+    barred_V = np.full(len(logits_V), allowed is not None)  # a model may have spare rows
+    known = np.frombuffer(allowed or b"", np.uint8)[: len(logits_V)]
+    barred_V[: len(known)] = known == 0
+    barred_V[refused] = True
+    return logits_V.masked_fill(torch.from_numpy(barred_V), -torch.inf)
 
 
 def _from_nucleus(chances: Floats, top_p: float, draw: float) -> int:

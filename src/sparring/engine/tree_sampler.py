@@ -10,6 +10,7 @@ from sparring.engine.attention import TreePass
 from sparring.engine.cache import NodeCache
 from sparring.engine.decoding import decoding_layers
 from sparring.engine.drafter import NgramDrafter
+from sparring.engine.patching import Patches, replaced_forward
 from sparring.engine.policy import Policy
 from sparring.engine.sampling import Distributions, LocalSampler, PendingReply
 from sparring.engine.terms import Known
@@ -25,6 +26,7 @@ class TreeSampler(LocalSampler):
     def __init__(self, policy: Policy, capacity: int, drafter: NgramDrafter | None = None) -> None:
         super().__init__(capacity)
         self.drafter = drafter or NgramDrafter()
+        self.fixed_layers: Patches = {}  # for weights that will never change
         self._policy = policy
         self.forget()
 
@@ -53,7 +55,7 @@ class TreeSampler(LocalSampler):
 
     def serve(self, callers: Callable[[], int]) -> None:
         try:
-            with decoding_layers(self._policy):
+            with replaced_forward(self.fixed_layers or decoding_layers(self._policy)):
                 super().serve(callers)
         except BaseException:
             self.forget()  # the tree may hold nodes that were never computed
@@ -61,7 +63,7 @@ class TreeSampler(LocalSampler):
 
     def advance(self, replies: Sequence[PendingReply]) -> None:
         branches = len({tuple(reply.tokens) for reply in replies})
-        drafted = [r.tokens + self.drafter.draft(r.tokens, r.room - 1, branches) for r in replies]
+        drafted = [self._with_draft(reply, branches) for reply in replies]
         admitted = list(zip(replies, drafted, strict=True))[: self._admit(replies, drafted)]
         self._compute([self.tree.grow(tokens, reply.path) for reply, tokens in admitted])
         batch: list[tuple[PendingReply, list[int]]] = []
@@ -74,6 +76,11 @@ class TreeSampler(LocalSampler):
             nodes.update(reply.path[len(reply.tokens) - 1 :])
         self._draw(batch, sorted(nodes))
 
+    def _with_draft(self, reply: PendingReply, branches: int) -> list[int]:
+        forced = reply.constraint.forced()[: reply.room - 1] if reply.constraint else []
+        tokens = reply.tokens + forced
+        return tokens + self.drafter.draft(tokens, reply.room - 1 - len(forced), branches)
+
     def _draw(self, batch: list[tuple[PendingReply, list[int]]], nodes: list[int]) -> None:
         """Draw tokens for each reply, for as long as they agree with its draft."""
         distributions = Distributions(self._policy.logits(self._cache.hidden(nodes)))
@@ -84,6 +91,8 @@ class TreeSampler(LocalSampler):
                 if reply.finished or drafted[last : last + 1] != reply.tokens[last:]:
                     del reply.path[last:]
                     break
+            if reply.finished:
+                self.drafter.notice(reply.segment())
 
     def _admit(self, replies: Sequence[PendingReply], drafted: list[list[int]]) -> int:
         """How many leading replies fit together, after making room for their new nodes."""

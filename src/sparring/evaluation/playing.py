@@ -32,6 +32,7 @@ def play_tasks(
                 derive_seed(seed, "eval", part.task.id, sample),
                 settings.temperature,
                 order if settings.shuffle_tools else None,
+                constrained=True,
                 cascade=settings.mode == "cascade",
             )
             for part in decisions_of(ready)

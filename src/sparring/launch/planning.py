@@ -12,9 +12,9 @@ from sparring.errors import InputError
 from sparring.growth.seeds import can_grow
 from sparring.launch.workload import Workload, count_examples, sample_examples
 from sparring.objectives.sft import PROSE_WEIGHT
+from sparring.prepare.argument_order import in_order
 from sparring.prepare.setup import Setup
 from sparring.prepare.splits import with_split
-from sparring.prepare.spoken_order import in_spoken_order, is_quoting
 from sparring.rollout.reference import has_solution
 from sparring.settings import with_unset
 
@@ -38,8 +38,8 @@ def planned(setup: Setup, weights: str) -> Setup:
     setup = _with_validation_tasks(_without_futile_rl(setup, weights))
     config, load = setup.config, Workload.of(setup, weights)
     sft = config.sft and _warm_start(setup, config.sft, load)
-    if sft and sft.spoken_order:
-        tasks = list(map(in_spoken_order, setup.splits["tasks"]))
+    if sft and sft.argument_order != "given":
+        tasks = [in_order(ready, sft.argument_order) for ready in setup.splits["tasks"]]
         setup = replace(setup, splits=setup.splits | {"tasks": tasks})
     tables = {"sft": sft, "train": _reinforcement(setup, load)}
     return replace(setup, config=config.model_copy(update=tables))
@@ -108,7 +108,7 @@ def _warm_start(setup: Setup, settings: SftSettings, load: Workload) -> SftSetti
     examples, seconds = max(1, count_examples(setup, settings)), _sft_seconds(setup)
     is_fitted = "steps" not in settings.model_fields_set
     if is_fitted:
-        is_long, tasks = load.listing >= _LONG_LISTING, setup.splits["tasks"]
+        is_long = load.listing >= _LONG_LISTING
         settings = with_unset(
             settings, warmup=_WARMUP, prose_weight=PROSE_WEIGHT, constant_prefix=is_long
         )
@@ -116,7 +116,7 @@ def _warm_start(setup: Setup, settings: SftSettings, load: Workload) -> SftSetti
         plain = _with_batch_size(settings, examples, load)
         one_pass = _one_pass(setup, plain) * load.imitation_step(plain, REFERENCE)
         grows = _PASSES_TO_GROW * one_pass <= seconds and _needs_growth(setup, examples)
-        settings = with_unset(settings, spoken_order=is_quoting(tasks), grow=grows)
+        settings = with_unset(settings, argument_order="schema", grow=grows)
         # New variants are not learnt by heart, so there is no best step to look for.
         settings = with_unset(settings, patience=0 if settings.grow else _PATIENCE)
     load = load.grown(setup) if settings.grow else load

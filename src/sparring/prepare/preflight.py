@@ -64,7 +64,7 @@ def require_callable(tool: Tool, template: ChatTemplate) -> None:
         )
     raise InputError(
         f"the tool '{tool.name}' has a name or a parameter that compact calls cannot spell. "
-        "Rename it, or set 'chat.format' to 'hermes'."
+        "Rename it, or set 'chat.format' to 'hermes-compact'."
     )
 
 

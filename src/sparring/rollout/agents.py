@@ -6,6 +6,7 @@ from typing import Any
 
 from sparring.chat.calls import MalformedCall, read_calls
 from sparring.chat.conversation import Conversation, History
+from sparring.chat.grammar import Compiled
 from sparring.chat.history import windowed
 from sparring.chat.openai_format import call_entry
 from sparring.chat.settings import ChatSettings
@@ -15,14 +16,15 @@ from sparring.remote.client import RemoteModel
 from sparring.rollout.settings import RolloutSettings
 from sparring.types import Call, LogEntry, Message, Segment, Stop, Tool
 
-# Writes one reply, given the context's token ids and the most tokens it may use.
-Writer = Callable[[tuple[int, ...], int], Awaitable[Segment]]
+# Writes one reply, given the context's token ids, the most tokens it may use and its grammar.
+Writer = Callable[[tuple[int, ...], int, Compiled | None], Awaitable[Segment]]
 
 
 class Agent(History, ABC):
     """A conversation to which a model adds the replies."""
 
     script: Sequence[LogEntry] = ()  # another's replies, which it makes first
+    constrained = False  # whether a local model's calls are held to their schemas
 
     async def respond(self) -> list[Call] | Stop:
         """Make the script's next reply, or else its own."""
@@ -52,7 +54,9 @@ class LocalAgent(Conversation, Agent):
         room = self._limits.max_context_tokens - len(context)
         if room <= 0:
             return Stop.CONTEXT_LENGTH
-        segment = await self._write(context, min(room, longest))
+        is_held = self.constrained and self._template.constrains
+        grammar = self._template.grammars.calls(self._tools) if is_held else None
+        segment = await self._write(context, min(room, longest), grammar)
         reply = self.add_reply(segment)
         if segment.completion[-1] not in self._template.stop_ids:
             return Stop.CONTEXT_LENGTH if room <= longest else Stop.REPLY_LENGTH

@@ -51,6 +51,7 @@ class RolloutRequest:
     # If set, the episode ends after a failed turn, or after more stray calls in one than this.
     spare_calls: int | None = None
     hint: Callable[[Episode, Action], str] | None = None  # added to the result of a failed call
+    constrained: bool = False  # calls are held to their schemas, so it cannot be trained on
     cascade: bool = False  # whether the model plays as that baseline
     prefix: Sequence[Segment] | None = None  # replies to repeat before sampling begins
     script: Sequence[LogEntry] = ()  # the same, where another model wrote them
@@ -86,7 +87,7 @@ class EpisodeRunner:
         def begin(tools: Sequence[Tool]) -> Agent:
             agent = make_agent(tools)
             episode.messages, episode.segments = agent.messages, agent.segments
-            agent.script = request.script
+            agent.script, agent.constrained = request.script, request.constrained
             agent.advise(episode.tips)
             if task.system is not None:
                 agent.add(Message("system", task.system))

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from sparring.chat.calls import CallFormat
 from sparring.chat.compact import CompactFormat
+from sparring.chat.grammar import Compiled
 from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
 from sparring.engine.requests import Request, Sampler
@@ -138,11 +139,15 @@ class LocalRunner(RolloutRunner):
         # By context, so that none is repeated once a tool or the user has said something else.
         said = {segment.context: segment for segment in prefix}
 
-        async def write(context: tuple[int, ...], max_tokens: int) -> Segment:
+        async def write(
+            context: tuple[int, ...], max_tokens: int, grammar: Compiled | None
+        ) -> Segment:
             if said and context in said:
                 return said[context]
             own_seed = derive_seed(seed, next(replies))
-            request = Request(context, max_tokens, temperature, own_seed, stop_ids, rank)
+            request = Request(
+                context, max_tokens, temperature, own_seed, stop_ids, rank, constraint=grammar
+            )
             return await self.sampler.sample(request)
 
         return LocalAgent(self.template, self.episode_runner.limits, write, tools)

@@ -4,7 +4,7 @@ from typing import Any
 
 # A run stores every key, so one that it lacks came later. These values keep it the run it was.
 _ADDED: dict[str, dict[str, object]] = {
-    "chat": {"brief_tools": True, "thinking": True},
+    "chat": {"brief_tools": True, "thinking": True, "fallback": "compact"},
     "env": {"set_aside": 0, "hold_out": 0},
 }
 

@@ -59,11 +59,13 @@ class Deployment:
     @property
     def fingerprint(self) -> str:
         """A hash of `facts`, so that a client notices another model under the same name."""
-        return hashlib.sha256(json.dumps(self.facts).encode()).hexdigest()[:12]
+        facts = self.facts | {"constrain": self.template.constrains}
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:12]
 
     def load(self, note: Callable[[str], None]) -> tuple[Sampler, Tips]:
         """Load the model and its tips, as evaluation runs them."""
         engine = load_frozen(self.weights, self.engine, note)
+        engine.tune_for_serving()
         if not self.advisor.has_tips:
             return engine.sampler, no_tips
         self.advisor.use_policy(self.template, engine.learner.score)

@@ -118,8 +118,6 @@ class ChatRequest(BaseModel):
             raise ValueError("the last message must not be the assistant's.")
         if self.must_call and not self.allowed:
             raise ValueError("'tool_choice' asks for a tool that 'tools' does not list.")
-        if self.allowed and self.response_format.wanted is not None:
-            raise ValueError("a JSON 'response_format' leaves no room for calls. Send no 'tools'.")
         return self
 
     @property

@@ -1,6 +1,5 @@
-"""Writes the reply to one chat completion request."""
+"""Writes the reply to one request."""
 
-import difflib
 import re
 import secrets
 import time
@@ -10,6 +9,7 @@ from contextlib import aclosing
 from jinja2 import TemplateError
 
 from sparring.chat.calls import MalformedCall, before_calls, read_calls
+from sparring.chat.grammar import Compiled
 from sparring.chat.openai_format import as_message, results_in_call_order
 from sparring.chat.template import ChatTemplate
 from sparring.chat.tips import with_tips
@@ -37,6 +37,18 @@ def _encoded(
     return prompt
 
 
+def _grammar_of(request: ChatRequest, template: ChatTemplate) -> Compiled | None:
+    schema = request.response_format.wanted
+    if not (template.constrains or request.must_call or schema is not None):
+        return None
+    return template.grammars.calls(
+        [entry.tool for entry in request.tools if entry.name in request.allowed],
+        required=request.must_call,
+        parallel=request.parallel_tool_calls,
+        or_else=schema,
+    )
+
+
 class Reply:
     """The reply to a checked request. `content`, `calls` and `cut` are final once `write` ends."""
 
@@ -46,6 +58,7 @@ class Reply:
         self.content = ""
         self.calls: list[Call] = []
         self.cut = False
+        self.cut_a_call = False  # which is left out, so that no client runs half of it
         self.completion_tokens = 0
         self._request, self._template, self._format = request, template, template.call_format
         self._rank = time.monotonic_ns()  # first come, first served
@@ -59,8 +72,7 @@ class Reply:
         self.prompt = _encoded(template, messages, tools, longest)  # refused before it is scored
         if advice := tips(messages, tools):
             self.prompt = _encoded(template, with_tips(messages, advice), tools, longest)
-        schema = request.response_format.wanted
-        self._constraint = None if schema is None else template.grammars.constraint(schema)
+        self._grammar = _grammar_of(request, template)
         usual = max(_USUAL_REPLY_TOKENS, limits.max_reply_tokens)
         wanted = request.max_completion_tokens or request.max_tokens or usual
         self._max_tokens = min(wanted, longest - len(self.prompt))
@@ -71,64 +83,38 @@ class Reply:
 
     async def write(self, batcher: Batcher) -> AsyncGenerator[str]:
         """Yield the content in pieces, as soon as each can no longer turn out to be a call."""
-        if self._request.must_call:
-            await self._force_a_call(batcher)
-            return
         text = sent = ""
-        async with aclosing(self._texts(batcher, "")) as texts:
+        async with aclosing(self._texts(batcher)) as texts:
             async for text in texts:
                 if self._request.stream and len(settled := self._settled(text)) > len(sent):
                     yield settled[len(sent) :]
                     sent = settled
         self.calls = self._calls_in(text)
-        self.content = before_calls(self._format, text).rstrip() if self.calls else text
+        said = before_calls(self._format, text) if self._request.allowed else text
+        if self._request.must_call and self._grammar:
+            said = ""  # cut before it could be told for a call
+        self.cut_a_call = self.cut and said != text
+        self.content = said.rstrip() if self.calls or self.cut_a_call else text
         if rest := self.content[len(sent) :]:
             yield rest
 
-    async def _force_a_call(self, batcher: Batcher) -> None:
-        """Begin the call for the model. If it names no allowed tool, begin with the nearest."""
-        allowed = self._request.allowed
-        if len(allowed) > 1:
-            opening = self._format.opening(None)
-            text = await self._continue_call(batcher, opening)
-            if self.calls:
-                return
-            named = re.match(r"\W*([\w.-]*)", text[len(opening) :])
-            allowed = difflib.get_close_matches(named[1] if named else "", allowed, n=1, cutoff=0)
-        [tool] = {e.name: e.tool for e in self._request.tools if e.name == allowed[0]}.values()
-        if not tool.parameters.get("properties"):
-            self.calls, self.cut = [Call(name=tool.name)], False
-            return
-        await self._continue_call(batcher, self._format.opening(tool.name))
-        if not self.calls and not self.cut:
-            raise Refusal(
-                422, f"the model wrote no readable call to '{tool.name}'.", "no_tool_call"
-            )
-
-    async def _continue_call(self, batcher: Batcher, opening: str) -> str:
-        *_, text = [text async for text in self._texts(batcher, opening)]
-        self.calls = [call for call in self._calls_in(text) if call.name in self._request.allowed]
-        return text
-
-    async def _texts(self, batcher: Batcher, opening: str) -> AsyncGenerator[str]:
+    async def _texts(self, batcher: Batcher) -> AsyncGenerator[str]:
         """The reply so far, each time that it grows."""
         request, template = self._request, self._template
-        begun = template.encode(template.escape(Message("assistant", opening)))
-        seed = secrets.randbits(63) if request.seed is None else request.seed
         wanted = Request(
-            self.prompt + begun,
-            max(1, self._max_tokens - len(begun)),
+            self.prompt,
+            self._max_tokens,
             request.temperature,
-            seed,
+            secrets.randbits(63) if request.seed is None else request.seed,
             template.stop_ids,
             self._rank,
             request.top_p,
-            constraint=self._constraint,
+            constraint=self._grammar,
         )
         async with aclosing(batcher.generate(wanted, request.stream or bool(request.stop))) as news:
             async for tokens in news:
-                self.completion_tokens = len(begun) + len(tokens)
-                text, ended = template.read(begun + tokens)
+                self.completion_tokens = len(tokens)
+                text, ended = template.read(tokens)
                 self.cut = not ended
                 if stops := [text.index(stop) for stop in request.stop if stop in text]:
                     self.cut = False

@@ -17,8 +17,9 @@ from sparring.progress import Observer
 from sparring.runs.files import stamped
 from sparring.runs.redaction import redact
 from sparring.serving.deployment import Deployment
+from sparring.serving.exchange import Json
 from sparring.serving.gate import Gate, is_loopback
-from sparring.serving.routes import Json, make_app
+from sparring.serving.routes import make_app
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,7 @@ def _converse(
 ) -> bool:
     """Hold one conversation. Returns whether the user wants another."""
     agent = runner.agent(0, 0.0, 0, session.tools)
+    agent.constrained = True
     if task.system is not None:
         agent.add(Message("system", task.system))
     while True:
