@@ -96,6 +96,7 @@ def main():
             for name, server in sides.items():
                 with server as url:
                     result[name] = asyncio.run(measure(url, logs[-1], played, clients))
+                print(clients, name, result[name], file=sys.stderr, flush=True)
             ours = result["sparring"]["seconds"]
             ratios = {quant: round(result[quant]["seconds"] / ours, 2) for quant in options.quants}
             print(json.dumps({"clients": clients, **result, "times_as_fast": ratios}), flush=True)

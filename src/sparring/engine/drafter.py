@@ -4,6 +4,7 @@ A draft only decides which nodes are computed early. Every token is still drawn 
 with its own random number, so drafts change the speed and never the samples.
 """
 
+import sys
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -23,6 +24,8 @@ Guess = tuple[int | None, float]  # a token, or None for the end, and its chance
 class NgramDrafter:
     """An n-gram table of what usually follows the last few tokens in typical replies."""
 
+    _reach = _SUFFIX_LENGTHS[0]  # how far back it reads
+
     def __init__(self, typical: Iterable[Segment] = ()) -> None:
         self._followers: dict[tuple[int, ...], Counter[int | None]] = defaultdict(Counter)
         for segment in typical:
@@ -33,14 +36,15 @@ class NgramDrafter:
 
     def draft(self, tokens: Sequence[int], limit: int, branches: int) -> list[int]:
         """Up to `limit` likely next tokens. With fewer `branches` in a pass, it drafts more."""
-        text, chance_of_all = array("I", tokens), 1.0
-        while len(text) - len(tokens) < min(limit, _LONGEST_DRAFT):
+        text, chance_of_all = array("I", tokens[-self._reach :]), 1.0
+        known = len(text)
+        while len(text) - known < min(limit, _LONGEST_DRAFT):
             token, chance = self._guess(text)
             chance_of_all *= chance
             if token is None or chance_of_all < branches / (branches + _NODES_PER_PASS):
                 break
             text.append(token)
-        return text[len(tokens) :].tolist()
+        return text[known:].tolist()
 
     def _guess(self, text: "array[int]") -> Guess:
         for length in _SUFFIX_LENGTHS:
@@ -60,6 +64,8 @@ class NgramDrafter:
 
 class ServingDrafter(NgramDrafter):
     """Learns from the replies served so far, and copies from the prompt, as arguments do."""
+
+    _reach = sys.maxsize
 
     def notice(self, reply: Segment) -> None:
         if len(self._followers) > _MOST_SUFFIXES:

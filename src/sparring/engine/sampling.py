@@ -63,9 +63,11 @@ class Distributions:
     def draw(self, row: int, reply: PendingReply) -> None:
         """Append the reply's next token, drawn from this row."""
         self._draw(row, reply)
+        if not reply.constraint:
+            return
         # Masks are slow, and most draws need none. Drawing again gives the same distribution.
         logits_V = self._logits_RV[row]
-        while reply.constraint and not reply.constraint.take(reply.tokens[-1]):
+        while not reply.constraint.take(reply.tokens[-1]):
             logits_V = _masked(logits_V, reply.constraint.allowed(), reply.tokens.pop())
             if logits_V.max() == -torch.inf:
                 reply.tokens.append(min(reply.request.stop_ids))

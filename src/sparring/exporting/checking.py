@@ -6,7 +6,7 @@ from typing import Any
 from sparring.errors import SparringError
 from sparring.evaluation.playing import play_tasks
 from sparring.evaluation.scores import assess
-from sparring.exporting.runtimes import installed_runtime
+from sparring.exporting.runtimes import SLOTS, installed_runtime
 from sparring.launch.registry import read_result
 from sparring.prepare.task_set import build_task_set, connect
 from sparring.remote.settings import Endpoint
@@ -14,7 +14,6 @@ from sparring.rollout.loop import BackgroundLoop
 from sparring.rollout.runner import RemoteRunner
 from sparring.runs.folder import RunFolder
 
-_AT_ONCE = 4  # llama-server's slots
 _REPLY_SECONDS = 900
 
 
@@ -40,7 +39,7 @@ def _scored(run: RunFolder, folder: Path) -> dict[str, Any]:
                 url=url,
                 max_tokens=limits.max_reply_tokens,
                 temperature=config.eval.temperature,
-                concurrency=_AT_ONCE,
+                concurrency=SLOTS,
                 timeout=_REPLY_SECONDS,
                 retries=0,
             )

@@ -15,6 +15,7 @@ import httpx2
 from sparring.errors import SparringError
 
 GGUF_FILE, MODELFILE = "model.gguf", "Modelfile"
+SLOTS = 4  # the requests that llama-server answers at once
 _START_SECONDS = 300
 Runtime = Callable[[Path], AbstractContextManager[str]]
 
@@ -22,7 +23,9 @@ Runtime = Callable[[Path], AbstractContextManager[str]]
 def installed_runtime(folder: Path, context_tokens: int) -> tuple[str, Runtime] | None:
     """The name of a server that can run this folder here, and how to start it."""
     if shutil.which("llama-server"):
-        return "llama-server", lambda folder: llama_server(folder, "-c", str(4 * context_tokens))
+        return "llama-server", lambda folder: llama_server(
+            folder, "-c", str(SLOTS * context_tokens)
+        )
     return ("ollama", ollama) if shutil.which("ollama") and (folder / MODELFILE).exists() else None
 
 
