@@ -28,9 +28,10 @@ from sparring.methods.skills.similarity import Similarity
 from sparring.methods.skills.skill import Skill
 from sparring.methods.skills.utility import measure
 from sparring.methods.skills.writer import Brief, write_skill
+from sparring.prepare.language_models import connect
 from sparring.prepare.models import weights_of
 from sparring.prepare.setup import set_up
-from sparring.prepare.task_set import build_task_set, connect
+from sparring.prepare.task_set import build_task_set
 from sparring.progress import Observer
 from sparring.rollout.episode import RolloutRequest
 from sparring.rollout.loop import BackgroundLoop

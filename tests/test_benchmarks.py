@@ -15,8 +15,8 @@ from sparring.benchmarks import acebench, api_bank, bfcl
 from sparring.benchmarks.question import Answer
 from sparring.benchmarks.running import choose_questions
 from sparring.engine.batcher import Batcher
+from sparring.openai_api.gate import Gate
 from sparring.serving.deployment import find_deployment
-from sparring.serving.gate import Gate
 from sparring.serving.routes import make_app
 from sparring.types import Call
 

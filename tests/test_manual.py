@@ -8,7 +8,6 @@ import runpy
 import shlex
 import shutil
 import tomllib
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -79,14 +78,14 @@ def stand_in(tmp_path_factory):
 
 def visit_once(monkeypatch):
     """A server takes a free port, answers the tutorial's client, and stops."""
-    client, listen = code_blocks(TUTORIAL, "python")[1], server._listen
+    client, listen = code_blocks(TUTORIAL, "python")[1], server.listen
 
     class Visited(uvicorn.Server):
         async def main_loop(self):
             port = self.servers[0].sockets[0].getsockname()[1]
             await asyncio.to_thread(exec, URL.sub(f"http://127.0.0.1:{port}/v1", client), {})
 
-    monkeypatch.setattr(server, "_listen", lambda options: listen(replace(options, port=0)))
+    monkeypatch.setattr(server, "listen", lambda host, _: listen(host, 0))
     monkeypatch.setattr(server, "uvicorn", SimpleNamespace(Server=Visited, Config=uvicorn.Config))
 
 

@@ -30,8 +30,8 @@ from sparring.engine.requests import Request
 from sparring.engine.sampling import Distributions, PendingReply
 from sparring.engine.tree_sampler import TreeSampler
 from sparring.envs.toolbox import Toolbox
+from sparring.openai_api.gate import Gate
 from sparring.serving.deployment import find_deployment
-from sparring.serving.gate import Gate
 from sparring.serving.routes import make_app
 from sparring.types import Call
 

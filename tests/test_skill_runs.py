@@ -21,9 +21,9 @@ from sparring.engine.engine import Engine
 from sparring.engine.sampling import LocalSampler
 from sparring.methods.skills.files import BUILT_IN_LESSONS, bank_of
 from sparring.methods.skills.utility import Evidence
+from sparring.openai_api.gate import Gate
 from sparring.runs.folder import RunFolder
 from sparring.serving.deployment import find_deployment
-from sparring.serving.gate import Gate
 from sparring.serving.routes import make_app
 from sparring.types import Origin
 

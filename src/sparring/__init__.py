@@ -4,7 +4,7 @@ The names below are the public API. Everything in the submodules is internal.
 """
 
 from sparring.api.learning import check, compare, evaluate, harvest, synth, train
-from sparring.api.using import export, init, report, serve
+from sparring.api.using import export, init, record, report, serve
 from sparring.envs.env import Env
 from sparring.envs.provider import EnvProvider
 from sparring.errors import InputError, SparringError
@@ -60,6 +60,7 @@ __all__ = [
     "harvest",
     "init",
     "read_episodes",
+    "record",
     "report",
     "serve",
     "sft_terms",

@@ -363,6 +363,7 @@ class Episode:
     findings: Findings | None = None  # in search, or under the evidence reward
     tips: list[str] = field(default_factory=list)  # shown after the user's first words
     official: bool = False  # whether a benchmark's own rule decides what passes
+    branches: int = 0  # further conversations that the user's own agent began
 
     @property
     def broke_a_rule(self) -> bool:

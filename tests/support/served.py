@@ -10,9 +10,9 @@ from sparring.chat.template import ChatTemplate
 from sparring.engine.batcher import Batcher
 from sparring.engine.sampling import Distributions, LocalSampler
 from sparring.engine.settings import EngineSettings
+from sparring.openai_api.gate import Gate
 from sparring.rollout.settings import RolloutSettings
 from sparring.serving.deployment import Deployment
-from sparring.serving.gate import Gate
 from sparring.serving.routes import make_app
 from support.models import tiny_tokenizer
 from support.servers import serving

@@ -1,5 +1,6 @@
-"""Before and after training: init, report, chat, serve and export."""
+"""Before and after training: init, record, report, chat, serve and export."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
@@ -72,6 +73,8 @@ def chat(source: Source, out: TextIO, task: str | None, overrides: Overrides) ->
     """Talk to a run on standard input. The state is that of `task`, or of the first held out."""
     settings = settings_to_play(source, {**(overrides or {}), "user": False}, None)
     provider = provider_of(settings.env)
+    if provider.in_place:
+        raise InputError("the tools are in your own agent. Point it at `sparring serve` instead.")
     files = provider.task_files()
     searched = [files[name] for name in ("eval_tasks", "tasks") if name in files]
     tasks = [placed for file in searched for placed in with_ids(provider.read_tasks(file)).items()]
@@ -106,6 +109,18 @@ def serve(
 
     options = server.ServerOptions(host, port, api_key or None, max_request_kb * 1024, _path(log))
     server.serve(find_deployment(str(source), overrides or {}), options, PlainLines())
+
+
+def record(url: str, out: PathLike, *, port: int = 8000, redact: Sequence[str] = ()) -> None:
+    """Pass requests on to the model at `url`, and log its conversations to `out`, until Ctrl-C.
+
+    The values of the fields named in `redact` are blanked, wherever they turn up.
+    """
+    from sparring.serving import proxy
+
+    proxy.record(
+        url, Path(out), port, [redact] if isinstance(redact, str) else redact, PlainLines()
+    )
 
 
 def export(

@@ -16,7 +16,7 @@ from sparring.engine.allocator import reused_memory
 from sparring.errors import InputError
 from sparring.launch.registry import read_config
 from sparring.llm import LanguageModel, LocalModel, NoReply, Prompt, PromptTooLong
-from sparring.prepare.task_set import connect
+from sparring.prepare.language_models import connect
 from sparring.remote.settings import Endpoint
 from sparring.rollout.loop import BackgroundLoop
 from sparring.serving.deployment import Deployment, find_deployment

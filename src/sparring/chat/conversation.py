@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sparring.chat.calls import with_calls
+from sparring.chat.calls import CallFormat, with_calls
 from sparring.chat.compact import CompactFormat
 from sparring.chat.template import ChatTemplate
 from sparring.chat.tips import with_tips
@@ -11,6 +11,8 @@ from sparring.types import Call, Message, Segment, Tool
 
 class History:
     """The messages of a conversation, with the tools and tips that its prompts show."""
+
+    call_format: CallFormat = CompactFormat()
 
     def __init__(self, tools: Sequence[Tool]) -> None:
         self.messages: list[Message] = []
@@ -35,7 +37,7 @@ class History:
         self._tips = tips
 
     def _written(self, text: str, calls: Sequence[Call]) -> str:
-        return with_calls(CompactFormat(), text, calls)
+        return with_calls(self.call_format, text, calls)
 
 
 class Conversation(History):
@@ -47,12 +49,9 @@ class Conversation(History):
 
     def __init__(self, template: ChatTemplate, tools: Sequence[Tool]) -> None:
         super().__init__(tools)
-        self._template = template
+        self._template, self.call_format = template, template.call_format
         self._text = ""
         self._ids: tuple[int, ...] = ()
-
-    def _written(self, text: str, calls: Sequence[Call]) -> str:
-        return with_calls(self._template.call_format, text, calls)
 
     def context(self) -> tuple[int, ...]:
         """The token ids that the next reply is written after."""

@@ -13,6 +13,7 @@ app = typer.Typer(
 )
 
 # In the order that a user meets them.
+app.command()(using.record)
 app.command()(using.init)
 app.command()(learning.check)
 app.command()(learning.train)

@@ -51,6 +51,13 @@ def describe_check(found: dict[str, Any]) -> str:
             f"The run would take about {duration(probe['seconds'])}. "
             f"This probe took {probe['peak_memory_mb'] / 1024:.1f} GB.",
         ]
+        if pairs := probe.get("judge_pairs"):
+            lines.append(
+                f"The judge agrees with the known outcomes on {probe['judge_agreement']:.0%} of "
+                f"{pairs} pairs of rollouts. Chance is 50%."
+            )
+        elif pairs == 0:
+            lines.append("The judge is untested, as no group had two unequal known outcomes.")
     return "\n".join([*lines, *(f"Warning: {warning}" for warning in found["warnings"])])
 
 

@@ -46,6 +46,17 @@ def init(
     show(written, as_json, results.describe_project)
 
 
+def record(
+    url: Annotated[str, Argument(help="The base URL of the model that your agent uses now.")],
+    out: Annotated[Path, Option(help="The file to append to.")] = Path("logs.jsonl"),
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
+    redact: Annotated[list[str] | None, Option(help="A field whose values are blanked.")] = None,
+) -> None:
+    """Log your present agent's conversations, through a proxy on loopback."""
+    with guarded():
+        api.record(url, out, port=port, redact=redact or ())
+
+
 def report(
     runs: Annotated[list[Path], Argument(help="Run folders, or a comparison's folder.")],
     out: Annotated[Path | None, Option(help="The HTML file.")] = None,

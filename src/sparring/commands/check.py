@@ -44,4 +44,6 @@ def check_run(setup: Setup, weights: str, observer: Observer, *, probing: bool) 
         with reused_memory():
             found["probe"] = probe(load_on_backend(setup, weights, observer), stages, observer)
         found["warnings"] += advice(found["probe"], setup)
+    elif setup.grader.ranking:
+        found["warnings"].append("The judge is untested. --probe compares it with known outcomes.")
     return found

@@ -10,6 +10,7 @@ from sparring.launch.registry import assess_tasks
 from sparring.launch.workload import count_checkpoints
 from sparring.prepare.setup import Setup
 from sparring.progress import Observer
+from sparring.rewards.ranking import agreement
 from sparring.runs import machine
 from sparring.runs.checkpoints import RunState
 from sparring.training.batch import Plan
@@ -24,6 +25,7 @@ from sparring.types import Group
 
 _STEPS = 2
 _EVAL_TASKS = 16
+_LEAST_AGREEMENT = 0.65
 
 
 class _Rehearsal(Method):
@@ -57,16 +59,20 @@ def probe(model: LoadedModel, stages: Stages, observer: Observer) -> dict[str, A
     # Training tasks, so that the test stays unseen.
     played = as_conversations(model.evaluate(setup.splits["tasks"][:_EVAL_TASKS]))
     seconds += (time.monotonic() - started) / len(played) * _evaluation_episodes(setup)
+    share, pairs = agreement(groups)
     return {
         "tasks": len({group.episodes[0].task.id for group in groups}),
         **assess_tasks(setup, groups),
+        **({"judge_agreement": share, "judge_pairs": pairs} if setup.grader.ranking else {}),
         "seconds": round(seconds),
         "peak_memory_mb": machine.peak_memory_mb(),
     }
 
 
 def advice(found: dict[str, Any], setup: Setup) -> list[str]:
-    """What the zones mean for the run."""
+    """What the findings mean for the run."""
+    if found.get("judge_pairs") and found["judge_agreement"] < _LEAST_AGREEMENT:
+        return ["The judge ranks little better than chance, so RL would follow noise. Change it."]
     if found["hard"] > 0.8:
         remedy = "Raise 'sft.steps'" if setup.config.sft else "Add [sft]"
         return [

@@ -51,7 +51,7 @@ def load_config(
         if not user_code:
             _drop_plugins(table)
         _include_rules(table, base)
-        if isinstance(env := table.get("env"), dict) and "command" in env:
+        if isinstance(env := table.get("env"), dict) and env.keys() & {"command", "agent"}:
             env.setdefault("directory", ".")
         _resolve_paths(schema, table, base)
     config = validate(schema, table, place)

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from sparring.chat.openai_format import ToolEntry, call_entry
+from sparring.chat.openai_format import ToolEntry, call_entry, tool_entry
 from sparring.chat.validity import without_null_padding
 from sparring.data.formats.reading import LogReader, is_log
 from sparring.data.pairing import LoggedMessage, Step, steps_of
@@ -56,6 +56,12 @@ class Logged:
         messages = as_messages(self.log)
         is_mute = not any(entry.role == "assistant" for entry in self.log)
         return [*messages, {"role": "assistant", "content": ""}] if is_mute else messages
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """The same with its system prompt and tools."""
+        system = [{"role": "system", "content": self.task.system}] if self.task.system else []
+        return {"messages": system + self.messages, "tools": list(map(tool_entry, self.tools))}
 
 
 @dataclass

@@ -32,6 +32,7 @@ class Layout:
     json_columns: tuple[str, ...]
     header: str  # an example
     most_mb: int = MAX_FILE_MB
+    is_free: bool = False  # any key may occur, so all are read, and JSON's keep their letter case
 
 
 _JSON_COLUMNS = "state calls expect tools evidence answer_evidence turns messages may_fail"
@@ -56,7 +57,8 @@ def stream_records(
     )
     if start and (suffix in (".csv", ".tsv") or ("json" not in suffix and start not in "[{")):
         return _table(path, text, columns, layout)
-    return ((place, _as_record(path, place, value)) for place, value in _json_values(path, text))
+    values = _json_values(path, text)
+    return ((place, _as_record(path, place, value, layout)) for place, value in values)
 
 
 def stored_records(path: Path, columns: Set[str] | None = None) -> list[str]:
@@ -92,11 +94,13 @@ def is_conversation(value: object) -> bool:
     return isinstance(first, dict) and ("role" in first or "from" in first)
 
 
-def _as_record(path: Path, place: str, value: object) -> dict[str, Any]:
+def _as_record(path: Path, place: str, value: object, layout: Layout) -> dict[str, Any]:
     if is_conversation(value):
         return {"messages": value}
     if not isinstance(value, dict):
         raise InputError(f"{path}, {place}: not a task. Write each task as one JSON object.")
+    if layout.is_free:
+        return value
     record = {key.strip().lower(): item for key, item in value.items()}
     if len(record) < len(value):
         raise InputError(f"{path}, {place}: two keys differ only in letter case. Remove one.")
@@ -130,6 +134,7 @@ def _table(path: Path, text: str, columns: Set[str] | None, layout: Layout) -> I
             raise InputError(f"{path}, line {line}: two columns are '{repeated[0]}'. Rename one.")
         # A sheet's own columns are skipped. A misspelt key is read, so that it is refused.
         wanted = columns or {n for n in names if get_close_matches(n, _TASK_COLUMNS, cutoff=0.8)}
+        wanted = set(names) if layout.is_free else wanted
         line = first + rows.line_num + 1
         for row in rows:
             if any(map(str.strip, row)) and [_name(cell) for cell in row] != names:

@@ -9,6 +9,7 @@ from typing import Self
 
 from sparring.engine.requests import Request, Sampler
 from sparring.errors import SparringError, describe
+from sparring.types import Segment
 
 _LOG = logging.getLogger("sparring")
 
@@ -34,6 +35,11 @@ class Batcher:
 
     def __len__(self) -> int:
         return len(self._open)
+
+    async def sample(self, request: Request) -> Segment:
+        """The whole completion, without log-probabilities."""
+        *_, tokens = [tokens async for tokens in self.generate(request, watch=False)]
+        return Segment(request.context, tokens)
 
     async def generate(self, request: Request, watch: bool) -> AsyncGenerator[tuple[int, ...]]:
         """Yield the completion, with `watch` also as it grows. Closing this stops the work."""

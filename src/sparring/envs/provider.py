@@ -28,6 +28,8 @@ class EnvProvider:
 
     # How the built-in providers differ.
     official = False  # a benchmark's tasks and pass rule hold, whatever their flaws
+    in_place = False  # the user's own agent plays the episodes, so nothing is made
+    own_keys: frozenset[str] = frozenset()  # the settings for servers that it reads too
     has_routes = False  # a reference is worked out, and is no part of its task
     checks_answers = False  # episodes are scored as question answering
     is_sandbox = False  # no call can reach the outside

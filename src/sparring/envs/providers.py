@@ -5,6 +5,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+from sparring.envs.agent import AgentProvider
 from sparring.envs.bfcl.provider import BfclProvider
 from sparring.envs.declared import DeclaredEnv, read_tools
 from sparring.envs.env import Env, EnvFactory
@@ -12,6 +13,7 @@ from sparring.envs.finance.provider import FinanceProvider
 from sparring.envs.games.providers import AlfWorldProvider, WebShopProvider
 from sparring.envs.guard import Guard
 from sparring.envs.multiwoz.provider import MultiWozProvider
+from sparring.envs.openenv import OpenEnvProvider
 from sparring.envs.provider import EnvProvider
 from sparring.envs.recordings import Recordings
 from sparring.envs.search.provider import SearchProvider
@@ -56,6 +58,8 @@ class ToolsProvider(EnvProvider):
 
 PROVIDERS: dict[str, type[EnvProvider]] = {
     **dict.fromkeys(("toolbox", *SERVER_KINDS), ToolsProvider),
+    "agent": AgentProvider,
+    "openenv": OpenEnvProvider,
     "bfcl": BfclProvider,
     "finance": FinanceProvider,
     "search": SearchProvider,
@@ -94,7 +98,7 @@ def env_factory(
     """
     env = provider.settings
     is_server = tools is None and env.kind in SERVER_KINDS
-    _refuse_contradictions(env, is_server)
+    refuse_contradictions(provider, is_server)
     factory = provider.open(tools)
     is_sandbox = env.sandbox or env.reset_tool or provider.is_sandbox
     dry = dry and not is_sandbox and (is_server or isinstance(factory, Toolbox))
@@ -104,12 +108,13 @@ def env_factory(
     return factory
 
 
-def _refuse_contradictions(settings: EnvSettings, is_server: bool) -> None:
-    for key in sorted(keys_for(EnvSettings, "servers")):
+def refuse_contradictions(provider: EnvProvider, is_server: bool = False) -> None:
+    settings = provider.settings
+    for key in sorted(keys_for(EnvSettings, "servers") - provider.own_keys):
         if getattr(settings, key) and not is_server:
             raise InputError(f"'env.{key}' is for servers. Set 'env.kind' to 'mcp' or 'openapi'.")
     offline = settings.kind == "openapi" and settings.results == "replay"
-    if settings.url and not settings.sandbox and not offline:
+    if settings.url and not (settings.sandbox or provider.is_sandbox or offline):
         raise InputError(
             f"{settings.url} would be called thousands of times, with wrong arguments too. "
             "If that can do no harm there, set 'env.sandbox' to true."

@@ -23,11 +23,14 @@ class EnvSettings(Settings):
     """The tools and the tasks."""
 
     kind: Code = setting("toolbox", COMMON)
-    """`"toolbox"`, `"mcp"`, `"openapi"`, `"search"`, `"finance"`, `"bfcl"`, `"alfworld"`,
-    `"webshop"`, `"multiwoz"`, or [your own](extending.md) as `"file.py:Class"`."""
+    """`"toolbox"`, `"agent"`, `"mcp"`, `"openapi"`, `"openenv"`, `"search"`, `"finance"`,
+    `"bfcl"`, `"alfworld"`, `"webshop"`, `"multiwoz"`, or [your own](extending.md) as
+    `"file.py:Class"`."""
     tools: Code | None = setting(None, RESUMABLE | COMMON)
     """`"file.py:Class"`, `"file.py"`, `"package.module:Class"`, an OpenAPI file, or a JSON file of
     tool schemas."""
+    agent: Code | None = setting(None, RESUMABLE)
+    """`"file.py:function"`, which runs [your own agent](your-agent.md) on a task."""
     tasks: Path | None = setting(None, COMMON)
     """Training tasks or logs. Required, unless the environment brings its own."""
     validation_tasks: Path | None = None
@@ -41,7 +44,7 @@ class EnvSettings(Settings):
     extra_eval_tasks: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_]+$")], Path] = {}
     """Further files by name, scored once at the end."""
     timeout: float = setting(30.0, RESUMABLE, gt=0)
-    """Seconds for each call; in ALFWorld at least 600."""
+    """Seconds for each call; in ALFWorld at least 600. Your own agent gets 60 between requests."""
     composites: dict[str, Annotated[list[Call], Field(min_length=1)]] = {}
     """Tools that bundle other calls, each with its parts."""
     split: Path | None = setting(None, RESUMABLE, "bfcl")
@@ -51,14 +54,16 @@ class EnvSettings(Settings):
     search: SearchSettings = SearchSettings()
     game: GameSettings = GameSettings()
     multiwoz: MultiWozSettings = MultiWozSettings()
+    returns: tuple[float, float] = (0.0, 1.0)
+    """In OpenEnv, the sum of rewards that earns nothing, and the one that is a success."""
     command: list[str] | None = setting(None, RESUMABLE, "servers", min_length=1)
-    """Starts an MCP server on stdio, with no shell."""
+    """Starts an MCP server on stdio, or runs your own agent on a task, with no shell."""
     directory: Path | None = setting(None, RESUMABLE)
     """Where it runs; by default beside the configuration."""
     variables: list[VariableName] = setting([], RESUMABLE, "servers")
     """Names of environment variables to pass to it."""
     url: Url | None = setting(None, RESUMABLE, "servers")
-    """An MCP server or a REST API, with no password or query."""
+    """An MCP server, a REST API or an OpenEnv server, with no password or query."""
     api_key_env: VariableName | None = setting(None, RESUMABLE, "servers")
     """The environment variable that holds its key."""
     sandbox: bool = False
@@ -66,7 +71,8 @@ class EnvSettings(Settings):
     reset_tool: str | None = setting(None, purpose="servers")
     """A tool to call before each episode, with the task's `state`."""
     at_once: int | None = setting(None, RESUMABLE, ge=1)
-    """The most episodes at once; by default 8 for MCP, and 1 for a URL that is reset."""
+    """The most episodes at once; by default 64 for your agent's function, 8 for a command, and 1
+    for a URL that is reset."""
     snapshot_tool: str | None = None
     """A tool that returns the state to check."""
     writes: list[str] | None = setting(None, COMMON)
@@ -96,11 +102,17 @@ class EnvSettings(Settings):
 
     @model_validator(mode="after")
     def _refuse_unused_keys(self) -> Self:
-        if self.tasks is None and self.kind in ("toolbox", "search", *SERVER_KINDS):
+        if self.tasks is None and self.kind in ("toolbox", "agent", "search", *SERVER_KINDS):
             raise ValueError("'env.tasks' is missing. Add it.")
         for key in sorted(keys_for(EnvSettings, "bfcl")):
             if getattr(self, key) and self.kind != "bfcl":
                 raise ValueError(f"'env.{key}' is for BFCL. Remove it, or set 'kind' to 'bfcl'.")
+        if self.kind == "agent" and bool(self.agent) == bool(self.command):
+            raise ValueError("give either 'env.agent', a function, or 'env.command'.")
+        if self.agent and self.kind != "agent":
+            raise ValueError("'env.agent' is unused. Remove it, or set 'kind' to 'agent'.")
+        if self.returns[0] >= self.returns[1]:
+            raise ValueError("the first of 'env.returns' must be less than the second.")
         if self.search != SearchSettings() and self.kind != "search":
             raise ValueError("'env.search' is unused. Remove it, or set 'kind' to 'search'.")
         if self.game != GameSettings() and self.kind not in _GAMES:

@@ -8,7 +8,8 @@ from sparring.evaluation.playing import play_tasks
 from sparring.evaluation.scores import assess
 from sparring.exporting.runtimes import SLOTS, installed_runtime
 from sparring.launch.registry import read_result
-from sparring.prepare.task_set import build_task_set, connect
+from sparring.prepare.language_models import connect
+from sparring.prepare.task_set import build_task_set
 from sparring.remote.settings import Endpoint
 from sparring.rollout.loop import BackgroundLoop
 from sparring.rollout.runner import RemoteRunner

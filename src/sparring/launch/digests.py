@@ -41,7 +41,7 @@ def record_digests(run: RunFolder, setup: Setup, tools: ToolSource | None) -> No
 
 
 def _code_files(env: EnvSettings) -> Iterator[Path]:
-    for source, _ in map(split_reference, filter(None, [env.tools, env.kind])):
+    for source, _ in map(split_reference, filter(None, [env.tools, env.agent, env.kind])):
         module = sys.modules.get(source) if source != env.kind else None
         if (path := Path(getattr(module, "__file__", None) or source)).suffix and path.is_file():
             yield path

@@ -7,9 +7,10 @@ from sparring.addresses import is_url
 from sparring.cluster.plan import Cluster
 from sparring.engine.allocator import reused_memory
 from sparring.launch.registry import make_advisor
+from sparring.prepare.language_models import connect
 from sparring.prepare.models import weights_of
 from sparring.prepare.setup import Setup, set_up
-from sparring.prepare.task_set import TaskSet, connect
+from sparring.prepare.task_set import TaskSet
 from sparring.progress import Observer
 from sparring.remote.settings import Endpoint
 from sparring.rollout.runner import LocalRunner, RemoteRunner

@@ -11,6 +11,8 @@ from sparring.config.files import Layer, load_config, read_toml
 from sparring.config.schema import Config
 from sparring.config.stages import SftSettings
 from sparring.errors import InputError
+from sparring.launch.in_place import refuse_what_needs_the_tools
+from sparring.methods.curriculum.boundary import BoundarySampling
 from sparring.methods.curriculum.forecast import forecast
 from sparring.methods.curriculum.method import Curriculum
 from sparring.methods.curriculum.settings import CurriculumSettings
@@ -146,6 +148,8 @@ class FullConfig(Config):
     def _refuse_rivals(self) -> Self:
         if self.curriculum and self.env_tuning:
             raise ValueError("[env_tuning] keeps the tasks fixed. Set curriculum=false.")
+        if self.env.kind == "agent":
+            refuse_what_needs_the_tools(self)
         return self
 
 
@@ -176,9 +180,8 @@ def read_result(
 def make_methods(setup: Setup) -> list[Method]:
     """An object for each method that the configuration turns on."""
     config = cast(FullConfig, setup.config)
-    methods = [
-        kind(n, table, setup) for n, kind in METHODS.items() if (table := getattr(config, n))
-    ]
+    kinds = METHODS | ({"curriculum": BoundarySampling} if setup.provider.in_place else {})
+    methods = [kind(n, table, setup) for n, kind in kinds.items() if (table := getattr(config, n))]
     methods += [Lessons("lessons", config.sft, setup)] if config.sft and config.sft.lessons else []
     return methods + [plugin_class(t.kind)(name, t, setup) for name, t in config.methods.items()]
 

@@ -49,7 +49,9 @@ def prepare_run(
     setup = planned(setup, weights)
     warnings += [*setup.warnings, *cast(FullConfig, setup.config).warnings()]
     on_cluster = cluster_settings(config, warnings.append) is not None
-    return replace(setup, warnings=warnings, on_cluster=on_cluster)
+    return replace(
+        setup, warnings=warnings, on_cluster=on_cluster, is_dry=dry and not config.env.sandbox
+    )
 
 
 def launch(

@@ -9,7 +9,6 @@ from typing import Self
 from sparring.config.schema import Config
 from sparring.config.stages import SftSettings
 from sparring.data.logs import read_conversation
-from sparring.data.records import read_records
 from sparring.engine.pace import Machine, Shape, Work, measure_machine, shape_of
 from sparring.engine.terms import tree_size
 from sparring.engine.tree import shared_length
@@ -17,7 +16,7 @@ from sparring.envs.decisions import count_decisions
 from sparring.envs.replay import PreparedTask
 from sparring.errors import InputError
 from sparring.growth.grower import Grower
-from sparring.prepare.setup import Setup, input_files
+from sparring.prepare.setup import Setup, input_files, trajectories_in
 from sparring.reporting.sample import spread
 from sparring.rollout.reference import demonstrate, has_solution
 from sparring.training.model import VALIDATION_ORDERS
@@ -25,6 +24,7 @@ from sparring.training.schedule import validated_steps
 from sparring.types import LossTerm
 
 _SAMPLE = 24
+_USUAL_TOKENS = 96  # that an agent writes in an episode
 _DISTINCT = 0.5  # the share of a group's tokens that its rollouts do not share
 _TRAINED = 0.4  # the share of groups with something to learn from
 _RAMBLING = 2  # an untrained model writes this much more than the references
@@ -44,10 +44,10 @@ class Workload:
 
     @classmethod
     def of(cls, setup: Setup, weights: str) -> Self:
-        """Measure a sample of the examples. Without any, assume two replies of half the limit."""
+        """Measure a sample of the examples. Without any, assume short replies."""
         shape = shape_of(weights, setup.config.engine)
         if not (solved := spread(sample_examples(setup), _SAMPLE)):
-            written = setup.episode_runner.limits.max_reply_tokens
+            written = min(setup.episode_runner.limits.max_reply_tokens, _USUAL_TOKENS)
             return cls(shape, setup.listing_tokens, 2 * written, written, 1)
         episodes = [demonstrate(setup.template, ready).segments for ready in solved]
         sizes = [tree_size([LossTerm(tuple(segments), sum)]) for segments in episodes]
@@ -120,7 +120,7 @@ def sample_examples(setup: Setup) -> list[PreparedTask]:
     if solved := list(filter(has_solution, tasks)):
         return solved
     for path in input_files(setup.config).get("trajectories", []):
-        for place, record in spread(read_records(path), _SAMPLE):
+        for place, record in spread(trajectories_in(setup, path), _SAMPLE):
             with suppress(InputError):  # the warm start reports it
                 task = read_conversation(record, place).task_with_log
                 alike = next((one for one in tasks if one.task.state == task.state), tasks[0])
@@ -135,7 +135,7 @@ def count_examples(setup: Setup, settings: SftSettings) -> int:
     played = sum(not ready.task.log for ready in setup.splits["tasks"])
     taught = min(settings.teacher.tasks, played) if settings.teacher else 0
     references = solved if settings.examples is None else min(solved, settings.examples)
-    return references + taught + sum(len(read_records(path)) for path in files)
+    return references + taught + sum(len(trajectories_in(setup, path)) for path in files)
 
 
 def predict_seconds(setup: Setup, weights: str) -> int:

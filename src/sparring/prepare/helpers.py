@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from sparring.addresses import secret
 from sparring.chat.settings import ChatSettings
-from sparring.engine.settings import EngineSettings
+from sparring.prepare.language_models import connect, for_a_helper
 from sparring.prepare.models import load_frozen, load_template, weights_of
-from sparring.prepare.task_set import TaskSet, connect
+from sparring.prepare.task_set import TaskSet
 from sparring.remote.settings import Helper
 from sparring.rollout.loop import BackgroundLoop
 from sparring.rollout.runner import LocalRunner, RemoteRunner, RolloutRunner
@@ -28,7 +28,6 @@ def open_helper(tasks: TaskSet, settings: Helper, note: Callable[[str], None]) -
     if settings.url:
         return RemoteRunner(*shared, connect(settings.endpoint, tasks.loop), config.chat)
     weights = weights_of(settings.model or "")
-    hardware = config.engine.model_dump(include={"device", "precision", "memory_mb"})
-    sampler = load_frozen(weights, EngineSettings(**hardware, tuning="full"), note).sampler
+    sampler = load_frozen(weights, for_a_helper(config.engine), note).sampler
     chat = ChatSettings(system=config.chat.system, history=config.chat.history)
     return LocalRunner(*shared, load_template(weights, chat)[1], sampler)

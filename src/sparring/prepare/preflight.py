@@ -26,7 +26,7 @@ def require_helpers(ready: PreparedTask, config: Config) -> None:
         if any(getattr(turn, key) for turn in ready.task.turns) and not getattr(config, table):
             raise InputError(
                 f"{ready.place}: a '{key}' needs a model. Set '{table}.url' to an "
-                "OpenAI-compatible server."
+                f"OpenAI-compatible server, or '{table}.model' to a local one."
             )
 
 

@@ -10,6 +10,8 @@ from typing import Any
 
 from sparring.chat.template import ChatTemplate
 from sparring.config.schema import Config
+from sparring.data.logs import read_logs
+from sparring.data.records import Record, read_records
 from sparring.envs.providers import provider_of
 from sparring.envs.replay import PreparedTask
 from sparring.errors import InputError
@@ -33,6 +35,7 @@ class Setup(TaskSet):
     tokenizer: Any
     warnings: Sequence[str] = ()
     on_cluster: bool = False
+    is_dry: bool = False  # no call may be sent that could write
 
     @cached_property
     def tools(self) -> list[Tool]:
@@ -86,6 +89,13 @@ def input_files(config: Config) -> dict[str, list[Path]]:
         if files := entry.value or own:
             found[copied.name] = files if isinstance(files, list) else [files]
     return found
+
+
+def trajectories_in(setup: Setup, path: Path) -> list[Record]:
+    """A file's records. Of a recorded conversation's rows, only the last counts."""
+    if not setup.provider.in_place:
+        return read_records(path)
+    return [(at.removeprefix(f"{path}, "), log.record) for at, log in read_logs(path).items()]
 
 
 def _with_fitting_tasks(setup: Setup, weights: str) -> Setup:

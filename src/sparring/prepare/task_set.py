@@ -10,21 +10,22 @@ from sparring.data.logs import read_logs
 from sparring.data.tasks import with_ids
 from sparring.envs.env import SharedFactory
 from sparring.envs.provider import EnvProvider
-from sparring.envs.providers import env_factory, provider_of
+from sparring.envs.providers import env_factory, provider_of, refuse_contradictions
 from sparring.envs.recordings import Recordings, Trace
-from sparring.envs.replay import PreparedTask, prepare_task
+from sparring.envs.replay import PreparedTask
 from sparring.envs.toolbox import ToolSource
 from sparring.errors import InputError
+from sparring.prepare.language_models import open_language_model
 from sparring.prepare.preflight import require_composites, require_helpers, require_solvable
 from sparring.prepare.splits import with_held_out, without_overlap
-from sparring.remote.client import RemoteModel
-from sparring.remote.settings import Endpoint
 from sparring.rewards.compliance import ComplianceRules
 from sparring.rewards.judge import Judge
+from sparring.rewards.ranking import RankingJudge
 from sparring.rewards.reward import (
     DecomposedReward,
     EvidenceReward,
     JudgeReward,
+    RankingReward,
     RewardFunction,
     make_reward,
 )
@@ -125,6 +126,12 @@ def make_episode_runner(
 ) -> EpisodeRunner:
     """Open the environment. Whatever it starts is closed with the loop."""
     provider, env = provider_of(config.env), config.env
+    if provider.in_place:
+        from sparring.in_place.runner import InPlaceRunner  # its server takes a moment to import
+
+        provider.refuse_tools(tools)
+        refuse_contradictions(provider)
+        return InPlaceRunner.open(env, config.rollout, loop, has_judge=bool(config.judge))
     recordings = recordings or Recordings(list(_traces(env.recordings)))
     factory = env_factory(provider, tools, recordings, dry=dry)
     concurrency, timeout = config.rollout.concurrency, env.timeout
@@ -132,11 +139,12 @@ def make_episode_runner(
         loop.at_exit(factory.close)
         concurrency = min(concurrency, factory.at_once or concurrency)
         timeout = max(timeout, factory.least_timeout)
+    user = config.user
     return EpisodeRunner(
         factory,
         config.rollout.model_copy(update={"concurrency": concurrency}),
         timeout,
-        SimulatedUser(connect(config.user, loop), config.user) if config.user else None,
+        SimulatedUser(open_language_model(user, config.engine, loop), user) if user else None,
         provider.composites | env.composites,
         provider.most_calls,
         config.chat.system,
@@ -147,22 +155,22 @@ def make_episode_runner(
 def make_grader(config: Config, loop: BackgroundLoop, given: RewardFunction | None) -> Grader:
     """Combine the environment's verdict with the reward, the judge and the rules."""
     provider, reward = provider_of(config.env), make_reward(config.reward, given)
-    judge = Judge(connect(config.judge, loop), config.judge.rubric) if config.judge else None
-    if isinstance(reward, JudgeReward) and judge is None:
-        raise InputError("'reward.kind' is 'judge', but there is no [judge]. Set 'judge.url'.")
+    judge = ranking = None
+    if config.judge:
+        model = open_language_model(config.judge, config.engine, loop)
+        ranks, rubric = isinstance(reward, RankingReward), config.judge.rubric
+        judge = Judge(model, [] if ranks else rubric)
+        ranking = RankingJudge(model, rubric) if ranks else None
+    elif isinstance(reward, JudgeReward | RankingReward):
+        raise InputError(
+            f"'reward.kind' is '{config.reward.kind}', but there is no [judge]. "
+            "Set 'judge.url', or a local 'judge.model'."
+        )
     rules = ComplianceRules() if isinstance(reward, DecomposedReward) else None
     if config.compliance:
         rules = ComplianceRules(config.compliance, judge, config.reward.timeout)
     checks_answers = provider.checks_answers or isinstance(reward, EvidenceReward)
-    return Grader(reward, provider.verdict, judge, rules, checks_answers)
-
-
-def connect(endpoint: Endpoint, loop: BackgroundLoop) -> RemoteModel:
-    """Connect to a server and check that it answers. The connection is closed with the loop."""
-    model = RemoteModel(endpoint)
-    loop.at_exit(model.close)
-    loop.submit(model.find()).result()
-    return model
+    return Grader(reward, provider.verdict, judge, rules, checks_answers, ranking)
 
 
 def prepare_tasks(
@@ -172,10 +180,7 @@ def prepare_tasks(
     items, size = list(tasks.items()), min(_CHECKED_AT_ONCE, episode_runner.limits.concurrency)
 
     async def prepare(batch: Sequence[tuple[str, Task]]) -> list[PreparedTask | BaseException]:
-        jobs = [
-            prepare_task(episode_runner.env_factory, t, place, episode_runner.timeout)
-            for place, t in batch
-        ]
+        jobs = [episode_runner.prepare(task, place) for place, task in batch]
         return await asyncio.gather(*jobs, return_exceptions=True)
 
     ready = []

@@ -73,6 +73,13 @@ class JudgeReward(Reward):
         return {"turns": episode.progress} | rubric
 
 
+class RankingReward(Reward):
+    """The share of turns passed, until the judge has ranked the episode within its group."""
+
+    def __call__(self, episode: Episode) -> RewardValue:
+        return {"turns": episode.progress}
+
+
 class DecomposedReward(Reward):
     """ToolRLA's: format, correctness and efficiency, less a penalty for breaking a rule."""
 
@@ -119,6 +126,7 @@ REWARDS: dict[str, Callable[[RewardSettings], Reward]] = {
     "decomposed": DecomposedReward,
     "evidence": EvidenceReward,
     "judge": JudgeReward,
+    "ranking": RankingReward,
 }
 
 

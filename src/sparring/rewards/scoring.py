@@ -13,6 +13,7 @@ from sparring.rewards.conduct import conduct_of
 from sparring.rewards.evidence import findings_of
 from sparring.rewards.judge import Judge
 from sparring.rewards.progress import progress
+from sparring.rewards.ranking import RankingJudge
 from sparring.rewards.reward import ProgressReward, Reward
 from sparring.types import Episode
 
@@ -32,6 +33,7 @@ class Grader:
     judge: Judge | None = None
     rules: ComplianceRules | None = None
     checks_answers: bool = False  # as in question answering, with the evidence that was found
+    ranking: RankingJudge | None = None  # replaces the rewards of the groups that are trained on
 
     def for_verdicts(self) -> Self:
         """The same checks and rules, without the user's reward, which may expect token ids."""

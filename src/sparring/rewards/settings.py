@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self, get_args
 import regex
 from pydantic import AfterValidator, Field, model_validator
 
-from sparring.remote.settings import Endpoint
+from sparring.remote.settings import Helper
 from sparring.settings import ABLATION, COMMON, RESUMABLE, Code, Settings, setting
 
 FUNCTION_FROM_PYTHON = "python"  # the stored kind of a reward that was passed as an object
@@ -48,8 +48,8 @@ class RewardSettings(Settings):
     """What training maximises. `success` does not depend on it."""
 
     kind: Code = setting("progress", COMMON)
-    """`"progress"`, `"binary"`, `"decomposed"`, `"evidence"`, `"judge"` or `"file.py:name"`; see
-    [Rewards](rewards.md)."""
+    """`"progress"`, `"binary"`, `"decomposed"`, `"evidence"`, `"judge"`, `"ranking"` or
+    `"file.py:name"`; see [Rewards](rewards.md)."""
     partial_credit: bool = True
     """Credit the right calls of a failed turn."""
     timeout: float = setting(60.0, RESUMABLE, gt=0)
@@ -99,8 +99,8 @@ class ComplianceSettings(Settings):
     """A pattern for words of refusal; by default English ones."""
 
 
-class JudgeSettings(Endpoint):
-    """The model that decides whether criteria are met."""
+class JudgeSettings(Helper):
+    """The model that decides whether criteria are met, or ranks episodes."""
 
     rubric: list[str] = []
     """Criteria for every turn, which count for the reward alone."""

@@ -12,6 +12,8 @@ from sparring.chat.openai_format import call_entry
 from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
 from sparring.chat.tips import advised
+from sparring.openai_api.protocol import ChatRequest
+from sparring.openai_api.reply import grammar_of
 from sparring.remote.client import RemoteModel
 from sparring.rollout.settings import RolloutSettings
 from sparring.types import Call, LogEntry, Message, Segment, Stop, Tool
@@ -25,6 +27,7 @@ class Agent(History, ABC):
 
     script: Sequence[LogEntry] = ()  # another's replies, which it makes first
     constrained = False  # whether a local model's calls are held to their schemas
+    asked: ChatRequest | None = None  # what the user's own agent wants of the next reply
 
     async def respond(self) -> list[Call] | Stop:
         """Make the script's next reply, or else its own."""
@@ -38,6 +41,20 @@ class Agent(History, ABC):
     async def reply(self) -> list[Call] | Stop:
         """Reply, and return the calls made or the limit met. May raise MalformedCall."""
 
+    @abstractmethod
+    def sibling(self) -> "Agent":
+        """An agent for another conversation in the same episode."""
+
+
+class ScriptedAgent(Agent):
+    """Has nothing to say beyond its script, and so needs no model."""
+
+    async def reply(self) -> Stop:
+        return Stop.REPLY_LIMIT
+
+    def sibling(self) -> Agent:
+        return ScriptedAgent(self._tools)
+
 
 class LocalAgent(Conversation, Agent):
     """Replies in exact token ids, which can be trained on."""
@@ -50,17 +67,36 @@ class LocalAgent(Conversation, Agent):
         self._write = write
 
     async def reply(self) -> list[Call] | Stop:
-        context, longest = self.context(), self._limits.max_reply_tokens
+        context, longest, asked = self.context(), self._limits.max_reply_tokens, self.asked
+        longest = min(longest, (asked and asked.most_tokens) or longest)
         room = self._limits.max_context_tokens - len(context)
         if room <= 0:
             return Stop.CONTEXT_LENGTH
-        is_held = self.constrained and self._template.constrains
-        grammar = self._template.grammars.calls(self._tools) if is_held else None
-        segment = await self._write(context, min(room, longest), grammar)
+        segment = await self._write(context, min(room, longest), self._grammar())
+        if asked and asked.stop and (stopped := self._up_to_a_stop(segment, asked)):
+            self.add_reply(stopped)
+            return []
         reply = self.add_reply(segment)
         if segment.completion[-1] not in self._template.stop_ids:
             return Stop.CONTEXT_LENGTH if room <= longest else Stop.REPLY_LENGTH
-        return read_calls(self._template.call_format, reply)
+        return read_calls(self.call_format, reply)
+
+    def sibling(self) -> Agent:
+        return LocalAgent(self._template, self._limits, self._write, self._tools)
+
+    def _grammar(self) -> Compiled | None:
+        if self.constrained and self.asked:
+            return grammar_of(self.asked, self._template)
+        is_held = self.constrained and self._template.constrains
+        return self._template.grammars.calls(self._tools) if is_held else None
+
+    def _up_to_a_stop(self, segment: Segment, asked: ChatRequest) -> Segment | None:
+        """Nobody sees the tokens after a `stop` text, so they earn nothing."""
+        for end in range(1, len(segment.completion) + 1):
+            if asked.stop_in(self._template.read(segment.completion[:end])[0]) is not None:
+                logprobs = segment.logprobs and segment.logprobs[:end]
+                return Segment(segment.context, segment.completion[:end], logprobs)
+        return None
 
 
 class RemoteAgent(Agent):
@@ -74,7 +110,7 @@ class RemoteAgent(Agent):
         temperature: float,
         tools: Sequence[Tool],
     ) -> None:
-        system, self._history = chat.system, chat.history
+        system, self._chat = chat.system, chat
         super().__init__(tools)
         self._model, self._seed, self._temperature = model, seed, temperature
         self._sent: list[dict[str, Any]] = [{"role": "system", "content": system}] if system else []
@@ -99,9 +135,10 @@ class RemoteAgent(Agent):
         self._said(self._written(text, calls), {"content": text} | listed)
 
     async def reply(self) -> list[Call] | Stop:
-        sent = windowed(self._sent, [entry["role"] for entry in self._sent], self._history)
+        sent = windowed(self._sent, [entry["role"] for entry in self._sent], self._chat.history)
+        schema = self.asked.response_format.wanted if self.asked else None
         reply = await self._model.reply(
-            sent, self._tools, seed=self._seed, temperature=self._temperature
+            sent, self._tools, seed=self._seed, temperature=self._temperature, schema=schema
         )
         listed = reply.entry.get("tool_calls") or []
         if (calls := reply.calls) is None:
@@ -115,6 +152,9 @@ class RemoteAgent(Agent):
         own = {"content": reply.text} | ({"tool_calls": listed} if listed else {})
         self._said(self._written(reply.text, calls), own)
         return Stop.REPLY_LENGTH if reply.cut else calls
+
+    def sibling(self) -> Agent:
+        return RemoteAgent(self._model, self._chat, self._seed, self._temperature, self._tools)
 
     def _said(self, text: str, sent: dict[str, Any]) -> None:
         self.messages.append(Message("assistant", text))

@@ -49,6 +49,9 @@ class Cascade(Agent):
             self._plan = plan
         return await (self._fill_slots(self._plan.pop(0)) if self._plan else self._answer())
 
+    def sibling(self) -> Agent:
+        return Cascade(self._model, self._request, self._system, self._tools)
+
     async def _classify(self) -> list[Tool] | Stop:
         tools = {tool.name: tool for tool in self._tools}
         listing = "\n".join(f"{t.name}: {t.description}".partition("\n")[0] for t in self._tools)

@@ -8,7 +8,7 @@ from typing import Self
 from sparring.chat.calls import MalformedCall, without_reasoning
 from sparring.envs.effects import Effect
 from sparring.envs.env import EnvFactory
-from sparring.envs.replay import PreparedTask
+from sparring.envs.replay import PreparedTask, prepare_task
 from sparring.envs.session import Session, open_session
 from sparring.errors import describe
 from sparring.llm import NoReply
@@ -32,6 +32,7 @@ from sparring.types import (
     Result,
     Segment,
     Stop,
+    Task,
     Tool,
     listed_tools,
 )
@@ -74,6 +75,10 @@ class EpisodeRunner:
     most_calls: int | None = None  # in a turn; further ones are answered with an error
     system: str = ""  # the prompt of tasks that have none of their own
     official: bool = False  # whether a benchmark's own rule decides what passes
+
+    async def prepare(self, task: Task, place: str) -> PreparedTask:
+        """The task with its tools and its replayed reference. Raises InputError."""
+        return await prepare_task(self.env_factory, task, place, self.timeout)
 
     async def play(
         self, request: RolloutRequest, make_agent: Callable[[Sequence[Tool]], Agent]

@@ -23,7 +23,7 @@ from sparring.rollout.cascade import Cascade
 from sparring.rollout.episode import EpisodeRunner, RolloutRequest
 from sparring.rollout.loop import BackgroundLoop
 from sparring.seeds import derive_seed
-from sparring.types import Episode, Segment, Tool
+from sparring.types import Episode, Group, Segment, Tool
 
 Value = TypeVar("Value")
 
@@ -109,6 +109,15 @@ class RolloutRunner(ABC):
     def score(self, episodes: Sequence[Episode]) -> None:
         """Score episodes that were written rather than played."""
         self.loop.submit(self.grader.grade_all(episodes)).result()
+
+    def rank(self, groups: Sequence[Group], seed: int) -> None:
+        """Let a ranking judge, if there is one, replace each group's rewards."""
+        if not (judge := self.grader.ranking):
+            return
+        jobs = [judge.rank(group, derive_seed(seed, n)) for n, group in enumerate(groups)]
+        for ranking in list(map(self.loop.submit, jobs)):
+            ranking.result()
+        unless_mostly_broken([episode for group in groups for episode in group.episodes], 0)
 
     def _agent_for(self, request: RolloutRequest, rank: int) -> Callable[[Sequence[Tool]], Agent]:
         if request.cascade:

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from sparring.remote.settings import Endpoint
+from sparring.remote.settings import Helper
 from sparring.settings import COMMON, FITTED, RESUMABLE, Settings, setting
 
 
@@ -19,7 +19,7 @@ class RolloutSettings(Settings):
     """Episodes in play at once."""
 
 
-class UserSettings(Endpoint):
+class UserSettings(Helper):
     """The model that plays the user in turns with a `goal`."""
 
     max_messages: int = Field(default=6, ge=1)

@@ -14,7 +14,8 @@ from sparring.growth.grower import Grower
 from sparring.growth.seeds import as_logged
 from sparring.growth.writer import Unusable, Writer
 from sparring.launch.registry import read_config
-from sparring.prepare.task_set import connect, make_episode_runner, prepare_tasks
+from sparring.prepare.language_models import connect
+from sparring.prepare.task_set import make_episode_runner, prepare_tasks
 from sparring.remote.settings import Endpoint
 from sparring.rewards.scoring import Grader
 from sparring.rollout.episode import EpisodeRunner, RolloutRequest

@@ -11,6 +11,7 @@ from sparring.evaluation.scores import origin_scores, summarize
 from sparring.objectives.advantages import is_informative
 from sparring.objectives.settings import GrpoSettings
 from sparring.prepare.order import take_decisions
+from sparring.rewards.ranking import agreement
 from sparring.rollout.episode import RolloutRequest
 from sparring.types import Episode, Group, Origin, Stop, Task
 
@@ -102,7 +103,9 @@ class Batch:
     def metrics(self) -> dict[str, Any]:
         """What the rollouts say about the policy, and what they cost."""
         sampled, played = [one.sampled for one in self.rollouts], self.played
+        share, pairs = agreement(self.groups)
         return summarize(self.episodes) | {
+            **({"judge_agreement": share, "judge_pairs": pairs} if pairs else {}),
             "reward_error": _standard_error(sampled),
             "rollouts": len(played),
             "informative_groups": fmean(is_informative(group.rewards) for group in sampled),

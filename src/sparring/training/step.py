@@ -119,6 +119,8 @@ class GRPOStep:
             start = plan.drawn + len(sampled)
             tasks = enumerate(plan.take(plan, start, plan.count - len(useful)), start)
             new = play([self._requests(plan, place, ready) for place, ready in tasks])
+            seed = derive_seed(plan.seed, "ranking", plan.step, start)
+            self.model.runner.rank([group for one in new for group in one.trained], seed)
             sampled, kept = sampled + new, useful + new
         return Batch(plan, sampled, [group for one in kept for group in one.trained])
 

@@ -83,6 +83,8 @@ def _flaw(episode: Episode) -> str | None:
         return f"it breaks the rule '{episode.conduct.violations[0]}'"
     if not episode.success or episode.error:
         return episode.error or "it fails the task's checks"
+    if episode.branches:
+        return "the agent held several conversations"
     readable = all(action.call for turn in episode.turns for action in turn.actions)
     return None if readable else "one of its calls cannot be read"
 

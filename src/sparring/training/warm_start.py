@@ -11,6 +11,7 @@ from sparring.config.stages import SftSettings, TeacherSettings
 from sparring.data.logs import Logged, read_conversation
 from sparring.data.records import read_records
 from sparring.engine.trunk import common_context
+from sparring.envs.agent import tasks_behind
 from sparring.envs.replay import PreparedTask
 from sparring.envs.trajectories import replay_trajectory
 from sparring.errors import InputError, SparringError
@@ -18,7 +19,7 @@ from sparring.growth.grower import Grower
 from sparring.prepare.helpers import open_helper, require_helper
 from sparring.prepare.order import take, varied_examples
 from sparring.prepare.preflight import require_fit, surely_fits
-from sparring.prepare.setup import Setup, input_files
+from sparring.prepare.setup import Setup, input_files, trajectories_in
 from sparring.progress import Observer
 from sparring.rollout.logs import with_log
 from sparring.rollout.reference import has_solution, written_out
@@ -46,12 +47,13 @@ class WarmStart:
         self.rejected: list[str] = []
         self._references = references_for(setup, settings)
         paths = input_files(setup.config).get("trajectories", [])
-        if (paths or settings.teacher) and setup.splits["tasks"][0].reference is None:
+        is_usable = setup.provider.in_place or setup.splits["tasks"][0].reference is not None
+        if (paths or settings.teacher) and not is_usable:
             raise InputError(
                 "trajectories cannot be verified, because the environment cannot be replayed."
             )
         for path in paths:
-            if not (records := read_records(path)):
+            if not (records := trajectories_in(setup, path)):
                 raise InputError(f"{path} has no trajectories. Write one on each line.")
             if self._admit({f"{path}, {at}": record for at, record in records}) == 0:
                 raise InputError(f"no trajectory in {path} is usable. {self.rejected[-1]}")
@@ -140,6 +142,8 @@ class WarmStart:
 
     async def _verified(self, logged: Logged, place: str) -> PreparedTask:
         setup, episode_runner = self._setup, self._setup.episode_runner
+        if setup.provider.in_place:
+            return await self._as_logged(logged, place)
         if not self.settings.thoughts:
             bare = [[ReplyShape("", reply.calls) for reply in turn] for turn in logged.replies]
             logged = replace(logged, replies=bare)
@@ -151,6 +155,19 @@ class WarmStart:
             require_fit(ready, setup.template, episode_runner.limits)
         if setup.grader.rules and (broken := await setup.grader.rules.violations(episode)):
             raise InputError(f"{place}: it breaks the rule '{broken[0]}'.")
+        return ready
+
+    async def _as_logged(self, logged: Logged, place: str) -> PreparedTask:
+        """Only the user's own agent has the tools, so the log's results are taken on trust."""
+        setup, task = self._setup, logged.task_with_log
+        split_of = {r.place: name for name, tasks in setup.splits.items() for r in tasks}
+        behind = tasks_behind(task, (ready for tasks in setup.splits.values() for ready in tasks))
+        if behind and all(split_of[ready.place] != "tasks" for ready in behind):
+            raise InputError(f"{place}: it solves the task at {behind[0].place}, which is scored.")
+        if task.system is None:  # as for a prompt with its calls
+            task = task.model_copy(update={"system": setup.splits["tasks"][0].task.system})
+        ready = await setup.episode_runner.prepare(task, place)
+        require_fit(ready, setup.template, setup.episode_runner.limits)
         return ready
 
     def _plainly_fits(self, ready: PreparedTask, episode: Episode) -> bool:

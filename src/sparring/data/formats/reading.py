@@ -1,5 +1,6 @@
 """Picks the readers for a row: one for its envelope, and one for each of its messages."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -37,7 +38,8 @@ def is_log(row: Json) -> bool:
 class LogReader:
     """Reads a file's rows in order, since a request may only name the response that it follows."""
 
-    def __init__(self) -> None:
+    def __init__(self, remembered: int = sys.maxsize) -> None:
+        self._remembered = remembered
         self._histories: dict[str, list[Json]] = {}
 
     def chats(self, row: Json, place: str) -> list[Json]:
@@ -77,6 +79,8 @@ class LogReader:
         history = _messages([*(items if isinstance(items, list) else [items]), *replies], before)
         if "output" in outer and isinstance(outer.get("id"), str):
             self._histories[outer["id"]] = history
+            if len(self._histories) > self._remembered:
+                del self._histories[next(iter(self._histories))]
         system = request.get("system") or request.get("instructions") or exchange.system
         opening = [{"role": "system", "content": system}] if system else []
         if history[:1] == opening:  # some gateways log it in both places

@@ -21,7 +21,10 @@ def forecast(setup: Setup, settings: CurriculumSettings, groups: Sequence[Group]
     zones = Counter(zone(fmean(group.progress or [0.0]), settings) for group in groups)
     shares, train = {one.value: zones[one] / len(groups) for one in Zone}, setup.config.train
     visits = train.steps * train.tasks_per_step / count_decisions(setup.splits["tasks"])
-    if obstacle := obstacle_to_synthesis(setup):
+    if setup.provider.in_place:
+        helps = _ENOUGH_SEEDS <= shares["boundary"] <= 0.5
+        why = f"it returns to boundary tasks, and {shares['boundary']:.0%} of the draws are those"
+    elif obstacle := obstacle_to_synthesis(setup):
         helps, why = False, obstacle
     elif visits < _VISITS_THAT_WEAR_OUT:
         helps, why = False, f"the run draws each task only {visits:.1f} times, and wears none out"

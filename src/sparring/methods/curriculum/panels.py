@@ -24,12 +24,14 @@ def curriculum_panels(run: RunFolder) -> Iterator[Panel]:
 
     if not (pooled := [line for line in run.metrics() if "curriculum" in line]):
         return
-    note = "The pool's tasks by mean progress. Those at the boundary seed variants."
+    note = "The pool's tasks by mean progress. Those at the boundary teach most."
     yield Chart("Zones", note, "stack", list(map(zone, [*Zone, "unmeasured"])))
     counts = sum((Counter(m["curriculum"].get("rejected", {})) for m in pooled), Counter[str]())
     if reasons := dict(counts.most_common(_MOST_REASONS)):
         series = Series("attempts", list(reasons), list(reasons.values()))
         yield Chart("Rejected drafts", "By stage and reason.", "bars", [series])
+    if "synthetic" not in pooled[-1]["curriculum"]:
+        return  # it only chose among the user's tasks
     note = "Each task that the curriculum wrote, beside its seed."
     yield Gallery("Variants", note, _variants(run, pooled[-1]["step"]))
 

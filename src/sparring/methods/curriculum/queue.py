@@ -10,8 +10,7 @@ from pathlib import Path
 from sparring.chat.settings import ChatSettings
 from sparring.config.schema import Config
 from sparring.engine.batcher import Batcher
-from sparring.engine.requests import Request, Sampler
-from sparring.engine.settings import EngineSettings
+from sparring.engine.requests import Sampler
 from sparring.envs.replay import PreparedTask
 from sparring.errors import InputError
 from sparring.growth.grower import Grower
@@ -31,13 +30,13 @@ from sparring.methods.curriculum.synthesizer import (
 )
 from sparring.methods.curriculum.traces import Rejected, Trace
 from sparring.prepare.helpers import require_helper
+from sparring.prepare.language_models import for_a_helper
 from sparring.prepare.models import fitted_limits, load_frozen, load_template, weights_of
 from sparring.prepare.preflight import require_fit, require_solvable
 from sparring.prepare.setup import Setup
 from sparring.remote.client import RemoteModel
 from sparring.rollout.loop import BackgroundLoop
 from sparring.rollout.settings import RolloutSettings
-from sparring.types import Segment
 
 _ORDERS_AT_ONCE = 16
 _REPLY_TOKENS = 1024
@@ -207,13 +206,7 @@ def open_author(
         return AuthorModel(author, model)
     weights = weights_of(config.model if author.model == POLICY else author.model or "")
     longest = fitted_limits(weights, _AUTHOR_LIMITS).max_context_tokens
-    hardware = config.engine.model_dump(include={"device", "precision", "memory_mb"})
-    sampler = load_frozen(weights, EngineSettings(**hardware, tuning="full"), note).sampler
-    batcher = stack.enter_context(Batcher(sampler))
-
-    async def sample(request: Request) -> Segment:
-        *_, tokens = [tokens async for tokens in batcher.generate(request, watch=False)]
-        return Segment(request.context, tokens)
-
+    sampler = load_frozen(weights, for_a_helper(config.engine), note).sampler
+    sample = stack.enter_context(Batcher(sampler)).sample
     template, most = load_template(weights, ChatSettings())[1], author.max_tokens or _REPLY_TOKENS
     return AuthorModel(author, LocalModel(template, sample, longest, most))

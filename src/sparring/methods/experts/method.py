@@ -7,6 +7,7 @@ from sparring.envs.replay import PreparedTask
 from sparring.errors import InputError
 from sparring.methods.experts.continuation import best_prefix, blind_prefix
 from sparring.methods.experts.files import read_experts
+from sparring.methods.experts.played import play_experts
 from sparring.methods.experts.settings import ContinuationSettings, ExpertSettings
 from sparring.prepare.order import varied_examples
 from sparring.prepare.setup import require_solutions
@@ -28,7 +29,11 @@ class Experts(Method):
     def check(self) -> None:
         setup, options, tasks = self.setup, self.options, self.setup.splits["tasks"]
         solved = list(filter(has_solution, tasks))
-        if options.file:
+        self._faults: list[str] = []
+        if options.file and setup.provider.in_place:
+            solved, self._faults = play_experts(options.file, setup, dry=setup.is_dry)
+            solved = solved[: options.tasks]
+        elif options.file:
             solved = read_experts(options.file, setup)[: options.tasks]
         else:
             require_solutions(setup, "experts")
@@ -36,6 +41,10 @@ class Experts(Method):
                 solved = varied_examples(solved, options.tasks, setup.config.seed)
         is_fixed = options.file or options.tasks or options.steps
         self._experts = {ready.task.id: ready for ready in solved if is_fixed}
+
+    def start(self) -> None:
+        if self._faults:
+            self.note(f"{len(self._faults)} experts were left out. The first is {self._faults[0]}")
 
     def plan(self, plan: Plan) -> Plan:
         if not plan.is_lead_in:

@@ -21,8 +21,8 @@ from sparring.methods.skills.similarity import in_units
 from sparring.methods.skills.skill import Skill
 from sparring.methods.skills.utility import Evidence, measure
 from sparring.methods.skills.writer import Brief, write_skill
+from sparring.prepare.language_models import connect
 from sparring.prepare.order import take_decisions
-from sparring.prepare.task_set import connect
 from sparring.rollout.episode import RolloutRequest
 from sparring.runs.episodes import redacted
 from sparring.seeds import derive_seed

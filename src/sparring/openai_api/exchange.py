@@ -1,22 +1,13 @@
 """What the two APIs share: one request, its reply and its entry in the log."""
 
 import json
-import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from sparring.chat.openai_format import call_entry
-from sparring.engine.batcher import Batcher
-from sparring.serving.reply import Reply
-
-Json = dict[str, Any]
-
-
-def new_id(prefix: str) -> str:
-    return prefix + secrets.token_hex(12)
+from sparring.openai_api.reply import Json, Reply, new_id
 
 
 def event(data: Json) -> str:
@@ -34,7 +25,6 @@ class Exchange(ABC):
     body: Json
     chat: Json
     reply: Reply
-    batcher: Batcher
     log: Callable[[Json], None]
     created: int = field(default_factory=lambda: int(time.time()))
 
@@ -54,7 +44,7 @@ class Exchange(ABC):
 
     @property
     def usage(self) -> Json:
-        prompt, completion = len(self.reply.prompt), self.reply.completion_tokens
+        prompt, completion = self.reply.prompt_tokens, self.reply.completion_tokens
         counts = {"prompt_tokens": prompt, "completion_tokens": completion}
         return counts | {"total_tokens": prompt + completion}
 
@@ -65,11 +55,7 @@ class Exchange(ABC):
 
     def finish(self) -> Json:
         """The assistant's message, after logging it."""
-        reply, chat = self.reply, self.chat
-        message: Json = {"role": "assistant", "content": reply.content}
-        if reply.calls:
-            entries = [call_entry(call, new_id("call_")) for call in reply.calls]
-            message |= {"content": reply.content or None, "tool_calls": entries}
+        reply, chat, message = self.reply, self.chat, self.reply.message
         head = {"id": self.id, "created": self.created, "model": self.model}
         conversation = {"messages": [*chat["messages"], message], "tools": chat.get("tools") or []}
         self.log(head | conversation | {"finish_reason": reply.finish_reason, "usage": self.usage})

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from sparring.chat.openai_format import ChatMessage, ToolEntry
+from sparring.types import Tool
 
 # Ignoring these would give something other than was asked for.
 _ONLY_NEUTRAL: dict[str, object] = {
@@ -126,6 +127,19 @@ class ChatRequest(BaseModel):
         if isinstance(self.tool_choice, AllowedChoice):
             return self.tool_choice.allowed_tools.mode == "required"
         return self.tool_choice not in ("auto", "none")
+
+    @property
+    def listed(self) -> list[Tool]:
+        """The tools for the prompt. A forced call is steered to its own, so it may see them all."""
+        return [entry.tool for entry in self.tools if self.must_call or entry.name in self.allowed]
+
+    @property
+    def most_tokens(self) -> int | None:
+        return self.max_completion_tokens or self.max_tokens
+
+    def stop_in(self, text: str) -> int | None:
+        """Where the first `stop` text begins."""
+        return min((text.index(stop) for stop in self.stop if stop in text), default=None)
 
     @property
     def allowed(self) -> list[str]:

@@ -5,8 +5,9 @@ from contextlib import aclosing
 from typing import Any
 
 from sparring.errors import SparringError
-from sparring.serving.exchange import Exchange, Json, event
-from sparring.serving.protocol import Refusal
+from sparring.openai_api.exchange import Exchange, event
+from sparring.openai_api.protocol import Refusal
+from sparring.openai_api.reply import Json
 
 
 class ChatExchange(Exchange):
@@ -17,7 +18,7 @@ class ChatExchange(Exchange):
         return body
 
     async def whole(self) -> Json:
-        async for _ in self.reply.write(self.batcher):
+        async for _ in self.reply.write():
             pass
         choice = {"index": 0, "message": self.finish()} | self._ending()
         return self._head("chat.completion") | {"choices": [choice], "usage": self.usage}
@@ -31,7 +32,7 @@ class ChatExchange(Exchange):
 
         yield chunk({"role": "assistant"})
         try:
-            async with aclosing(self.reply.write(self.batcher)) as pieces:
+            async with aclosing(self.reply.write()) as pieces:
                 async for piece in pieces:
                     yield chunk({"content": piece})
         except SparringError as error:
@@ -40,7 +41,7 @@ class ChatExchange(Exchange):
         for index, entry in enumerate(self.finish().get("tool_calls", [])):
             yield chunk({"tool_calls": [{"index": index} | entry]})
         yield chunk({}, **self._ending())
-        if (self.body.get("stream_options") or {}).get("include_usage"):
+        if self.reply.request.stream_options.include_usage:
             yield event(head | {"choices": [], "usage": self.usage})
         yield "data: [DONE]\n\n"
 

@@ -5,8 +5,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing
 
 from sparring.errors import SparringError
-from sparring.serving.exchange import Exchange, Json, event, new_id
-from sparring.serving.responses_request import as_chat_request
+from sparring.openai_api.exchange import Exchange, event
+from sparring.openai_api.reply import Json, new_id
+from sparring.openai_api.responses_request import as_chat_request
 
 _ECHOED: Json = {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
 _Event = tuple[str, Json]
@@ -38,7 +39,7 @@ class ResponsesExchange(Exchange):
         for kind in ("created", "in_progress"):
             yield kind, self._response("in_progress", [])
         reply, text = self.reply, _TextItem()
-        async with aclosing(reply.write(self.batcher)) as pieces:
+        async with aclosing(reply.write()) as pieces:
             async for piece in pieces:
                 for one in text.add(piece):
                     yield one

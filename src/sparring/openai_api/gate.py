@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import Request
 
 from sparring.jsontext import parse_json
-from sparring.serving.protocol import Refusal
+from sparring.openai_api.protocol import Refusal
 
 
 def is_loopback(host: str) -> bool:
@@ -37,8 +37,8 @@ class Gate:
         elif self.local and not is_loopback(request.url.hostname or ""):
             raise Refusal(403, "without an API key, this server answers only to loopback names.")
 
-    async def read_json(self, request: Request) -> Any:
-        """Parse the body, refusing it as soon as it is too long."""
+    async def read(self, request: Request) -> bytes:
+        """The body, which is refused as soon as it is too long."""
         # Web pages may send other types to any address without asking it first.
         if (
             "origin" in request.headers
@@ -50,7 +50,10 @@ class Gate:
             body += chunk
             if len(body) > self.max_request_bytes:
                 raise Refusal(413, f"the request is over {self.max_request_bytes} bytes.")
+        return bytes(body)
+
+    async def read_json(self, request: Request) -> Any:
         try:
-            return parse_json(body.decode("utf-8-sig"))
+            return parse_json((await self.read(request)).decode("utf-8-sig"))
         except ValueError as error:
             raise Refusal(400, f"the body is not valid JSON ({error}).") from None

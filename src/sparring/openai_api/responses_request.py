@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
-from sparring.serving.exchange import Json
-from sparring.serving.protocol import Refusal
+from sparring.openai_api.protocol import Refusal
+from sparring.openai_api.reply import Json
 from sparring.validation import validate
 
 _ALIKE = ("temperature", "top_p", "parallel_tool_calls", "stream", "seed")

@@ -1,0 +1,1 @@
+"""Episodes that the user's own agent plays, with the policy behind its base URL."""
