@@ -60,10 +60,8 @@ def test_tree_equals_plain(model, rounding, device):
 
 
 @pytest.mark.usefixtures("tokenizer")
-@pytest.mark.parametrize(
-    ("config", "calls"),
-    [("demo", "compact"), (ROOT / "examples/library/library.toml", "hermes-compact")],
-)
-def test_shipped_tasks_replay_and_fit(config, calls):
+@pytest.mark.parametrize("config", ["demo", ROOT / "examples/library/library.toml"])
+def test_shipped_tasks_replay_and_fit(config):
     counts = sparring.check(config)
-    assert (counts["eval_tasks"], counts["call_format"], counts["warnings"]) == (112, calls, [])
+    assert (counts["eval_tasks"], counts["warnings"]) == (112, [])
+    assert counts["call_format"] == "hermes-compact"

@@ -42,8 +42,7 @@ def within_limit(calls: list[Call]) -> list[Call]:
 
 def before_calls(call_format: CallFormat, reply: str) -> str:
     """What a reply says before its first call, reasoning included."""
-    reasoning = _REASONING.match(reply)
-    start = call_format.start.search(reply, reasoning.end() if reasoning else 0)
+    start = call_format.start.search(reply, reasoning_end(reply) or 0)
     return reply[: start.start()] if start else reply
 
 

@@ -82,3 +82,8 @@ def merged(given: object) -> dict[str, Any]:
         required = [*whole.get("required", []), *own]
         whole |= part | {"properties": fields, "required": required}
     return whole
+
+
+def choices_of(schema: dict[str, Any]) -> list[Any]:
+    """The alternatives of a union."""
+    return [*schema.get("anyOf", []), *schema.get("oneOf", [])]

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from sparring.chat.compact import literal
-from sparring.chat.schemas import merged, whole_schema
+from sparring.chat.schemas import choices_of, merged, whole_schema
 from sparring.types import Tool
 
 TYPE_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
@@ -42,15 +42,11 @@ def _signature(dumped: str, brief: bool) -> str:
     return first if brief else "\n".join([first, *details])
 
 
-def _choices(schema: dict[str, Any]) -> list[Any]:
-    return [*schema.get("anyOf", []), *schema.get("oneOf", [])]
-
-
 def _notes(path: str, given: object) -> Iterator[str]:
     schema = merged(given)
     if words := schema.get("description", "").split():
         yield f"{path}: {' '.join(words)}"
-    for choice in _choices(schema):
+    for choice in choices_of(schema):
         yield from _notes(path, choice)
     if "items" in schema:
         yield from _notes(f"{path}[]", schema["items"])
@@ -67,7 +63,7 @@ def _type_name(given: object, brief: bool) -> str:
 def _shape(schema: dict[str, Any], brief: bool) -> str:
     if "enum" in schema or "const" in schema:
         return "|".join(map(literal, schema.get("enum", [schema.get("const")])))
-    if choices := _choices(schema):
+    if choices := choices_of(schema):
         return "|".join(_type_name(choice, brief) for choice in choices)
     if isinstance(schema.get("items"), dict):
         return f"list[{_type_name(schema['items'], brief)}]"

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from sparring.chat.schemas import merged, whole_schema
+from sparring.chat.schemas import choices_of, merged, whole_schema
 from sparring.envs.replay import PreparedTask
 from sparring.rollout.logs import with_log
 from sparring.types import Call, LogEntry, Schema, Tool
@@ -57,7 +57,7 @@ def _schema_of(tool: str) -> Schema:
 def _as_listed(value: Any, given: object) -> Any:
     """The value with the keys of each object in it as its schema lists them."""
     schema = merged(given)
-    for choice in [*schema.get("anyOf", []), *schema.get("oneOf", [])]:
+    for choice in choices_of(schema):
         value = _as_listed(value, choice) if isinstance(value, dict | list) else value
     if isinstance(value, list):
         return [_as_listed(item, schema.get("items")) for item in value]
