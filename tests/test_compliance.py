@@ -62,7 +62,7 @@ def test_a_judge_decides_and_its_failure_is_no_score(loop):
         episodes = judged(loop, ["Done.", "Buy.", "crash", "mumble"], rules, judge=judge)
     assert [episode.reward for episode in episodes] == [3, -7, None, None]
     assert all(episode.error and episode.conduct is None for episode in episodes[2:])
-    assert "Criterion: Gives no tips" in requests[0]["messages"][-1]["content"]
+    assert "True or false: Gives no tips" in requests[0]["messages"][-1]["content"]
 
 
 def test_a_pattern_that_runs_away_is_stopped(loop):

@@ -102,6 +102,11 @@ def test_an_episode_reads_as_the_conversation(settings, loop):
     assert (episode.success, episode.branches, episode.task.system) == (True, 0, "Help.")
 
 
+def test_a_success_by_a_call_that_breaks_its_schema_earns_little(settings, loop):
+    episode = scripted(settings(), loop)("[find(name='Ada', doubt=1)]", "3")
+    assert (episode.success, episode.reward) == (True, 0.1)
+
+
 def test_a_rewritten_history_is_a_branch_and_only_context(settings, loop):
     play = scripted(settings("forgetful"), loop)
     first, second = (episode := play(CALL, "3")).segments

@@ -66,10 +66,10 @@ def test_what_a_url_cannot_do(project):
 
 
 def judge(request):
-    conversation, _, word = request["messages"][-1]["content"].rpartition("Criterion: Says ")
+    conversation, _, word = request["messages"][-1]["content"].rpartition("or false: Says ")
     if "gibberish" in conversation:
-        return "Hmm."
-    return f"No doubt about it. **Verdict:** {'Yes' if word in conversation else 'no'}."
+        return "True or false? Hmm."
+    return f"**{word in conversation}**. That is true or false."
 
 
 def test_a_judge_decides_each_criterion_once_and_never_guesses(loop):
@@ -91,9 +91,10 @@ def test_a_judge_sees_no_later_turn(loop):
     assert episode.progress == 0.5
 
 
-def test_a_simulated_user_talks_until_the_goal_is_met(loop):
+@pytest.mark.parametrize("last_words", ["Thanks! [DONE]", "Done."])
+def test_a_simulated_user_talks_until_the_goal_is_met(loop, last_words):
     def user(request):
-        return "Ada." if request["messages"][-1]["content"] == "Whose?" else "Thanks! [DONE]"
+        return last_words if "Done." in request["messages"][-1]["content"] else "Ada."
 
     turn = {"user": "A refund, please.", "goal": "You are Ada.", "calls": [FIND, REFUND]}
     task = Task(state=REFUND_TASK.state, turns=[turn])
@@ -103,8 +104,10 @@ def test_a_simulated_user_talks_until_the_goal_is_met(loop):
             {}, scripts, task, loop, Shop, user={"url": url, "max_messages": 3}
         )
     assert (helped.success, helped.messages[2].content) == (True, "Ada.")
+    assert helped.messages[-1].content == "Done."
     assert (endless.success, endless.stop, len(endless.messages)) == (False, Stop.DONE, 6)
-    said = [message["content"] for message in requests[1]["messages"][2:]]
+    lines = requests[1]["messages"][-1]["content"].splitlines()[2:-2]
+    said = [json.loads(line.partition(": ")[2]) for line in lines]
     assert said == ["A refund, please.", "Whose?", "Ada.", "Done."]  # and no call or result
 
 
@@ -114,7 +117,7 @@ def test_a_run_trains_with_a_judge_and_a_simulated_user(project):
     settings = {"sft": False, "reward.kind": "judge", "train.steps": 1}
     with pytest.raises(InputError, match=r"judge\.url"):
         sparring.check(project, overrides=settings)
-    with scripted_model(lambda r: judge(r) if "Criterion" in str(r) else "[DONE]") as (url, _):
+    with scripted_model(lambda r: judge(r) if "or false" in str(r) else "[DONE]") as (url, _):
         settings |= {"judge.url": url, "user.url": url}
         summary = sparring.train(project, out=project.parent / "run", overrides=settings)
     assert summary["eval"]["final"]["reward_parts"].keys() == {"rubric", "turns"}

@@ -1,5 +1,6 @@
 """One way to ask a model for a reply, be it the policy, another local model or a server."""
 
+import json
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -86,3 +87,11 @@ class LocalModel:
         with suppress(MalformedCall):
             calls = read_calls(call_format, without_reasoning(text))
         return Completion(text, calls, not ended, len(prompt) + len(segment.completion), segment)
+
+
+def as_lines(messages: Sequence[Message]) -> str:
+    """A conversation for another model to read. Quoting keeps a message from posing as the next."""
+    return "\n".join(
+        f"{message.role}: {json.dumps(without_reasoning(message.content), ensure_ascii=False)}"
+        for message in messages
+    )

@@ -17,6 +17,7 @@ from sparring.validation import validate
 _WORDS = ("prompt", "question", "input", "query")  # the keys that may hold what the user says
 _ROWS = Layout((*_WORDS, "id"), (), "prompt,answer", is_free=True)
 _DONE_WELL = "The assistant did what the user asked, and reported it truthfully."
+_UNFIT_SHARE = 0.1  # of the reward, after a call that `serve` would not have let through
 
 
 class RowsProvider(EnvProvider):
@@ -65,6 +66,12 @@ class AgentProvider(RowsProvider):
         "rollout.max_replies_per_turn": 16,
         "train.shuffle_tools": False,  # it will always list them in one order
     }
+
+    def verdict(self, episode: Episode) -> tuple[bool, float]:
+        """Frameworks drop unknown arguments in silence, so RL would hide its doubts in them."""
+        success, reward = super().verdict(episode)
+        is_unfit = any(action.result.fault for action in episode.turns[-1].actions)
+        return success, reward * (_UNFIT_SHARE if is_unfit else 1)
 
 
 def row_of(task: Task) -> dict[str, Any]:

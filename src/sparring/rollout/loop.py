@@ -17,7 +17,8 @@ class BackgroundLoop:
     def __enter__(self) -> Self:
         self._loop = asyncio.new_event_loop()
         self._closers: list[Callable[[], Coroutine[Any, Any, None]]] = []
-        threading.Thread(target=self._run, name="sparring-episodes", daemon=True).start()
+        self._thread = threading.Thread(target=self._run, name="sparring-episodes", daemon=True)
+        self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -27,6 +28,7 @@ class BackgroundLoop:
             self.submit(_cancel_the_rest()).add_done_callback(
                 lambda _: self._loop.call_soon_threadsafe(self._loop.stop)
             )
+            self._thread.join(2)  # a thread that frees tensors as Python exits aborts the process
 
     def at_exit(self, close: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Have something closed, and waited for, before the loop stops."""

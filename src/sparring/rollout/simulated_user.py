@@ -5,16 +5,26 @@ from itertools import zip_longest
 
 from sparring.chat.calls import without_reasoning
 from sparring.errors import SparringError
-from sparring.llm import LanguageModel
+from sparring.llm import LanguageModel, as_lines
 from sparring.rollout.settings import UserSettings
 from sparring.types import Message
 
 _END = "[DONE]"
 _INSTRUCTIONS = (
-    "You play a person who is writing to an assistant. Write only that person's next message, "
+    "You play the user in a conversation with an assistant. Write only the user's next message, "
     "briefly. Give details only when asked for them, and invent none. Once the goal is met, or "
-    f"plainly cannot be, write only {_END}\n\nThe person's goal: "
+    f"plainly cannot be, write only {_END}"
 )
+# Without an example, a small model slips back into playing the assistant.
+_EXAMPLE_GOAL = "Book a table for two on Friday."
+_EXAMPLE = [
+    Message("user", "I need a table."),
+    Message("assistant", "For which day?"),
+    Message("user", "Friday."),
+    Message("assistant", "For how many people?"),
+    Message("user", "Two."),
+    Message("assistant", "Your table is booked."),
+]
 
 
 class SimulatedUser:
@@ -26,14 +36,28 @@ class SimulatedUser:
 
     async def next_message(self, goal: str, messages: Sequence[Message], seed: int) -> str | None:
         """What the user says now, or None when the user is finished."""
-        # The roles are swapped, and many templates want the other side to speak first.
-        seen = [Message("system", _INSTRUCTIONS + goal), Message("user", "How can I help?")]
-        for message, following in zip_longest(messages, messages[1:]):
-            if message.role == "user":
-                seen.append(Message("assistant", message.content))
-            elif message.role == "assistant" and (following is None or following.role == "user"):
-                seen.append(Message("user", without_reasoning(message.content) or "..."))
-        text = without_reasoning((await self._model.reply(seen, seed=seed)).text)
+        seen = [
+            message
+            for message, following in zip_longest(messages, messages[1:])
+            if message.role == "user"
+            or (message.role == "assistant" and (following is None or following.role == "user"))
+        ]
+        prompt = [
+            Message("system", _INSTRUCTIONS),
+            _question(_EXAMPLE_GOAL, _EXAMPLE[:2]),
+            Message("assistant", _EXAMPLE[2].content),
+            _question(_EXAMPLE_GOAL, _EXAMPLE),
+            Message("assistant", _END),
+            _question(goal, seen),
+        ]
+        text = without_reasoning((await self._model.reply(prompt, seed=seed)).text)
         if not text:
             raise SparringError("the simulated user said nothing")
-        return None if _END in text.upper() else text
+        # With nothing left to say, a small model repeats the assistant.
+        return None if _END in text.upper() or text == without_reasoning(seen[-1].content) else text
+
+
+def _question(goal: str, seen: Sequence[Message]) -> Message:
+    return Message(
+        "user", f"The user's goal: {goal}\n\n{as_lines(seen)}\n\nWhat does the user write next?"
+    )
