@@ -181,6 +181,12 @@ def test_what_needs_the_tools_is_refused_with_the_reason(change):
     assert_refused(result, change.partition("=")[0], "cannot work with your own agent: ")
 
 
+def test_a_row_of_totals_is_not_taken_for_a_task(settings, tmp_path):
+    (tmp_path / "sums.csv").write_text("id,prompt,amount\na,Pay Ada,3\nb,Pay Bo,4\nTotal,,7\n")
+    with pytest.raises(sparring.InputError, match=r"sums\.csv, \w+ 4: it has no 'prompt'"):
+        sparring.check(settings(env={"tasks": str(tmp_path / "sums.csv")}))
+
+
 def test_a_table_of_tasks_keeps_all_its_columns(settings, loop, tmp_path):
     (table := tmp_path / "rows.csv").write_text("Our tasks\nId;Question;Shelf\n7;Where?;B2\n")
     provider = build_task_set(read_config(settings(), {}), loop).provider

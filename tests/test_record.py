@@ -76,9 +76,11 @@ def test_a_conversation_becomes_a_project_and_holds_no_key(model, tmp_path, stre
 @pytest.mark.parametrize("stream", [False, True])
 def test_responses_are_logged(model, tmp_path, stream):
     body = {"input": "Go on.", "tools": [{"type": "function"} | FIND], "stream": stream}
+    body["instructions"] = "Be brief."
     with recording(model, out := tmp_path / "logs.jsonl") as url:
         httpx2.post(f"{url}/responses", json=body, headers={"authorization": f"Bearer {KEY}"})
     assert gist(out)[0] == ["Go on.", {"email": "zoe@example.com"}]
+    assert json.loads(out.read_text())["messages"][0]["content"] == "Be brief."
 
 
 def test_a_value_said_before_its_field_is_named_never_reaches_the_file(model, tmp_path):

@@ -29,18 +29,22 @@ class RowsProvider(EnvProvider):
         rows = {f"{path}, {at}": row for at, row in read_records(path, layout=_ROWS)}
         if not rows:
             raise InputError(f"{path} has no tasks. Write one JSON object on each line.")
+        # Such as a table's row of totals or units.
+        wordless = [place for place, row in rows.items() if not _words_in(row)]
+        if not self.usual_words and 0 < len(wordless) < len(rows):
+            raise InputError(
+                f"{wordless[0]}: it has no 'prompt', as others do. Add one, or delete it."
+            )
         return with_ids({place: self._task(row, place) for place, row in rows.items()})
 
     def stored_tasks(self, path: Path) -> str:
         return json_lines(row for _, row in read_records(path, layout=_ROWS))
 
     def _task(self, row: dict[str, Any], place: str) -> Task:
-        known = {key.strip().lower(): value for key, value in row.items()}
-        texts = (known[key] for key in _WORDS if type(known.get(key)) is str and known[key].strip())
         state = {key: value for key, value in row.items() if key != "id"}
-        words = next(texts, self.usual_words) or json.dumps(state, ensure_ascii=False)
+        words = _words_in(row) or self.usual_words or json.dumps(state, ensure_ascii=False)
         turn = {"user": words, "expect": {"reward": 1.0}}
-        kind = known["kind"] if type(known.get("kind")) is str else None
+        kind = _texts_in(row).get("kind")
         name = "" if row.get("id") is None else row["id"]
         return validate(Task, {"id": name, "kind": kind, "state": state, "turns": [turn]}, place)
 
@@ -96,3 +100,13 @@ def tasks_behind(logged: Task, tasks: Iterable[PreparedTask]) -> list[PreparedTa
     quoted = [ready for ready in tasks if words(ready.task) in opening]
     most = max((len(words(ready.task)) for ready in quoted), default=0)
     return [ready for ready in quoted if len(words(ready.task)) == most]
+
+
+def _texts_in(row: dict[str, Any]) -> dict[str, str]:
+    return {
+        key.strip().lower(): one for key, one in row.items() if type(one) is str and one.strip()
+    }
+
+
+def _words_in(row: dict[str, Any]) -> str | None:
+    return next(filter(None, map(_texts_in(row).get, _WORDS)), None)

@@ -52,5 +52,5 @@ class Recorder:
 
 def _gist(message: Json) -> int:
     """What stays the same when a client sends a reply back."""
-    ids = [entry.get("id") for entry in message["tool_calls"] or []]
-    return hash(json.dumps([message["role"], message["content"] or "", ids]))
+    ids = [entry.get("id") for entry in message.get("tool_calls") or []]
+    return hash(json.dumps([message["role"], message.get("content") or "", ids]))
