@@ -1,5 +1,10 @@
 """What accelerators run, as far as a CPU can check it."""
 
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 from unittest.mock import patch
 
 import pytest
@@ -7,10 +12,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.models import TREE_FAMILIES, tiny_model
-from support.playing import sample
+from support.sampling import sample
 from torch.nn.attention.flex_attention import create_mask
 
-from sparring.engine import attention, flex, hardware, kernels, selftest
+from sparring.engine import attention, flex, hardware, kernels, selftest, tiles
 from sparring.engine.engine import Engine
 from sparring.engine.flex import FlexMask
 from sparring.engine.learner import Learner
@@ -20,9 +25,9 @@ from sparring.engine.settings import EngineSettings
 from sparring.engine.tree import TokenTree
 from sparring.engine.tree_sampler import TreeSampler
 from sparring.engine.tree_scorer import TreeScorer
+from sparring.segments import LossTerm
 
 SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=7), max_size=6)
-uncompiled = pytest.mark.filterwarnings("ignore:flex_attention called without torch.compile")
 
 
 def listed_blocks(mask):
@@ -58,7 +63,6 @@ def test_the_flex_mask_shows_each_node_its_ancestors(stored, new, window):
     assert [row.nonzero().flatten().tolist() for row in visible] == expected
 
 
-@uncompiled
 @pytest.mark.parametrize("family", ["qwen3", "mixed_windows"])
 def test_flex_attention_gives_the_models_probabilities(family, monkeypatch):
     monkeypatch.setattr(flex, "BLOCK", 8)
@@ -71,6 +75,34 @@ def test_flex_attention_gives_the_models_probabilities(family, monkeypatch):
     for found in (scored, [torch.tensor(segment.logprobs) for segment in segments]):
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
     assert spy.calls
+
+
+@pytest.mark.slow
+def test_flex_attention_is_compiled_once_for_each_gradient_mode(monkeypatch):
+    monkeypatch.setattr(flex, "BLOCK", 8)
+    monkeypatch.setattr(flex, "_KERNELS", 3)  # a fourth would raise
+    monkeypatch.setattr("torch.nn.attention.flex_attention._validate_device", lambda *_: None)
+    monkeypatch.setattr(attention.flex, "attend", spy := Spy(attention.flex.attend))
+    torch.compiler.reset()
+    policy = Policy(tiny_model("mixed_windows"))
+    policy.flex = True
+    for length in (8, 9, 16, 21):
+        sampled = sample(TreeSampler(policy, 100), [(*range(length), n) for n in range(2)], 10)
+        for capacity in (14, 100):
+            learner = Learner(policy, TreeScorer(policy, capacity))
+            learner.score(sampled)
+            learner.backward([LossTerm((segment,), torch.mean) for segment in sampled])
+    assert spy.calls > 50
+
+
+def test_an_accelerator_decodes_a_pass_in_one_call(monkeypatch):
+    tree, prefix = TokenTree(), range(3000)
+    for n in range(64):
+        tree.grow([*prefix, *[n] * 20], [])
+    branches = [tree.grow([*prefix, *[n] * 21], []) for n in range(64)]
+    monkeypatch.setattr(hardware, "is_accelerator", lambda _: True)
+    [batch] = tiles.lay_out(branches, None, 1, torch.zeros(()), split=False).batches
+    assert batch.nodes_BK.numel() == len(tree)  # each key is copied once
 
 
 class Spy:
@@ -109,10 +141,10 @@ def test_a_kernel_that_raises_fails_the_self_test(monkeypatch):
     assert "no compiler" in selftest.disagreement(policy)
 
 
-@pytest.mark.cuda
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_cuda_keeps_flex_attention():
-    notes = []
-    model = tiny_model(head_dim=64, initializer_range=0.05)
-    engine = Engine(model, EngineSettings(device="cuda"), note=notes.append)
-    assert (engine.policy.flex, engine.plain_reason, notes) == (True, None, [])
+@pytest.mark.slow
+def test_the_gpu_benchmark_runs_on_a_machine_without_pydantic(tmp_path):
+    (tmp_path / "pydantic.py").write_text("raise ModuleNotFoundError('no pydantic here')")
+    script = Path(__file__).parents[1] / "benchmarks/gpu.py"
+    bare = os.environ | {"PYTHONPATH": str(tmp_path), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    output = subprocess.check_output([sys.executable, script, "--tiny"], env=bare, text=True)
+    assert json.loads(output.splitlines()[-1])["speedup"] > 0

@@ -24,7 +24,8 @@ from sparring.chat.native import HermesFormat, LlamaFormat
 from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
 from sparring.errors import InputError
-from sparring.types import Call, Message, Segment, Tool
+from sparring.segments import Segment
+from sparring.types import Call, Message, Tool
 
 TOOLS = [Tool(name="ping", description="Ping.")]
 PING = Call(name="ping", arguments={"host": "a"})

@@ -40,7 +40,7 @@ from sparring.errors import InputError, SparringError
 from sparring.launch.registry import read_config
 from sparring.recipes import config_file
 from sparring.rollout.episode import RolloutRequest
-from sparring.types import LossTerm, Segment
+from sparring.segments import LossTerm, Segment
 
 # The third time that a worker scores an episode with this file there, it takes the file and dies.
 MORTAL = """

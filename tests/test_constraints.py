@@ -12,8 +12,9 @@ from support.templates import CALLS, NESTED, REFERRING
 from sparring.chat.calls import read_calls
 from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
+from sparring.engine.drawing import Distributions
 from sparring.engine.requests import Request
-from sparring.engine.sampling import Distributions, PendingReply
+from sparring.engine.sampling import PendingReply
 from sparring.envs.declared import argument_fault
 from sparring.types import Call, Tool
 
@@ -47,7 +48,7 @@ def accepts(template, text, tools=TOOLS, **options):
 
 def sampled(template, grammar, seed, logits):
     reply = PendingReply(Request((), 900, 1.0, seed, template.stop_ids, constraint=grammar))
-    distributions = Distributions(logits[None])
+    distributions = Distributions.of(logits[None])
     while not reply.finished:
         distributions.draw(0, reply)
     return template.read(reply.tokens)

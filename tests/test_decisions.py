@@ -14,7 +14,7 @@ from sparring.envs.decisions import decisions_of
 from sparring.prepare.order import take_decisions
 from sparring.rewards.misses import misses_in
 from sparring.rollout.reference import demonstrate
-from sparring.types import LossTerm
+from sparring.segments import LossTerm
 
 
 def calling(name, **arguments):

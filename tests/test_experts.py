@@ -17,7 +17,8 @@ from sparring.methods.experts.method import with_better
 from sparring.objectives.advantages import advantages
 from sparring.objectives.grpo import grpo_terms
 from sparring.objectives.settings import GrpoSettings
-from sparring.types import Episode, Group, Origin, Segment
+from sparring.segments import Segment
+from sparring.types import Episode, Group, Origin
 
 UNAIDED = {"reward.kind": "progress", "sft": False, "train.decay": False}
 

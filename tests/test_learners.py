@@ -18,7 +18,8 @@ from sparring.engine.tuning import open_for_training
 from sparring.objectives.dpo import dpo_terms
 from sparring.objectives.grpo import grpo_terms
 from sparring.objectives.settings import GrpoSettings
-from sparring.types import Episode, Group, Segment
+from sparring.segments import Segment
+from sparring.types import Episode, Group
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("learners")]  # they share processes
 SHARDS = pytest.mark.parametrize("shards", [1, 2], ids=["replicated", "sharded"])

@@ -14,7 +14,7 @@ from sparring.engine import hardware
 from sparring.engine.engine import Engine
 from sparring.engine.settings import EngineSettings
 from sparring.engine.tuning import load_merged, open_for_training
-from sparring.types import LossTerm, Segment
+from sparring.segments import LossTerm, Segment
 
 LORA = {"engine.tuning": "lora", "engine.lora_rank": 2, "engine.lora_alpha": 8}
 SEGMENT = Segment((1, 2, 3), (4, 5))

@@ -19,7 +19,8 @@ from sparring.objectives.grpo import (
     token_weights,
 )
 from sparring.objectives.settings import GrpoSettings
-from sparring.types import Episode, Group, Segment
+from sparring.segments import Segment
+from sparring.types import Episode, Group
 
 
 def near(value):

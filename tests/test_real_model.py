@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support.playing import sample
+from support.sampling import sample
 
 import sparring
 from sparring.engine.engine import Engine
@@ -12,7 +12,7 @@ from sparring.engine.learner import Learner
 from sparring.engine.loading import load_model, load_tokenizer
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.settings import EngineSettings
-from sparring.types import LossTerm
+from sparring.segments import LossTerm
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GRANITE = "ibm-granite/granite-4.0-350m"

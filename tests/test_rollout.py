@@ -20,7 +20,8 @@ from sparring.rewards.settings import RewardSettings
 from sparring.rollout.episode import RolloutRequest
 from sparring.rollout.reference import demonstrate
 from sparring.rollout.runner import LocalRunner
-from sparring.types import Fault, LossTerm, Stop, Task
+from sparring.segments import LossTerm
+from sparring.types import Fault, Stop, Task
 
 
 class EchoSampler(LocalSampler):

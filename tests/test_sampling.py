@@ -11,10 +11,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support.models import PLAIN_FAMILIES, TREE_FAMILIES, tiny_model
-from support.playing import sample
+from support.sampling import sample
 
 from sparring.engine.decoding import decoding_layers
 from sparring.engine.drafter import NgramDrafter, ServingDrafter
+from sparring.engine.drawing import Distributions
 from sparring.engine.engine import Engine
 from sparring.engine.learner import Learner
 from sparring.engine.patching import replaced_forward
@@ -22,10 +23,10 @@ from sparring.engine.plain_sampler import PlainSampler
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
 from sparring.engine.requests import Request
-from sparring.engine.sampling import Distributions, PendingReply
+from sparring.engine.sampling import PendingReply
 from sparring.engine.settings import EngineSettings
 from sparring.engine.tree_sampler import TreeSampler
-from sparring.types import LossTerm, Segment
+from sparring.segments import LossTerm, Segment
 
 FP32 = EngineSettings(device="cpu", precision="fp32")
 CONTEXTS = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8), min_size=1, max_size=8)
@@ -74,7 +75,7 @@ def test_guessing_leaves_the_frequencies_those_of_plain_sampling_and_of_the_mode
 def test_a_draw_inverts_the_whole_distribution(vocabulary):
     logits = 3 * torch.randn(2, vocabulary, generator=torch.Generator().manual_seed(0))
     logits[:, : vocabulary // 3] = -torch.inf
-    distributions, ends = Distributions(logits), (logits[1] / 0.7).double().softmax(0).cumsum(0)
+    distributions, ends = Distributions.of(logits), (logits[1] / 0.7).double().softmax(0).cumsum(0)
     for seed in range(300):
         distributions.draw(1, draft := PendingReply(Request((0,), 1, 0.7, seed, frozenset())))
         assert draft.tokens[-1] == torch.searchsorted(ends, random.Random(seed).random())
@@ -150,7 +151,7 @@ def test_the_models_generation_defaults_are_ignored(path):
 def test_temperature_is_in_the_logprob():
     drafts = [PendingReply(Request((0,), 1, 0.5, seed, frozenset())) for seed in range(20)]
     for draft in drafts:
-        Distributions(torch.tensor([[0.0, 1.0]])).draw(0, draft)
+        Distributions.of(torch.tensor([[0.0, 1.0]])).draw(0, draft)
     assert {round(d.logprobs[0], 3) for d in drafts if d.tokens[-1] == 1} == {-0.127}
 
 

@@ -26,8 +26,9 @@ from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
 from sparring.data.tasks import read_tasks
 from sparring.engine.batcher import Batcher
+from sparring.engine.drawing import Distributions
 from sparring.engine.requests import Request
-from sparring.engine.sampling import Distributions, PendingReply
+from sparring.engine.sampling import PendingReply
 from sparring.engine.tree_sampler import TreeSampler
 from sparring.envs.toolbox import Toolbox
 from sparring.openai_api.gate import Gate
@@ -215,7 +216,7 @@ def test_wrong_routes_and_callers(url):
 
 
 def test_top_p_keeps_the_likeliest_tokens_in_proportion():
-    distributions = Distributions(torch.tensor([[0.1, 0.6, 0.3]]).log())
+    distributions = Distributions.of(torch.tensor([[0.1, 0.6, 0.3]]).log())
     drafts = [
         PendingReply(Request((), 1, 1.0, seed, frozenset(), top_p=0.8)) for seed in range(900)
     ]

@@ -33,7 +33,7 @@ from sparring.methods.skills.settings import SkillSettings
 from sparring.methods.skills.similarity import Similarity, in_units
 from sparring.methods.skills.skill import Skill, read_words
 from sparring.methods.skills.utility import Evidence, measure
-from sparring.types import Segment
+from sparring.segments import Segment
 
 TEMPLATE = ChatTemplate(tiny_tokenizer(), ChatSettings(format="compact"))
 

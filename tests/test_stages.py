@@ -26,10 +26,10 @@ from sparring.prepare.setup import set_up
 from sparring.prepare.task_set import build_task_set
 from sparring.progress import Observer
 from sparring.runs.folder import RunFolder
+from sparring.segments import Segment
 from sparring.training.advisor import Advisor
 from sparring.training.preferences import Preferences
 from sparring.training.warm_start import WarmStart
-from sparring.types import Segment
 
 ROOMY = {"rollout.max_reply_tokens": 80}
 PAIRS = [{"prompt": f"Say {word}.", "chosen": "cat", "rejected": f"dog {word}"} for word in "wxyz"]

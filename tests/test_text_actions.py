@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.commands import assert_refused, run
 from support.models import tiny_model, tiny_tokenizer
-from support.playing import make_arena, one_turn, ready, sample
+from support.playing import make_arena, one_turn, ready
+from support.sampling import sample
 
 import sparring
 from sparring.chat.calls import MalformedCall, before_calls, read_calls

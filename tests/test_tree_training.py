@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support.models import PLAIN_FAMILIES, TREE_FAMILIES, tiny_model
-from support.playing import sample
+from support.sampling import sample
 from torch.utils.flop_counter import FlopCounterMode
 from transformers.models.cohere.modeling_cohere import CohereLayerNorm
 
@@ -21,7 +21,7 @@ from sparring.engine.settings import EngineSettings
 from sparring.engine.tree import TokenTree
 from sparring.engine.tree_scorer import TreeScorer
 from sparring.errors import SparringError
-from sparring.types import LossTerm, Segment
+from sparring.segments import LossTerm, Segment
 
 FP32 = EngineSettings(device="cpu", precision="fp32")
 TOKENS = st.lists(st.integers(0, 2), min_size=1, max_size=6).map(tuple)  # few, so they overlap
@@ -59,7 +59,7 @@ def test_tree_equals_plain_however_it_is_cut(family, terms, capacity, rows, tile
     segments = [segment for term in terms for segment in term.segments]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tiles, "_TILE_SIZES", [tile_size])
-        patch.setattr(tiles, "_KEYS_PER_BATCH", 4 * rows)
+        patch.setattr(tiles, "_ON_CPU", tiles._ON_CPU._replace(keys_per_batch=4 * rows))
         patch.setattr(tiles, "_PREFIX_WORTH_A_CALL", 1)
         patch.setattr(torch, "get_num_threads", lambda: 1 + capacity % 4)
         patch.setattr(hardware, "is_accelerator", lambda _: portable)

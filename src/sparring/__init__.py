@@ -12,22 +12,11 @@ from sparring.objectives.sft import sft_terms
 from sparring.reporting.panels import Chart, Table
 from sparring.rewards.reward import Reward
 from sparring.runs.episodes import read_episodes
+from sparring.segments import LossTerm, Segment
 from sparring.settings import Settings
 from sparring.training.batch import Batch, Plan, Rollouts
 from sparring.training.method import Method
-from sparring.types import (
-    Call,
-    Episode,
-    Fault,
-    Group,
-    LossTerm,
-    Origin,
-    Result,
-    Segment,
-    Stop,
-    Task,
-    Tool,
-)
+from sparring.types import Call, Episode, Fault, Group, Origin, Result, Stop, Task, Tool
 
 __all__ = [
     "Batch",

@@ -11,7 +11,8 @@ from sparring.chat.openai_format import ChatMessage, as_message
 from sparring.chat.template import ChatTemplate
 from sparring.engine.requests import Request
 from sparring.errors import SparringError
-from sparring.types import Call, Message, Schema, Segment, Tool
+from sparring.segments import Segment
+from sparring.types import Call, Message, Schema, Tool
 
 Prompt = Sequence[Message | ChatMessage]  # only the latter can hold calls
 

@@ -1,19 +1,17 @@
 """The shared vocabulary: what a task asks for, and what an episode records."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from sparring.jsontext import json_or_text
+from sparring.segments import Segment
 from sparring.validation import StrictModel
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 State = dict[str, Any]
 Schema = dict[str, Any]  # a JSON Schema
@@ -260,33 +258,6 @@ class Message:
 
     role: Role
     content: str
-
-
-@dataclass(frozen=True)
-class Segment:
-    """A context and the completion written in it. Only completions ever carry loss."""
-
-    context: tuple[int, ...]
-    completion: tuple[int, ...]
-    logprobs: tuple[float, ...] | None = None  # None where the completion was not sampled
-
-
-@dataclass(frozen=True)
-class LossTerm:
-    """One term of an update's loss.
-
-    `loss` gets a tensor for each segment: the log-probability of each completion token, [T], or
-    with `distributions` the log-probabilities of the whole vocabulary there, [T, V]. It returns a
-    scalar. A term is never cut, and it carries its own normalisation, so the gradient does not
-    depend on the cuts. A loss that remembers what it saw does so in its attributes, which a cluster
-    brings back.
-    """
-
-    segments: tuple[Segment, ...]
-    loss: Callable[..., "Tensor"]
-    temperature: float = 1.0
-    distributions: bool = False
-    constant: int = 0  # leading tokens that the gradient need not go back through
 
 
 class ReplyShape(NamedTuple):

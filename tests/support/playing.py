@@ -4,12 +4,8 @@ import asyncio
 from dataclasses import dataclass
 from functools import partial
 
-import torch
-
 from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
-from sparring.engine.requests import Request
-from sparring.engine.sampling import PendingReply
 from sparring.envs.providers import env_factory, provider_of
 from sparring.envs.replay import prepare_task
 from sparring.envs.settings import EnvSettings
@@ -21,7 +17,8 @@ from sparring.rewards.settings import RewardSettings
 from sparring.rollout.agents import LocalAgent
 from sparring.rollout.episode import EpisodeRunner, RolloutRequest
 from sparring.rollout.settings import RolloutSettings
-from sparring.types import Segment, Task
+from sparring.segments import Segment
+from sparring.types import Task
 from support.models import tiny_tokenizer
 
 
@@ -76,20 +73,6 @@ def play(replies, task=REFUND_TASK, arena=None, reward=None, **attempt):
     episode = asyncio.run(arena.play(RolloutRequest(prepared, 0, 1.0, **attempt), agent))
     asyncio.run(Grader(make_reward(RewardSettings(), reward)).grade(episode))
     return episode
-
-
-def sample(sampler, contexts, max_tokens=4, temperature=1.0, stop_ids=(), on_advance=None):
-    """One completion for each context, seeded by its index."""
-    drafts = [
-        PendingReply(Request(tuple(context), max_tokens, temperature, seed, frozenset(stop_ids)))
-        for seed, context in enumerate(contexts)
-    ]
-    with torch.inference_mode():
-        while active := [draft for draft in drafts if not draft.finished]:
-            sampler.advance(active)
-            if on_advance:
-                on_advance()
-    return [draft.segment() for draft in drafts]
 
 
 def play_in(env, scripts, task, loop, tools=None, call_format="compact", **tables):

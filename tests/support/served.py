@@ -8,7 +8,8 @@ import torch
 from sparring.chat.settings import ChatSettings
 from sparring.chat.template import ChatTemplate
 from sparring.engine.batcher import Batcher
-from sparring.engine.sampling import Distributions, LocalSampler
+from sparring.engine.drawing import Distributions
+from sparring.engine.sampling import LocalSampler
 from sparring.engine.settings import EngineSettings
 from sparring.openai_api.gate import Gate
 from sparring.rollout.settings import RolloutSettings
@@ -37,7 +38,7 @@ class ScriptedSampler(LocalSampler):
             wanted, logits = (*template.encode(text), template.end_of_turn), self.closing.clone()
             if wanted[: len(reply.logprobs)] == reply.segment().completion:
                 logits[0, wanted[len(reply.logprobs)]] = 50
-            Distributions(logits).draw(0, reply)
+            Distributions.of(logits).draw(0, reply)
 
 
 @contextmanager

@@ -6,7 +6,8 @@ from sparring.chat.calls import CallFormat, with_calls
 from sparring.chat.compact import CompactFormat
 from sparring.chat.template import ChatTemplate
 from sparring.chat.tips import with_tips
-from sparring.types import Call, Message, Segment, Tool
+from sparring.segments import Segment
+from sparring.types import Call, Message, Tool
 
 
 class History:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from sparring.engine.terms import depth_first, node_counts
 from sparring.rollout.episode import RolloutRequest
-from sparring.types import LossTerm
+from sparring.segments import LossTerm
 
 Item = TypeVar("Item")
 

@@ -19,7 +19,7 @@ from sparring.cluster.weights import NAME_PREFIX, Version
 from sparring.cluster.worker import WorkerState
 from sparring.cluster.workers import Workers
 from sparring.engine.settings import EngineSettings
-from sparring.types import LossTerm, Segment
+from sparring.segments import LossTerm, Segment
 
 T = TypeVar("T")
 

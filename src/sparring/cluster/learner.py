@@ -14,7 +14,7 @@ from sparring.cluster.replicas import Replica
 from sparring.engine.settings import EngineSettings
 from sparring.engine.tuning import open_for_training
 from sparring.errors import LearnerLost
-from sparring.types import LossTerm, Segment
+from sparring.segments import LossTerm, Segment
 
 # A rank with little to do waits this long for one with much. A dead one is noticed at once.
 _LONGEST_WAIT = timedelta(hours=2)

@@ -12,7 +12,7 @@ from sparring.cluster.learner import LearnerProcess
 from sparring.cluster.runtime import Actor, Call, Runtime
 from sparring.engine.settings import EngineSettings
 from sparring.errors import LearnerLost
-from sparring.types import LossTerm, Segment
+from sparring.segments import LossTerm, Segment
 
 _NEWS_SECONDS = 10  # for Ray to report a death that the other ranks have already felt
 

@@ -10,7 +10,7 @@ from torch import Tensor, distributed
 from sparring.cluster.weights import Packed, pack
 from sparring.engine import tuning
 from sparring.engine.engine import OPTIMIZER_FILE, Engine
-from sparring.types import LossTerm
+from sparring.segments import LossTerm
 
 
 class Replica(Engine):

@@ -19,7 +19,7 @@ from sparring.engine.policy import Policy
 from sparring.engine.settings import EngineSettings
 from sparring.engine.terms import NOTHING_KNOWN, Known, Piece, Scorer
 from sparring.errors import SparringError
-from sparring.types import LossTerm, Segment
+from sparring.segments import LossTerm, Segment
 
 T = TypeVar("T")
 _IDLE = [LossTerm((Segment((0,), (0,)),), lambda logprobs_T: 0 * logprobs_T.sum())]

@@ -8,9 +8,10 @@ from typing import Any
 from sparring.cluster.overlap import Overlap
 from sparring.cluster.plan import Cluster
 from sparring.objectives.grpo import sampler_gap
+from sparring.segments import LossTerm
 from sparring.training.batch import Batch, Plan
 from sparring.training.step import GRPOStep
-from sparring.types import LossTerm, Metrics
+from sparring.types import Metrics
 
 _WIDE_GAP = 0.5  # rounding and a few stale updates are some hundredths
 

@@ -12,7 +12,7 @@ from sparring.cluster.vllm_api import Address, Refused, completion
 from sparring.cluster.weights import NAME_PREFIX, Version
 from sparring.engine.requests import Request
 from sparring.errors import SparringError, describe
-from sparring.types import Segment
+from sparring.segments import Segment
 
 _LOOK_SECONDS = 0.005
 T = TypeVar("T")

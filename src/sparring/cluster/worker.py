@@ -17,7 +17,8 @@ from sparring.engine.tuning import open_for_training
 from sparring.rollout.episode import RolloutRequest
 from sparring.rollout.loop import BackgroundLoop
 from sparring.rollout.runner import LocalRunner
-from sparring.types import Episode, Schema, Segment
+from sparring.segments import Segment
+from sparring.types import Episode, Schema
 
 # Builds a worker's runner, given the model's source. It is sent to the worker and called there.
 BuildRunner = Callable[[str, BackgroundLoop, Sampler], LocalRunner]

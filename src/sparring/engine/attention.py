@@ -62,7 +62,7 @@ class TreePass:
         cap: float | None = None,
     ) -> Tensor:
         """Each query's attention to its ancestors, [N, H, D]."""
-        if self.flex and not cap and len(queries_NHD) >= flex.BLOCK:
+        if self.flex and not cap and len(queries_NHD) > flex.BLOCK:  # one block compiles anew
             if self._flex_mask is None:
                 self._flex_mask = flex.FlexMask(self._branches, len(keys_SHD), keys_SHD.device)
             mask = self._flex_mask.blocks(window)

@@ -9,7 +9,7 @@ from typing import Self
 
 from sparring.engine.requests import Request, Sampler
 from sparring.errors import SparringError, describe
-from sparring.types import Segment
+from sparring.segments import Segment
 
 _LOG = logging.getLogger("sparring")
 

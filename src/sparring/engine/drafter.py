@@ -9,7 +9,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from sparring.types import Segment
+from sparring.segments import Segment
 
 _SUFFIX_LENGTHS = (32, 16, 8, 4, 2, 1)  # the longest ones tell a task from the others
 _LONGEST_DRAFT = 32

@@ -1,10 +1,12 @@
 """A model with the sampler and the learner that suit it and the hardware."""
 
+from __future__ import annotations
+
 import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -19,13 +21,15 @@ from sparring.engine.learner import Learner
 from sparring.engine.plain_sampler import PlainSampler
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
-from sparring.engine.settings import EngineSettings
 from sparring.engine.terms import Known
 from sparring.engine.tree_sampler import TreeSampler
 from sparring.engine.tree_scorer import TreeScorer
 from sparring.engine.trunk import common_context
 from sparring.errors import SparringError
-from sparring.types import LossTerm, Segment
+from sparring.segments import LossTerm, Segment
+
+if TYPE_CHECKING:  # benchmarks/gpu.py runs the engine without pydantic
+    from sparring.engine.settings import EngineSettings
 
 OPTIMIZER_FILE = "optimizer.safetensors"
 _SMALLEST_BUDGET = 16 * 2**20
@@ -56,7 +60,9 @@ class Engine:
         self.sampler = PlainSampler(policy, 1) if self.plain_reason else TreeSampler(policy, 1)
         scorer = PlainScorer(policy, 1) if self.plain_reason else TreeScorer(policy, 1)
         self.learner = Learner(policy, scorer)
-        self._cached_layers = [] if self.plain_reason else support.layers_to_cache(policy)
+        # A GPU multiplies about as fast as it would store and fetch the product.
+        recomputes = self.plain_reason or hardware.is_accelerator(device)
+        self._cached_layers = [] if recomputes else support.layers_to_cache(policy)
         self._buffer: ActivationBuffer = {}  # kept from step to step, since fresh pages are slow
         self.tokens_replayed = 0  # trained on without a second forward multiply
         self._set_budget(hardware.choose_budget(settings, device, model))

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch._dynamo
+import torch.fx.experimental._config
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
@@ -16,6 +18,7 @@ from torch.nn.attention.flex_attention import BlockMask, flex_attention
 from sparring.engine.tree import Branch
 
 BLOCK = 128
+_KERNELS = 64  # for all the models of a process; PyTorch allows eight
 
 
 class FlexMask:
@@ -45,11 +48,12 @@ class FlexMask:
         if window not in self._masks:
             first_S, last_S, depth_S, rank_N, depth_N = self._tables
             reach = window or len(depth_S)
+            reach_1 = depth_S.new_tensor([reach])  # a number would be compiled in
 
             def sees(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
                 on_path = (first_S[key] <= rank_N[query]) & (rank_N[query] <= last_S[key])
                 distance = depth_N[query] - depth_S[key]
-                return on_path & (distance >= 0) & (distance < reach)
+                return on_path & (distance >= 0) & (distance < reach_1[0])
 
             some_QK, all_QK = self._visible_blocks(reach)
             all_QK[-1] = all_QK[:, -1] = False  # as in PyTorch's masks: they may be ragged
@@ -97,13 +101,31 @@ def _listed(chosen_QK: NDArray[np.bool_], device: torch.device) -> tuple[Tensor,
 def attend(
     queries_NHD: Tensor, keys_SHD: Tensor, values_SHD: Tensor, mask: BlockMask, scale: float | None
 ) -> Tensor:
-    """Attention's output, [N, H, D]. Off CUDA it runs uncompiled, which serves only tests."""
-    kernel: Any = _compiled() if queries_NHD.is_cuda else flex_attention
-    inputs = [part.transpose(0, 1)[None] for part in (queries_NHD, keys_SHD, values_SHD)]
-    attended: Tensor = kernel(*inputs, block_mask=mask, scale=scale, enable_gqa=True)
-    return attended[0].transpose(0, 1)
+    """Attention's output, [N, H, D]. It is compiled about once for each kind of gradient mode."""
+    # The compiler would make a kernel for each way of being a view, and for sizes that are equal.
+    inputs = [
+        part
+        if part._base is None and part.is_contiguous()
+        else part.clone(memory_format=torch.contiguous_format)
+        for part in (queries_NHD, keys_SHD, values_SHD)
+    ]
+    shapes: Any = torch.fx.experimental._config
+    with shapes.patch(use_duck_shape=False), torch._dynamo.config.patch(recompile_limit=_KERNELS):
+        attended_NHD: Tensor = _compiled(queries_NHD.device.type)(*inputs, mask, scale)
+    return attended_NHD
+
+
+def _attend(
+    queries_NHD: Tensor, keys_SHD: Tensor, values_SHD: Tensor, mask: BlockMask, scale: float | None
+) -> Tensor:
+    query, key, value = (p.transpose(0, 1)[None] for p in (queries_NHD, keys_SHD, values_SHD))
+    attended: Any = flex_attention(query, key, value, None, mask, scale, enable_gqa=True)
+    attended_NHD: Tensor = attended[0].transpose(0, 1)
+    return attended_NHD
 
 
 @cache
-def _compiled() -> Callable[..., Any]:
-    return torch.compile(flex_attention, dynamic=True)
+def _compiled(device: str) -> Callable[..., Any]:
+    """With `fullgraph`, too many kernels raise an error. Without, it would run unfused."""
+    backend = "inductor" if device == "cuda" else "eager"  # which serves only tests
+    return torch.compile(_attend, dynamic=True, fullgraph=True, backend=backend)

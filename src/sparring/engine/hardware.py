@@ -1,13 +1,18 @@
 """Choices that follow from the machine: device, precision and memory budget."""
 
+from __future__ import annotations
+
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
 import torch
 
-from sparring.engine.settings import EngineSettings
 from sparring.errors import InputError
+
+if TYPE_CHECKING:  # benchmarks/gpu.py runs the engine without pydantic
+    from sparring.engine.settings import EngineSettings
 
 PRECISION_NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16"}
 _MB = 2**20

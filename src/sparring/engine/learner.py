@@ -8,7 +8,7 @@ from torch import Tensor
 from sparring.engine.policy import Policy
 from sparring.engine.terms import NOTHING_KNOWN, Known, Piece, Scorer
 from sparring.errors import SparringError
-from sparring.types import LossTerm, Segment
+from sparring.segments import LossTerm, Segment
 
 # Runs last tens of steps, and the usual momentum of 0.9 would still be pushing ten steps later.
 _BETAS = (0.6, 0.99)

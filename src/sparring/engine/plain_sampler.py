@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig
 
+from sparring.engine.drawing import Distributions
 from sparring.engine.policy import Policy
-from sparring.engine.sampling import Distributions, LocalSampler, PendingReply
+from sparring.engine.sampling import LocalSampler, PendingReply
 
 
 class PlainSampler(LocalSampler):
@@ -28,10 +29,11 @@ class PlainSampler(LocalSampler):
         batch = batch[: max(1, self.capacity // (length + longest))]
 
         def force_our_draws(_: Tensor, logits_BV: Tensor) -> Tensor:
-            distributions = Distributions(logits_BV.float())
-            for row, reply in enumerate(batch):
-                if not reply.finished:
-                    distributions.draw(row, reply)
+            distributions = Distributions.of(logits_BV.float())
+            rows = {row: reply for row, reply in enumerate(batch) if not reply.finished}
+            distributions.expect((reply, [row]) for row, reply in rows.items())
+            for row, reply in rows.items():
+                distributions.draw(row, reply)
             forced_BV = torch.full_like(logits_BV, -torch.inf)
             forced_BV[range(len(batch)), [reply.tokens[-1] for reply in batch]] = 0
             return forced_BV

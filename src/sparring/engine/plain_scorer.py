@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from sparring.engine.policy import Policy
 from sparring.engine.terms import NOTHING_KNOWN, Known, Piece, model_input
-from sparring.types import LossTerm
+from sparring.segments import LossTerm
 
 
 class PlainScorer:

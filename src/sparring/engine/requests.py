@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from sparring.types import Segment
+from sparring.segments import Segment
 
 
 class Constraint(Protocol):

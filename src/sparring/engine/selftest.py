@@ -9,7 +9,7 @@ from sparring.engine.policy import Policy
 from sparring.engine.terms import Scorer
 from sparring.engine.tree_scorer import TreeScorer
 from sparring.errors import describe
-from sparring.types import LossTerm, Segment
+from sparring.segments import LossTerm, Segment
 
 # A trunk and two subtrees, each long enough to fill a block of the sparse kernel.
 _TRUNK = tuple(3 + index % 7 for index in range(140))

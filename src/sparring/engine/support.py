@@ -14,7 +14,7 @@ from sparring.engine.policy import Policy
 from sparring.engine.tree import TokenTree
 from sparring.engine.tree_scorer import TreeScorer
 from sparring.errors import describe
-from sparring.types import Segment
+from sparring.segments import Segment
 
 _PROBES = (Segment((3, 4, 5), (6, 7, 8)), Segment((3, 4, 9), (10, 11)), Segment((12,), (3, 5)))
 _TOLERANCE = {torch.float32: 0.01, torch.bfloat16: 0.5}

@@ -10,7 +10,7 @@ from torch import Tensor
 from sparring.engine.activations import ActivationCache
 from sparring.engine.cache import KeysValues
 from sparring.engine.tree import shared_length
-from sparring.types import LossTerm, Segment
+from sparring.segments import LossTerm, Segment
 
 
 @dataclass(frozen=True)

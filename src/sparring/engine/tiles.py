@@ -9,21 +9,30 @@ Axes: B tiles, Q queries of a tile, K its keys.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from sparring.engine import hardware
 from sparring.engine.tree import Branch, batch_branches
 
 _TILE_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
-_QUERIES_PER_COPY = 36  # measured: a key costs a tile as much as this many more queries would
-_KEYS_PER_BATCH = 4096  # about what the processor's cache holds
-_SCORES_PER_BATCH = 24_000  # enough to be worth a call; more would only pad more keys
 _PREFIX_WORTH_A_CALL = 256  # in keys that would otherwise be fetched
 Ids = NDArray[np.int64]
 _Tile = tuple[Ids, NDArray[np.bool_]]  # its keys, and which of them each query sees
+
+
+class _Costs(NamedTuple):
+    queries_per_copy: int  # a key costs a tile as much as this many more queries would
+    keys_per_batch: int
+    scores_per_batch: int  # enough to be worth a call; more would only pad more keys
+
+
+_ON_CPU = _Costs(36, 4096, 24_000)  # measured; the keys are about what its cache holds
+_ON_ACCELERATOR = _Costs(256, 2**16, 2**23)  # not measured; launches and copies cost it the most
 
 
 @dataclass(frozen=True)
@@ -59,12 +68,13 @@ def lay_out(
     """The layout for queries that each take `repeats` rows. Without `split` it has no prefix."""
     windowed = window is not None and window < max(len(branch.path) for branch in branches)
     shared = _common_run(branches) if split and not windowed else 0
-    size, count = _best_tile_size(branches, shared)
+    costs = _ON_ACCELERATOR if hardware.is_accelerator(like.device) else _ON_CPU
+    size, count = _best_tile_size(branches, shared, costs.queries_per_copy)
     if shared * count < _PREFIX_WORTH_A_CALL:
         shared = 0
     tiles = [_tile(tile, shared, window) for tile in batch_branches(branches, size)]
     batches, row = [], 0
-    for batch in _batched(tiles):
+    for batch in _batched(tiles, costs):
         shape = (len(batch), len(batch[0][1]), max(len(nodes_K) for nodes_K, _ in batch))
         nodes_BK = np.full(shape[::2], batch[0][0][0])  # any computed node will do as padding
         mask_BQK = np.full(shape, -np.inf, dtype=np.float32)
@@ -89,7 +99,7 @@ def _agreement(first: Ids, second: Ids) -> int:
     return int(np.append(first[:length] != second[:length], True).argmax())
 
 
-def _best_tile_size(branches: Sequence[Branch], shared: int) -> tuple[int, int]:
+def _best_tile_size(branches: Sequence[Branch], shared: int, copy_cost: int) -> tuple[int, int]:
     """The cheapest tile size and its tile count. Small tiles copy more keys, large mask more."""
     seen = np.concatenate([np.arange(b.start, len(b.path)) + 1 - shared for b in branches])
     unseen_by_last = np.ones_like(seen)
@@ -100,7 +110,7 @@ def _best_tile_size(branches: Sequence[Branch], shared: int) -> tuple[int, int]:
     for size in _TILE_SIZES:
         firsts = np.arange(0, len(seen), size)
         keys = np.add.reduceat(unseen_by_last, firsts) - unseen_by_last[firsts] + seen[firsts]
-        cost = keys.sum() * (min(size, len(seen)) + _QUERIES_PER_COPY)
+        cost = keys.sum() * (min(size, len(seen)) + copy_cost)
         costs.append((cost, size, len(firsts)))
     return min(costs)[1:]
 
@@ -118,13 +128,13 @@ def _tile(branches: list[Branch], shared: int, window: int | None) -> _Tile:
     return nodes_K, visible_QK
 
 
-def _batched(tiles: list[_Tile]) -> Iterator[list[_Tile]]:
+def _batched(tiles: list[_Tile], costs: _Costs) -> Iterator[list[_Tile]]:
     """Runs of tiles with equally many queries."""
     batch, widest = tiles[:1], len(tiles[0][0])
     for nodes_K, visible_QK in tiles[1:]:
         widest = max(widest, len(nodes_K))
         keys, queries = widest * (len(batch) + 1), len(batch[0][1])
-        full = keys > _KEYS_PER_BATCH or keys * queries > _SCORES_PER_BATCH
+        full = keys > costs.keys_per_batch or keys * queries > costs.scores_per_batch
         # An even number, so that two threads get equal shares.
         if (full and len(batch) % 2 == 0) or len(visible_QK) != queries:
             yield batch

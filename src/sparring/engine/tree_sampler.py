@@ -1,7 +1,7 @@
 """Samples on a token tree: rollouts that stand on one node share its forward pass."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 
@@ -10,9 +10,10 @@ from sparring.engine.attention import TreePass
 from sparring.engine.cache import NodeCache
 from sparring.engine.decoding import decoding_layers
 from sparring.engine.drafter import NgramDrafter
+from sparring.engine.drawing import Distributions
 from sparring.engine.patching import Patches, replaced_forward
 from sparring.engine.policy import Policy
-from sparring.engine.sampling import Distributions, LocalSampler, PendingReply
+from sparring.engine.sampling import LocalSampler, PendingReply
 from sparring.engine.terms import Known
 from sparring.engine.tree import Branch, TokenTree, batch_branches, shared_length
 
@@ -53,10 +54,11 @@ class TreeSampler(LocalSampler):
         self.forget()
         return known
 
-    def serve(self, callers: Callable[[], int]) -> None:
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
         try:
             with replaced_forward(self.fixed_layers or decoding_layers(self._policy)):
-                super().serve(callers)
+                yield
         except BaseException:
             self.forget()  # the tree may hold nodes that were never computed
             raise
@@ -83,8 +85,12 @@ class TreeSampler(LocalSampler):
 
     def _draw(self, batch: list[tuple[PendingReply, list[int]]], nodes: list[int]) -> None:
         """Draw tokens for each reply, for as long as they agree with its draft."""
-        distributions = Distributions(self._policy.logits(self._cache.hidden(nodes)))
+        distributions = Distributions.of(self._policy.logits(self._cache.hidden(nodes)))
         row_of = {node: row for row, node in enumerate(nodes)}
+        distributions.expect(
+            (reply, [row_of[node] for node in reply.path[len(reply.tokens) - 1 :]])
+            for reply, _ in batch
+        )
         for reply, drafted in batch:
             for last in range(len(reply.tokens), len(drafted) + 1):
                 distributions.draw(row_of[reply.path[last - 1]], reply)

@@ -24,7 +24,7 @@ from sparring.engine.terms import (
 )
 from sparring.engine.tree import TokenTree
 from sparring.engine.trunk import Trunk, common_context
-from sparring.types import LossTerm
+from sparring.segments import LossTerm
 
 # About how many nodes fit in the memory of one whose activations are all kept.
 _TRUNK_NODES_PER_NODE = 8

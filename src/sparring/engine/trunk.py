@@ -14,7 +14,7 @@ from sparring.engine.cache import KeysValues, NodeCache
 from sparring.engine.policy import Policy
 from sparring.engine.terms import Known
 from sparring.engine.tree import Branch, batch_branches, shared_length
-from sparring.types import LossTerm
+from sparring.segments import LossTerm
 
 
 def common_context(terms: Sequence[LossTerm]) -> tuple[int, ...]:

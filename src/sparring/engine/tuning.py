@@ -1,15 +1,19 @@
 """Which weights are trained: all of them, or a LoRA adapter on a frozen base."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from safetensors.torch import load_file
 
 from sparring.engine import hardware, loading
-from sparring.engine.settings import EngineSettings
 from sparring.errors import InputError
 from sparring.model_errors import without_progress_bars
+
+if TYPE_CHECKING:  # benchmarks/gpu.py runs the engine without pydantic
+    from sparring.engine.settings import EngineSettings
 
 _BYTES_TO_TRAIN = 16  # a weight, its gradient and Adam's two moments, all in fp32
 _SHARE_OF_MEMORY = 0.6  # the rest is for the cache, the activations and other programs

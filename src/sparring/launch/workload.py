@@ -19,9 +19,9 @@ from sparring.growth.grower import Grower
 from sparring.prepare.setup import Setup, input_files, trajectories_in
 from sparring.reporting.sample import spread
 from sparring.rollout.reference import demonstrate, has_solution
+from sparring.segments import LossTerm
 from sparring.training.model import VALIDATION_ORDERS
 from sparring.training.schedule import validated_steps
-from sparring.types import LossTerm
 
 _SAMPLE = 24
 _USUAL_TOKENS = 96  # that an agent writes in an episode

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sparring.objectives.grpo import SegmentScorer
-from sparring.types import LossTerm, Segment
+from sparring.segments import LossTerm, Segment
 
 Sides = tuple[Sequence[Segment], Sequence[Segment]]  # the chosen response, and the rejected one
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from sparring.objectives.advantages import advantages
 from sparring.objectives.settings import GrpoSettings
-from sparring.types import Group, LossTerm, Segment
+from sparring.segments import LossTerm, Segment
+from sparring.types import Group
 
 if TYPE_CHECKING:  # methods import this, and the command starts without torch
     from torch import Tensor

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from sparring.types import LossTerm, Segment
+from sparring.segments import LossTerm, Segment
 
 if TYPE_CHECKING:
     from torch import Tensor

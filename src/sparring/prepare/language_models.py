@@ -13,7 +13,7 @@ from sparring.remote.client import RemoteModel
 from sparring.remote.settings import Endpoint, Helper
 from sparring.rollout.loop import BackgroundLoop
 from sparring.rollout.settings import RolloutSettings
-from sparring.types import Segment
+from sparring.segments import Segment
 
 _LIMITS = RolloutSettings(max_context_tokens=32_768)
 _REPLY_TOKENS = 256

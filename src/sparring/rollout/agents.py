@@ -16,7 +16,8 @@ from sparring.openai_api.protocol import ChatRequest
 from sparring.openai_api.reply import grammar_of
 from sparring.remote.client import RemoteModel
 from sparring.rollout.settings import RolloutSettings
-from sparring.types import Call, LogEntry, Message, Segment, Stop, Tool
+from sparring.segments import Segment
+from sparring.types import Call, LogEntry, Message, Stop, Tool
 
 # Writes one reply, given the context's token ids, the most tokens it may use and its grammar.
 Writer = Callable[[tuple[int, ...], int, Compiled | None], Awaitable[Segment]]

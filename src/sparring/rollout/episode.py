@@ -19,6 +19,7 @@ from sparring.rollout.settings import RolloutSettings
 from sparring.rollout.simulated_user import SimulatedUser
 from sparring.rollout.watching import as_reference_spells, note_values
 from sparring.seeds import derive_seed, shuffled
+from sparring.segments import Segment
 from sparring.types import (
     Action,
     Call,
@@ -30,7 +31,6 @@ from sparring.types import (
     Origin,
     PlayedTurn,
     Result,
-    Segment,
     Stop,
     Task,
     Tool,

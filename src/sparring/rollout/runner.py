@@ -23,7 +23,8 @@ from sparring.rollout.cascade import Cascade
 from sparring.rollout.episode import EpisodeRunner, RolloutRequest
 from sparring.rollout.loop import BackgroundLoop
 from sparring.seeds import derive_seed
-from sparring.types import Episode, Group, Segment, Tool
+from sparring.segments import Segment
+from sparring.types import Episode, Group, Tool
 
 Value = TypeVar("Value")
 

@@ -9,7 +9,8 @@ from sparring.chat.template import ChatTemplate
 from sparring.chat.tips import Query
 from sparring.envs.replay import PreparedTask
 from sparring.seeds import shuffled
-from sparring.types import Segment, listed_tools
+from sparring.segments import Segment
+from sparring.types import listed_tools
 
 if TYPE_CHECKING:
     from torch import Tensor

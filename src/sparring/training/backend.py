@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from sparring.types import LossTerm, Segment
+from sparring.segments import LossTerm, Segment
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -6,7 +6,7 @@ from sparring.envs.replay import PreparedTask
 from sparring.objectives.sft import balanced_sft_terms, sft_terms
 from sparring.prepare.setup import Setup
 from sparring.rollout.reference import demonstrate
-from sparring.types import LossTerm
+from sparring.segments import LossTerm
 
 
 def imitation_terms(

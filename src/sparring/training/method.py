@@ -9,10 +9,10 @@ from sparring.prepare.setup import Setup
 from sparring.reporting.panels import Panel
 from sparring.runs.files import read_json, write_json
 from sparring.runs.folder import RunFolder
+from sparring.segments import LossTerm
 from sparring.settings import Settings
 from sparring.training.batch import Batch, Plan, Play, Requests, Rollouts
 from sparring.training.model import LoadedModel
-from sparring.types import LossTerm
 
 Value = TypeVar("Value")
 

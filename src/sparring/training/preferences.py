@@ -14,8 +14,9 @@ from sparring.objectives.dpo import dpo_terms
 from sparring.prepare.preflight import surely_fits
 from sparring.prepare.setup import Setup, input_files
 from sparring.seeds import derive_seed, shuffled
+from sparring.segments import LossTerm, Segment
 from sparring.training.schedule import tool_order_at
-from sparring.types import LossTerm, Message, Segment
+from sparring.types import Message
 
 
 class Preferences:

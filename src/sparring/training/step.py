@@ -12,13 +12,14 @@ from sparring.objectives.grpo import grpo_terms
 from sparring.rollout.episode import RolloutRequest
 from sparring.runs.checkpoints import RunState
 from sparring.seeds import derive_seed
+from sparring.segments import LossTerm
 from sparring.training.backend import FrozenScorer
 from sparring.training.batch import Batch, Plan, Play, Requests, Rollouts
 from sparring.training.interrupts import Interrupts
 from sparring.training.method import Method, fault, returned
 from sparring.training.model import LoadedModel
 from sparring.training.schedule import learning_rate, tool_order_at
-from sparring.types import Group, LossTerm, Metrics
+from sparring.types import Group, Metrics
 
 
 @dataclass

@@ -15,6 +15,7 @@ from sparring.runs import machine
 from sparring.runs.checkpoints import step_name
 from sparring.runs.episodes import read_episodes
 from sparring.runs.folder import RunFolder
+from sparring.segments import LossTerm
 from sparring.training.evaluations import Evaluations
 from sparring.training.interrupts import Interrupted, Interrupts
 from sparring.training.logger import StepLogger
@@ -26,7 +27,6 @@ from sparring.training.step import GRPOStep
 from sparring.training.trackers import Track
 from sparring.training.validating import has_stalled
 from sparring.training.warm_start import WarmStart
-from sparring.types import LossTerm
 
 _SAVED_ANYWAY = 128  # steps of a long warm start, between its validations
 

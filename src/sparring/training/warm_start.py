@@ -26,12 +26,13 @@ from sparring.rollout.reference import has_solution, written_out
 from sparring.runs.files import write_json, write_whole
 from sparring.runs.folder import RunFolder
 from sparring.seeds import derive_seed
+from sparring.segments import LossTerm
 from sparring.training.advisor import Advisor
 from sparring.training.imitation import imitation_terms
 from sparring.training.method import Method
 from sparring.training.schedule import tool_order_at, validated_steps
 from sparring.training.teacher import teach, with_tools_of, write_logs
-from sparring.types import Episode, LogEntry, LossTerm, ReplyShape
+from sparring.types import Episode, LogEntry, ReplyShape
 
 _Read = Callable[[dict[str, Any], str], Logged]
 _AT_ONCE = 32

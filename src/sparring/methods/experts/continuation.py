@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from sparring.rewards.checks import turn_passed
 from sparring.rewards.composites import atomic_keys
 from sparring.rewards.evidence import coverage
-from sparring.types import Action, Episode, Group, Segment
+from sparring.segments import Segment
+from sparring.types import Action, Episode, Group
 
 
 def best_prefix(group: Group) -> list[Segment]:

@@ -14,10 +14,11 @@ from sparring.objectives.sft import PROSE_WEIGHT
 from sparring.prepare.helpers import open_helper, require_helper
 from sparring.rollout.episode import RolloutRequest
 from sparring.rollout.logs import first_failure, log_of, with_log
+from sparring.segments import LossTerm
 from sparring.training.batch import Batch, Plan, Play, Requests, Rollouts
 from sparring.training.imitation import imitation_terms
 from sparring.training.method import Method
-from sparring.types import Episode, LossTerm
+from sparring.types import Episode
 
 
 class Distillation(Method):

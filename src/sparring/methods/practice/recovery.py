@@ -9,9 +9,10 @@ from sparring.objectives.grpo import grpo_terms
 from sparring.rollout.episode import RolloutRequest
 from sparring.rollout.logs import first_failure
 from sparring.seeds import derive_seed
+from sparring.segments import LossTerm
 from sparring.training.batch import Batch, Plan, Play, Requests, Rollouts
 from sparring.training.method import Method
-from sparring.types import Group, LossTerm
+from sparring.types import Group
 
 
 class Recovery(Method):

@@ -10,10 +10,11 @@ from sparring.objectives.sft import PROSE_WEIGHT
 from sparring.rollout.logs import log_of, with_log
 from sparring.rollout.reference import has_solution
 from sparring.seeds import derive_seed, shuffled
+from sparring.segments import LossTerm
 from sparring.training.batch import Batch
 from sparring.training.imitation import imitation_terms
 from sparring.training.method import Method
-from sparring.types import LogEntry, LossTerm
+from sparring.types import LogEntry
 
 _MOST_KEPT = 128
 

@@ -5,10 +5,10 @@ from sparring.methods.skills.prompts import taught
 from sparring.methods.skills.settings import LessonSettings
 from sparring.objectives.sft import sft_terms
 from sparring.seeds import derive_seed, shuffled
+from sparring.segments import LossTerm
 from sparring.training.advisor import query_of
 from sparring.training.method import Method
 from sparring.training.schedule import tool_order_at
-from sparring.types import LossTerm
 
 _FORM_ONLY = 0.1  # prose keeps a high loss, and at full weight its gradient drowns the calls'
 

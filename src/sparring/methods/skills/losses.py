@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sparring.methods.skills.prompts import Written
 from sparring.methods.skills.settings import SkillSettings
-from sparring.types import LossTerm, Segment
+from sparring.segments import LossTerm, Segment
 
 
 def generator_loss(logprobs_T: Tensor, utility: float, help_weight: float) -> Tensor:

@@ -26,10 +26,11 @@ from sparring.prepare.order import take_decisions
 from sparring.rollout.episode import RolloutRequest
 from sparring.runs.episodes import redacted
 from sparring.seeds import derive_seed
+from sparring.segments import LossTerm
 from sparring.training.advisor import query_of
 from sparring.training.batch import Batch, Plan, Play, Requests, Rollouts, in_usual_order
 from sparring.training.method import Method
-from sparring.types import Group, LossTerm, Origin
+from sparring.types import Group, Origin
 
 _UNITS_SORTED_AT_ONCE = 64
 

@@ -7,7 +7,8 @@ from sparring.chat.template import ChatTemplate
 from sparring.chat.tips import Query, list_tips
 from sparring.methods.skills.files import Lesson
 from sparring.rollout.transcript import clipped, transcript
-from sparring.types import Episode, Message, Segment
+from sparring.segments import Segment
+from sparring.types import Episode, Message
 
 _REQUEST = (
     "Do not act. Write one new tip that would help with tasks like this, without their answers, "

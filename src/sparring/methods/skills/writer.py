@@ -10,7 +10,8 @@ from sparring.llm import LanguageModel, LocalModel, NoReply, PromptTooLong
 from sparring.methods.skills.files import BUILT_IN_LESSONS, read_lessons
 from sparring.methods.skills.prompts import asking, failure_in
 from sparring.methods.skills.skill import Words, read_words
-from sparring.types import Message, Segment, Tool
+from sparring.segments import Segment
+from sparring.types import Message, Tool
 
 _EXAMPLES = 3
 
