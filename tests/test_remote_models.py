@@ -84,6 +84,17 @@ def test_a_judge_decides_each_criterion_once_and_never_guesses(loop):
     assert sum("gibberish" not in str(request) for request in requests) == 9
 
 
+@pytest.mark.parametrize(
+    ("reply", "met"),
+    [("No doubt. Verdict: yes", True), ("Verdict: no because", False), ("No doubt.", None)],
+)
+def test_a_verdict_is_read_as_it_is_meant(loop, reply, met):
+    with scripted_model(lambda _: reply) as (url, _):
+        task, judge = one_turn(rubric=["Kind"]), {"url": url}
+        [episode] = play_in({}, [["Hello."]], task, loop, Shop, judge=judge)
+    assert episode.turns[0].criteria.get("Kind") == met
+
+
 def test_a_judge_sees_no_later_turn(loop):
     task = Task(turns=[{"user": "Go.", "rubric": "Says sorry"}] * 2)
     with scripted_model(judge) as (url, _):

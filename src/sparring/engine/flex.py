@@ -48,12 +48,12 @@ class FlexMask:
         if window not in self._masks:
             first_S, last_S, depth_S, rank_N, depth_N = self._tables
             reach = window or len(depth_S)
-            reach_1 = depth_S.new_tensor([reach])  # a number would be compiled in
+            limit = depth_S.new_tensor(reach)  # a number would be compiled in
 
             def sees(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
                 on_path = (first_S[key] <= rank_N[query]) & (rank_N[query] <= last_S[key])
                 distance = depth_N[query] - depth_S[key]
-                return on_path & (distance >= 0) & (distance < reach_1[0])
+                return on_path & (distance >= 0) & (distance < limit)
 
             some_QK, all_QK = self._visible_blocks(reach)
             all_QK[-1] = all_QK[:, -1] = False  # as in PyTorch's masks: they may be ragged
