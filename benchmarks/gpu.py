@@ -25,12 +25,12 @@ ROOT = Path(__file__).resolve().parents[1]
 # The package without its __init__.py, which imports every dependency.
 sys.modules["sparring"] = ModuleType("sparring")
 sys.modules["sparring"].__path__ = [str(ROOT / "src/sparring")]
+sys.path.append(str(ROOT / "tests"))
 
 from limit import Meter, necessary_flops  # noqa: E402
+from support.sampling import sample  # noqa: E402
 
 from sparring.engine.engine import Engine  # noqa: E402
-from sparring.engine.requests import Request  # noqa: E402
-from sparring.engine.sampling import PendingReply  # noqa: E402
 from sparring.segments import LossTerm  # noqa: E402
 
 QWEN3 = {"hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 28}
@@ -56,7 +56,7 @@ WORKLOADS = {
 
 
 def play(engine, load, group_size):
-    """The segments of each episode, in as many groups as a group has rollouts."""
+    """The segments of all episodes, in as many groups as a group has rollouts."""
     rng = random.Random(0)
 
     def text(length):
@@ -64,23 +64,19 @@ def play(engine, load, group_size):
 
     listing = text(load.listing_tokens)
     prompts = [listing + text(QUESTION_TOKENS) for _ in range(group_size)]
-    contexts, turns = [prompt for prompt in prompts for _ in range(group_size)], []
+    contexts, segments = [prompt for prompt in prompts for _ in range(group_size)], []
     for _ in range(load.replies):
-        requests = [Request(one, REPLY_TOKENS, 1.0, rng.random(), frozenset()) for one in contexts]
-        replies = list(map(PendingReply, requests))
-        with torch.inference_mode(), engine.sampler.decoding():
-            while unfinished := [reply for reply in replies if not reply.finished]:
-                engine.sampler.advance(unfinished)
-        turns.append([reply.segment() for reply in replies])
-        contexts = [(*reply.tokens, *text(load.result_tokens)) for reply in replies]
-    return list(zip(*turns, strict=True))
+        with engine.sampler.decoding():
+            replies = sample(engine.sampler, contexts, REPLY_TOKENS)
+        segments += replies
+        contexts = [one.context + one.completion + text(load.result_tokens) for one in replies]
+    return segments
 
 
 def timed_step(engine, meter, load, group_size):
     meter.lap()
-    episodes = engine.sample_for_training(lambda: play(engine, load, group_size))
+    segments = engine.sample_for_training(lambda: play(engine, load, group_size))
     sampling_seconds, sampling_rate = meter.lap()
-    segments = [segment for episode in episodes for segment in episode]
     engine.backward([LossTerm((segment,), torch.mean) for segment in segments])
     engine.step(0.0, 1.0)
     training_seconds, training_rate = meter.lap()
