@@ -34,7 +34,6 @@ from sparring.training.warm_start import WarmStart
 WARM_ENOUGH = 0.5
 WORTH_SAMPLING = 0.035  # above this loss the policy still rambles, which is slow to sample
 MOST_WARM_STEPS = 40
-SAMPLES = ("rewards", "prompts")
 
 
 class Side:
@@ -105,20 +104,24 @@ def step(job, path="auto"):
     with BackgroundLoop() as loop, reused_memory():
         side = Side(job, job.weights, load_tokenizer(str(job.weights)), loop, path)
         meter = Meter(side.engine.policy)
-        first = timed_step(side, meter)
+        first = timed_step(side.step, meter)
+        first |= {
+            "prompts": sorted(set(side.prompts)),
+            "prompt_tokens": max(map(len, side.prompts)),
+        }
         if path == "plain" or job.once:
             return first
-        later = timed_step(side, meter)
-    return first | {"later_step": {key: later[key] for key in later if key not in SAMPLES}}
+        later = timed_step(side.step, meter)
+    return first | {"later_step": {key: later[key] for key in later if key != "rewards"}}
 
 
-def timed_step(side, meter):
-    engine, policy = side.engine, side.engine.policy
+def timed_step(grpo, meter):
+    engine, policy = grpo.model.backend, grpo.model.backend.policy
     computed, replayed = engine.tokens_computed, engine.tokens_replayed
     meter.lap()
-    batch = side.sample()
+    batch = grpo.sample(grpo.plan(1))
     sampling_seconds, sampling_rate = meter.lap()
-    terms = side.step.grpo_losses(batch)
+    terms = grpo.grpo_losses(batch)
     engine.backward(terms)
     training_seconds, training_rate = meter.lap()
     engine.step(0.0, 1.0)  # all of Adam's work, but the next step gets the same weights
@@ -145,11 +148,9 @@ def timed_step(side, meter):
         "tokens": metrics["tokens_flat"],
         "tokens_computed": engine.tokens_computed - computed,
         "tokens_replayed": replayed,
-        "prompt_tokens": max(map(len, side.prompts)),
         "informative_groups": metrics["informative_groups"],
         "peak_memory_mb": machine.peak_memory_mb(),
         "rewards": [episode.reward for episode in batch.episodes],
-        "prompts": sorted(set(side.prompts)),
     }
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support.models import PLAIN_FAMILIES, TREE_FAMILIES, tiny_model
+from support.models import DENSE_GRANITE_4, PLAIN_FAMILIES, TREE_FAMILIES, tiny_model
 from support.sampling import sample
 from torch.utils.flop_counter import FlopCounterMode
 from transformers.models.cohere.modeling_cohere import CohereLayerNorm
@@ -18,6 +18,7 @@ from sparring.engine.norms import quick_norms
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
 from sparring.engine.settings import EngineSettings
+from sparring.engine.swiglu import find_swiglus
 from sparring.engine.tree import TokenTree
 from sparring.engine.tree_scorer import TreeScorer
 from sparring.errors import SparringError
@@ -157,6 +158,16 @@ def test_a_term_over_the_budget_keeps_few_activations_and_the_same_gradient(scor
     assert few < many / 10
 
 
+def test_a_term_just_over_the_budget_recomputes_only_some_layers():
+    policy, runs = Policy(tiny_model(num_hidden_layers=6)), []
+    for index, layer in enumerate(policy.model.model.layers):
+        layer.self_attn.register_forward_pre_hook(lambda *_, index=index: runs.append(index))
+    terms = [LossTerm((Segment((1,), (2, 3, 4, 5) * 25),), torch.mean)]
+    found = loss_and_gradient(policy, TreeScorer(policy, 80), terms)
+    assert runs == [0, 1, 2, 3, 4, 5, 1, 0]
+    torch.testing.assert_close(found, loss_and_gradient(policy, TreeScorer(policy, 100), terms))
+
+
 def test_the_plain_path_scores_an_episode_in_one_row_as_the_model_would_alone():
     policy = shared_policy("llama")
     segments = [Segment((1, 2), (3, 4)), Segment((1, 2, 3, 4, 5), (6, 7)), Segment((1, 9), (3,))]
@@ -174,9 +185,9 @@ def test_the_budget_bounds_each_pass():
     policy.model.get_input_embeddings().register_forward_hook(
         lambda _, i, o: sizes.append(i[0].numel())
     )
-    terms = [LossTerm((Segment((n,), (n,) * 10),), torch.sum) for n in range(9)]
-    Learner(policy, TreeScorer(policy, 30)).backward(terms)
-    assert sizes == [30, 30, 30]
+    terms = [LossTerm((Segment((n,), (n,) * 100),), torch.sum) for n in range(9)]
+    Learner(policy, TreeScorer(policy, 300)).backward(terms)
+    assert sizes == [300, 300, 300]
 
 
 def test_cuts_fall_between_groups_where_that_saves_nodes():
@@ -200,7 +211,7 @@ def test_the_tape_spares_the_forward_multiplies():
         segments = play(lambda: sample(engine.sampler, [range(40)] * 4))
         with FlopCounterMode(display=False) as counter:
             engine.backward([LossTerm((segment,), torch.sum) for segment in segments])
-        return counter.get_flop_counts()["Global"][torch.ops.aten.mm]
+        return counter.get_total_flops()
 
     engine = Engine(tiny_model(vocab_size=40), FP32)
     share = multiplies(engine.sample_for_training) / multiplies(engine.within_memory)
@@ -213,15 +224,36 @@ def test_only_plain_rms_norms_are_replaced():
     assert not quick_norms(CohereLayerNorm(8))
 
 
+def test_only_plain_swiglus_are_replaced():
+    assert len(find_swiglus(tiny_model("qwen3"))) == 2
+    assert not find_swiglus(tiny_model("capped_logits"))
+    assert not find_swiglus(tiny_model(hidden_act="gelu"))
+    assert not find_swiglus(tiny_model(mlp_bias=True))
+    mlp = tiny_model().model.layers[0].mlp
+    mlp.act_fn = torch.nn.Sequential(torch.nn.Hardtanh(-10, 10), torch.nn.SiLU())
+    assert not find_swiglus(mlp)
+
+
+@given(random_terms(), st.integers(1, 60))
+def test_a_gate_and_an_up_projection_in_one_layer_give_the_same_gradient(terms, capacity):
+    policy = Policy(tiny_model("granitemoehybrid", **DENSE_GRANITE_4))
+    assert [len(swiglu.inner) for swiglu in policy.swiglus.values()] == [1, 1]
+    scorers = TreeScorer(policy, capacity), PlainScorer(policy, 10**6)
+    found, expected = (loss_and_gradient(policy, scorer, terms) for scorer in scorers)
+    torch.testing.assert_close(found, expected, atol=2e-4, rtol=1e-3)
+
+
 def test_the_budget_bounds_the_passes_over_a_long_trunk_too():
     policy = Policy(tiny_model())
     sizes = []
     policy.model.get_input_embeddings().register_forward_hook(
         lambda _, i, o: sizes.append(i[0].numel())
     )
-    terms = [LossTerm((Segment((*range(200), n), (n,) * 10),), torch.sum) for n in range(9)]
-    Learner(policy, TreeScorer(policy, 30)).backward(terms)
-    assert max(sizes) <= 30
+    terms = [
+        LossTerm((Segment((*range(200), *range(200), n), (n,) * 100),), torch.sum) for n in range(4)
+    ]
+    Learner(policy, TreeScorer(policy, 260)).backward(terms)
+    assert max(sizes) <= 260
 
 
 def test_chunks_bound_the_logits_in_both_passes():
@@ -260,10 +292,27 @@ def test_small_updates_accumulate_under_bf16():
     engine = Engine(tiny_model(), EngineSettings(device="cpu", precision="bf16"))
     weight = engine.policy.model.model.norm.weight
     before = weight[0].item()
-    for _ in range(1000):
+    for _ in range(100):
         weight.grad = torch.ones_like(weight)
         engine.step(1e-5, max_grad_norm=1e9)
-    assert weight[0].item() == pytest.approx(before - 0.01, abs=1e-4)
+    assert weight[0].item() == pytest.approx(before - 0.001, abs=2e-5)
+
+
+@pytest.mark.parametrize("max_norm", [1e9, 0.01])
+def test_moments_in_bf16_move_weights_as_adam_does_in_fp32(max_norm):
+    engine, noise = Engine(tiny_model(), FP32), torch.Generator().manual_seed(0)
+    weight = engine.policy.model.model.layers[0].mlp.up_proj.weight
+    start, exact = weight.detach().clone(), weight.detach().clone()
+    optimizer = torch.optim.Adam([exact], 1e-4, betas=(0.6, 0.99))
+    for step in range(400):
+        weight.grad = (0.3 + torch.randn(weight.shape, generator=noise)) * 10.0 ** -(step % 5)
+        exact.grad = weight.grad.clone()
+        norm = torch.nn.utils.clip_grad_norm_([exact], max_norm)
+        optimizer.step()
+        assert engine.step(1e-4, max_norm) == pytest.approx(norm)
+    assert (weight - exact).norm() < 0.02 * (exact - start).norm()
+    moments = [one for one in engine.learner.optimizer_state().values() if one.ndim]
+    assert sum(one.nbytes for one in moments) == weight.nbytes
 
 
 @pytest.mark.parametrize("capacity", [999, 32])

@@ -31,8 +31,8 @@ class Shard(Replica):
     def __init__(self, model: Any, settings: EngineSettings, note: Callable[[str], None]) -> None:
         super().__init__(model, settings, note)
         shards = distributed.get_world_size()
+        self.policy.norms, self.policy.swiglus = {}, {}
         self._set_budget(hardware.choose_budget(settings, self.policy.device, model, shards))
-        self.policy.norms = {}
         self.learner = _LockstepLearner(self.policy, self.learner.scorer, _shard(self.policy))
 
     def within_memory(self, work: Callable[[], T]) -> T:
@@ -100,7 +100,7 @@ class _LockstepLearner(Learner):
         def forward(batch: Sequence[LossTerm]) -> Tensor:
             return loss_of(self.scorer.one_pass(batch))
 
-        self._optimizer.zero_grad()
+        self._clear_gradients()
         total = 0.0
         for batch in self._passes(terms):
             loss = self._root(partial(forward, batch))
@@ -117,8 +117,8 @@ class _LockstepLearner(Learner):
     def _pieces(self, terms: Sequence[LossTerm]) -> Iterator[Piece]:
         return (self._root(partial(self.scorer.one_pass, batch)) for batch in self._passes(terms))
 
-    def _clip(self, max_grad_norm: float) -> Tensor:
-        return unsharded(super()._clip(max_grad_norm))
+    def _norm(self, gradients: list[Tensor]) -> Tensor:
+        return unsharded(super()._norm(gradients))
 
     def _passes(self, terms: Sequence[LossTerm]) -> list[Sequence[LossTerm]]:
         own = self.scorer.passes(terms)

@@ -1,80 +1,106 @@
-"""The outputs of the linear layers in sampling, kept so that training need not multiply again.
+"""What linear layers and attention give in sampling, kept so that training need not multiply again.
 
-Axes: N nodes of a pass, R recorded nodes, I and O a layer's input and output widths.
+Axes: N nodes of a pass, R recorded nodes, O a layer's output width, M folded queries, H heads.
 """
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sparring.engine.patching import Patches, replaced_forward
+from sparring.engine.attention import TreePass
+from sparring.engine.kernels import Attended
+from sparring.engine.linear import Recorded
+from sparring.engine.patching import replaced_forward
 from sparring.engine.tree import Branch, TokenTree
 
-ActivationBuffer = dict[nn.Linear, Tensor]  # room for each layer's outputs, [R, O]
 CACHE_SHARE = 5 / 8  # of the memory budget
-_ABSENT = -1
+# Attention and the layers with wide inputs cost the most for their size, so the cache holds
+# theirs for this many times more nodes.
+_DEAR_ROWS = 3
+_ABSENT = np.iinfo(np.int64).max
 
 
-def make_buffer(layers: Sequence[nn.Linear], rows: int, dtype: torch.dtype) -> ActivationBuffer:
-    """Allocate one table for all layers, so that rows which are never used take no memory."""
-    widths = [layer.out_features for layer in layers]
-    table = layers[0].weight.new_empty((rows, sum(widths)), dtype=dtype)
-    return dict(zip(layers, table.split(widths, dim=1), strict=True))
+class ActivationBuffer:
+    """Room for every output of `rows` nodes, and for the dear ones of more."""
+
+    def __init__(self, layers: Sequence[nn.Linear], rows: int, dtype: torch.dtype) -> None:
+        self.rows, self.dear_rows = rows, _DEAR_ROWS * rows
+        self.attention: dict[int, list[Tensor]] = {}  # by layer, made when it first runs
+        self.outputs_RO: dict[nn.Linear, Tensor] = {}
+        for is_dear, count in ((True, self.dear_rows), (False, rows)):
+            alike = [layer for layer in layers if _is_dear(layer, layers) == is_dear]
+            widths = [layer.out_features for layer in alike]
+            # One table for them all, so that rows which are never used take no memory.
+            table = layers[0].weight.new_empty((count, sum(widths)), dtype=dtype)
+            self.outputs_RO |= zip(alike, table.split(widths, dim=1), strict=True)
+
+    @staticmethod
+    def row_width(layers: Sequence[nn.Linear], attention: int) -> int:
+        """The numbers that it holds for each of `rows`, where attention gives so many a node."""
+        dear = attention + sum(one.out_features for one in layers if _is_dear(one, layers))
+        return _DEAR_ROWS * dear + sum(
+            one.out_features for one in layers if not _is_dear(one, layers)
+        )
+
+
+def _is_dear(layer: nn.Linear, layers: Sequence[nn.Linear]) -> bool:
+    return layer.in_features > layers[0].in_features
 
 
 class ActivationCache:
-    """The layers' outputs for a tree's first computed nodes, as many as the buffer has rows."""
+    """The outputs for a tree's first computed nodes, as many as the buffer has rows."""
 
     def __init__(self, tree: TokenTree, buffer: ActivationBuffer) -> None:
         self.tokens_replayed = 0
         self._tree = tree
         self._buffer = buffer
-        self._first_RO = next(iter(buffer.values()))
         self._row_of: dict[int, int] = {}
         self._length = 0
-        self._casts: dict[nn.Linear, Tensor] = {}  # the weights stay fixed while the cache lives
 
-    def recording(self, nodes: Sequence[int]) -> AbstractContextManager[None]:
-        """A context that records the forward pass over these nodes."""
-        rows = slice(self._length, min(self._length + len(nodes), len(self._first_RO)))
-        self._length = rows.stop
-        self._row_of.update(dict.fromkeys(nodes, _ABSENT))  # an evicted node may have had the id
-        self._row_of.update(zip(nodes, range(rows.start, rows.stop), strict=False))
-        if rows.start == rows.stop:
+    def recording(self, tree_pass: TreePass) -> AbstractContextManager[None]:
+        """A context that records this forward pass."""
+        buffer, start, nodes = self._buffer, self._length, tree_pass.nodes_N.tolist()
+        self._length += len(nodes)
+        # An evicted node may have had one of these ids.
+        self._row_of.update(zip(nodes, range(start, self._length), strict=True))
+        if start >= buffer.dear_rows:
             return nullcontext()
 
-        def record(
-            forward: Callable[[Tensor], Tensor], stored_RO: Tensor, inputs: Tensor
-        ) -> Tensor:
-            outputs_1NO = forward(inputs)
-            stored_RO[rows] = outputs_1NO[0, : rows.stop - rows.start]
-            return outputs_1NO
+        def store(table_RO: Tensor, outputs: Tensor) -> None:
+            rows_NO = table_RO[start : start + len(nodes)]
+            rows_NO.copy_(outputs.reshape(len(nodes), -1)[: len(rows_NO)])
 
-        return replaced_forward(
-            {layer: partial(record, layer.forward, part) for layer, part in self._buffer.items()}
-        )
-
-    def replay(self, sequences: Sequence[Sequence[int]], branches: Sequence[Branch]) -> Patches:
-        """Replacement layers that reuse recorded outputs, in a pass over these branches."""
-        rows = [row for pair in zip(sequences, branches, strict=True) for row in self._rows(*pair)]
-        absent = np.flatnonzero(np.equal(rows, _ABSENT))
-        self.tokens_replayed += len(rows) - len(absent)
-        rows_N = torch.tensor(rows, device=self._first_RO.device).clamp_(min=0)
-        absent_rows = torch.from_numpy(absent).to(rows_N.device)
-
-        def replayed(layer: nn.Linear, inputs: Tensor) -> Tensor:
-            if layer not in self._casts:
-                self._casts[layer] = layer.weight.detach().to(self._first_RO.dtype)
-            recorded = (self._casts[layer], self._buffer[layer], rows_N, absent_rows)
-            outputs: Tensor = _Replayed.apply(inputs, layer.weight, layer.bias, recorded)  # type: ignore[no-untyped-call]
+        def linear(forward: Callable[[Tensor], Tensor], table_RO: Tensor, inputs: Tensor) -> Tensor:
+            store(table_RO, outputs := forward(inputs))
             return outputs
 
-        return {layer: partial(replayed, layer) for layer in self._buffer}
+        def attention(layer: int, compute: Callable[[], Attended]) -> Attended:
+            parts = compute()
+            if layer not in buffer.attention:
+                buffer.attention[layer] = [
+                    part.new_empty((buffer.dear_rows, len(part) // len(nodes), *part.shape[1:]))
+                    for part in parts
+                ]
+            for table, part in zip(buffer.attention[layer], parts, strict=True):
+                store(table.flatten(1), part)
+            return parts
+
+        tree_pass.around_attention = attention
+        open_tables = (
+            (one, table) for one, table in buffer.outputs_RO.items() if start < len(table)
+        )
+        return replaced_forward({one: partial(linear, one.forward, t) for one, t in open_tables})
+
+    def replay(self, sequences: Sequence[Sequence[int]], branches: Sequence[Branch]) -> "Replay":
+        """The recorded outputs of a pass over these branches."""
+        rows = [row for pair in zip(sequences, branches, strict=True) for row in self._rows(*pair)]
+        self.tokens_replayed += sum(row < self._buffer.rows for row in rows)
+        return Replay(self._buffer, torch.tensor(rows))
 
     def _rows(self, tokens: Sequence[int], branch: Branch) -> list[int]:
         path: list[int] = []
@@ -84,31 +110,33 @@ class ActivationCache:
         return found + [_ABSENT] * (len(branch.tokens) - len(found))
 
 
-class _Replayed(torch.autograd.Function):
-    """A linear layer that multiplies only the rows that are not in the activation cache."""
+@dataclass(frozen=True)
+class Replay:
+    """What the buffer holds for the nodes of one pass."""
 
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensor:
-        inputs_1NI, weight_OI, bias, (cast_OI, recorded_RO, rows_N, absent) = arguments
-        ctx.save_for_backward(inputs_1NI if weight_OI.requires_grad else None)
-        ctx.weights = weight_OI, cast_OI
-        if len(absent) == len(rows_N):
-            return nn.functional.linear(inputs_1NI, cast_OI, bias)
-        outputs_1NO: Tensor = recorded_RO.new_empty((1, len(rows_N), len(weight_OI)))
-        torch.index_select(recorded_RO, 0, rows_N, out=outputs_1NO[0])
+    buffer: ActivationBuffer
+    rows_N: Tensor
+    _by_length: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
+
+    def linear(self, layer: nn.Linear) -> Recorded | None:
+        if (table_RO := self.buffer.outputs_RO.get(layer)) is None:
+            return None
+        rows_N, absent = self._within(len(table_RO))
+        return Recorded(table_RO, rows_N, absent) if len(absent) < len(rows_N) else None
+
+    def attention(self, layer: int, compute: Callable[[], Attended]) -> Attended:
+        """All of it or none, since a pass's tiles are laid out for all its queries."""
+        rows_N, absent = self._within(self.buffer.dear_rows)
         if len(absent):
-            computed = nn.functional.linear(inputs_1NI[0].index_select(0, absent), cast_OI, bias)
-            outputs_1NO[0].index_copy_(0, absent, computed)
-        return outputs_1NO
+            return compute()
+        attended_MHD, log_sum_MH = (
+            table.index_select(0, rows_N).flatten(0, 1) for table in self.buffer.attention[layer]
+        )
+        return attended_MHD, log_sum_MH
 
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        [inputs_1NI], (weight_OI, cast_OI) = ctx.saved_tensors, ctx.weights
-        gradient_NO, wanted = gradients[0][0], ctx.needs_input_grad
-        to_weight_OI = None
-        if wanted[1] and weight_OI.grad is not None and weight_OI.dtype == gradient_NO.dtype:
-            weight_OI.grad.addmm_(gradient_NO.T, inputs_1NI[0])  # saves a pass over the weights
-        elif wanted[1]:
-            to_weight_OI = gradient_NO.T @ inputs_1NI[0].to(gradient_NO.dtype)
-        to_inputs = (gradient_NO @ cast_OI)[None] if wanted[0] else None
-        return to_inputs, to_weight_OI, gradient_NO.sum(0) if wanted[2] else None, None
+    def _within(self, length: int) -> tuple[Tensor, Tensor]:
+        if length not in self._by_length:
+            is_absent_N = self.rows_N >= length
+            rows_N = self.rows_N.masked_fill(is_absent_N, 0)
+            self._by_length[length] = rows_N, is_absent_N.nonzero()[:, 0]
+        return self._by_length[length]

@@ -3,7 +3,7 @@
 Axes: N new nodes, M folded queries, S stored nodes, H heads, D head size.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
@@ -14,6 +14,7 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from sparring.engine import flex, hardware, kernels
+from sparring.engine.kernels import Attended
 from sparring.engine.tiles import Layout, lay_out
 from sparring.engine.tree import Branch
 
@@ -47,6 +48,7 @@ class TreePass:
         self.store = store
         self.flex = False
         self.constant = 0  # leading nodes that need no gradient
+        self.around_attention: Callable[[int, Callable[[], Attended]], Attended] = _computed
         self.windows: dict[Any, int | None] = {}  # by attention module, in the order that they ran
         self._branches = branches
         self._flex_mask: flex.FlexMask | None = None
@@ -60,6 +62,7 @@ class TreePass:
         window: int | None,
         scale: float | None,
         cap: float | None = None,
+        layer: int = 0,
     ) -> Tensor:
         """Each query's attention to its ancestors, [N, H, D]."""
         if self.flex and not cap and len(queries_NHD) > flex.BLOCK:  # one block compiles anew
@@ -77,11 +80,16 @@ class TreePass:
             self._layouts[window, repeats] = layout
         queries_MHD = queries_NHD.view(count, -1, repeats, size).transpose(1, 2).flatten(0, 1)
         portable = partial(kernels.portable_attention, cap=cap)
-        kernel = kernels.cpu_attention if split else portable
+        on_cpu = partial(kernels.cpu_attention, around=partial(self.around_attention, layer))
+        kernel = on_cpu if split else portable
         attended_MHD = kernel(
             queries_MHD.contiguous(), keys_SHD.contiguous(), values_SHD.contiguous(), layout, scale
         )
         return attended_MHD.view(count, repeats, -1, size).transpose(1, 2).flatten(1, 2)
+
+
+def _computed(layer: int, compute: Callable[[], Attended]) -> Attended:
+    return compute()
 
 
 def tree_attention(
@@ -108,7 +116,9 @@ def tree_attention(
         part.squeeze(0).transpose(0, 1).to(value.dtype) for part in (query, key, value)
     )
     keys_SHD, values_SHD = tree_pass.store.merge(layer, tree_pass.nodes_N, keys_NHD, values_NHD)
-    attended = tree_pass.attend(queries_NHD, keys_SHD, values_SHD, sliding_window, scaling, softcap)
+    attended = tree_pass.attend(
+        queries_NHD, keys_SHD, values_SHD, sliding_window, scaling, softcap, layer
+    )
     return attended[None], None
 
 

@@ -1,20 +1,18 @@
 """Linear layers arranged for the few rows of a decoding step."""
 
-import math
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from sparring.engine.linear import QuickLinear
 from sparring.engine.patching import Patches, is_plain_linear
 from sparring.engine.policy import Policy
-
-_FEW_ROWS = 384
 
 
 def decoding_layers(policy: Policy) -> Patches:
     """Cast each weight once, not once a token. They hold while the weights stay fixed."""
-    return {layer: partial(_linear, policy.cast(layer), layer.bias) for layer in _layers(policy)}
+    return {layer: QuickLinear(layer, policy.cast(layer)) for layer in _layers(policy)}
 
 
 def half_layers(policy: Policy) -> Patches:
@@ -39,14 +37,3 @@ def _layers(policy: Policy) -> list[nn.Linear]:
 def _half_linear(packed: object, inputs: Tensor) -> Tensor:
     outputs: Tensor = torch.ops.quantized.linear_dynamic_fp16(inputs, packed)
     return outputs
-
-
-def _linear(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
-    rows = inputs.reshape(-1, inputs.shape[-1])
-    if len(rows) > _FEW_ROWS or not weight.is_cpu or weight.dtype != torch.float32:
-        return nn.functional.linear(inputs, weight, bias)
-    # CPU BLAS shares a few rows badly among threads, so each thread gets a slice of the weight.
-    threads = math.gcd(torch.get_num_threads(), len(weight))
-    slices = torch.bmm(rows.expand(threads, -1, -1), weight.unflatten(0, (threads, -1)).mT)
-    outputs = slices.transpose(0, 1).reshape(*inputs.shape[:-1], -1)
-    return outputs if bias is None else outputs.add_(bias)

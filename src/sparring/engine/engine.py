@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from sparring.engine import hardware, selftest, support, tuning
-from sparring.engine.activations import CACHE_SHARE, ActivationBuffer, make_buffer
+from sparring.engine.activations import CACHE_SHARE, ActivationBuffer
 from sparring.engine.allocator import limit_kernel_caches, release_free_pages
 from sparring.engine.decoding import half_layers
 from sparring.engine.drafter import NgramDrafter, ServingDrafter
@@ -63,7 +63,7 @@ class Engine:
         # A GPU multiplies about as fast as it would store and fetch the product.
         recomputes = self.plain_reason or hardware.is_accelerator(device)
         self._cached_layers = [] if recomputes else support.layers_to_cache(policy)
-        self._buffer: ActivationBuffer = {}  # kept from step to step, since fresh pages are slow
+        self._buffer: ActivationBuffer | None = None  # kept for the next step: fresh pages are slow
         self.tokens_replayed = 0  # trained on without a second forward multiply
         self._set_budget(hardware.choose_budget(settings, device, model))
 
@@ -115,7 +115,7 @@ class Engine:
 
         def record_and_play() -> T:
             if isinstance(self.sampler, TreeSampler) and self.activation_capacity:
-                self._buffer = self._buffer or make_buffer(
+                self._buffer = self._buffer or ActivationBuffer(
                     self._cached_layers, self.activation_capacity, self.policy.dtype
                 )
                 self.sampler.record(self._buffer)
@@ -135,7 +135,7 @@ class Engine:
                 and isinstance(scorer, TreeScorer)
                 and scorer.has_room_for_cache(terms)
             ):
-                known, self._buffer = Known(known.trunk), {}
+                known, self._buffer = Known(known.trunk), None
             loss = self.learner.backward(terms, known)
             self.tokens_replayed += known.activations.tokens_replayed if known.activations else 0
             return loss
@@ -177,7 +177,7 @@ class Engine:
         """Go back to the weights in a folder that `save` wrote, with a fresh optimiser."""
         self.sampler.forget()
         self.learner.reset_optimizer()
-        self._buffer = {}
+        self._buffer = None
         release_free_pages()
         tuning.load_trained_weights(self._model, folder)
 
@@ -214,9 +214,9 @@ class Engine:
     def _set_budget(self, budget: int) -> None:
         self.budget = budget
         policy, sampler, scorer = self.policy, self.sampler, self.learner.scorer
-        cached = sum(layer.out_features for layer in self._cached_layers) * policy.dtype.itemsize
+        cached = support.recorded_bytes_per_token(policy, self._cached_layers)
         self.activation_capacity = cached and int(budget * CACHE_SHARE) // cached
-        self._buffer = {}
+        self._buffer = None
         spare = budget - self.activation_capacity * cached
         activations = support.activation_bytes_per_token(policy)
         logits = 3 * 4 * policy.config.vocab_size  # logits, their softmax and its gradient

@@ -23,8 +23,8 @@ class _Bytes(NamedTuple):
 
     @property
     def optimizer(self) -> int:
-        """A gradient and Adam's two moments."""
-        return 3 * self.trained
+        """A gradient and Adam's two half-size moments."""
+        return 2 * self.trained
 
 
 def estimate_memory(source: str, settings: EngineSettings) -> dict[str, int | str]:

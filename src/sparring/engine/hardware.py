@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # benchmarks/gpu.py runs the engine without pydantic
 
 PRECISION_NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16"}
 _MB = 2**20
+_LAPTOP = 4608 * _MB
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _ALLOCATION_FAILURES = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
 
@@ -74,7 +75,7 @@ def choose_budget(
 ) -> int:
     """Bytes for the activation cache, plus the KV cache in sampling or activations in training."""
     weights = list(model.parameters())
-    optimizer = 3 * sum(weight.nbytes for weight in weights if weight.requires_grad)
+    optimizer = 2 * sum(weight.nbytes for weight in weights if weight.requires_grad)
     held = sum(weight.nbytes for weight in weights)
     return budget_for(settings, device, held // shards, optimizer // shards)
 
@@ -88,7 +89,10 @@ def budget_for(settings: EngineSettings, device: torch.device, weights: int, opt
     if device.type != "cpu":
         return max(spare // 2, 512 * _MB)
     # On a CPU, passes over several hundred tokens are no faster; only the activation cache gains.
-    enough = max(2048 * _MB, 3 * weights)
+    # Full training may take what is left of a size that suits a 16 GB laptop.
+    enough = max(
+        _LAPTOP - weights - optimizer, 1792 * _MB, weights * (1 if optimizer > weights else 3)
+    )
     if choose_dtype(settings, device) == torch.bfloat16:
         enough //= 2  # a token takes about half the room
     return max(min(enough, total // 4, spare // 2), 256 * _MB)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from sparring.engine.linear import multiply
 from sparring.engine.patching import is_plain_linear
 from sparring.engine.policy import Policy
 
@@ -59,7 +60,9 @@ def _with_slopes(
         values_P, chances_RV = logprobs_RV[rows_P, tokens_P], logprobs_RV.exp_()
         # The likeliest token is added in fp32: bf16 would round a sure token's gradient to noise.
         top_R1, likeliest_R1 = chances_RV.max(1, keepdim=True)
-        others_RE = chances_RV.scatter_(1, likeliest_R1, 0.0).to(weight_VE.dtype) @ weight_VE
+        others_RE = multiply(
+            chances_RV.scatter_(1, likeliest_R1, 0.0).to(weight_VE.dtype), weight_VE
+        )
         mean_RE = others_RE + top_R1 * weight_VE[likeliest_R1[:, 0]]
         slopes_PE = (weight_VE[tokens_P] - mean_RE[rows_P]) * (policy.logit_scale / temperature)
     change_PE = (hidden_RE - hidden_RE.detach())[rows_P]  # zero, but for its gradient

@@ -5,6 +5,8 @@ Axes: M folded queries, S stored nodes, H key-value heads, D head size, B tiles,
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,6 +19,9 @@ from sparring.engine.tiles import Layout
 # Unlike the public function, these give the log of the softmax's sum, which lets two parts merge.
 _flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 _flash_backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+
+Attended = tuple[Tensor, Tensor]  # the result, [M, H, D], and the log of the softmax's sum, [M, H]
+Around = Callable[[Callable[[], Attended]], Attended]  # may keep a forward pass, or spare it
 
 
 def portable_attention(
@@ -44,19 +49,24 @@ def portable_attention(
 
 
 def cpu_attention(
-    queries_MHD: Tensor, keys_SHD: Tensor, values_SHD: Tensor, layout: Layout, scale: float | None
+    queries_MHD: Tensor,
+    keys_SHD: Tensor,
+    values_SHD: Tensor,
+    layout: Layout,
+    scale: float | None,
+    around: Around,
 ) -> Tensor:
     """Attention that reads the prefix in place, and keeps no copies of keys for backward."""
     inputs = (queries_MHD, keys_SHD, values_SHD, layout, scale)
-    attended_MHD: Tensor = (
-        _CpuAttention.apply(*inputs) if torch.is_grad_enabled() else _forward(*inputs)[0]  # type: ignore[no-untyped-call]
-    )
+    if not torch.is_grad_enabled():
+        return around(partial(_forward, *inputs))[0]
+    attended_MHD: Tensor = _CpuAttention.apply(*inputs, around)  # type: ignore[no-untyped-call]
     return attended_MHD
 
 
 def _forward(
     queries_MHD: Tensor, keys_SHD: Tensor, values_SHD: Tensor, layout: Layout, scale: float | None
-) -> tuple[Tensor, Tensor]:
+) -> Attended:
     results = [
         _flash(
             tiles.queries_of(queries_MHD),
@@ -81,13 +91,14 @@ class _CpuAttention(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
-        attended_MHD, log_sum_MH = _forward(*inputs)
+        attended_MHD: Tensor
+        attended_MHD, log_sum_MH = inputs[5](partial(_forward, *inputs[:5]))
         ctx.save_for_backward(*inputs[:3], attended_MHD, log_sum_MH)
-        ctx.layout, ctx.scale = inputs[3:]
+        ctx.layout, ctx.scale = inputs[3:5]
         return attended_MHD
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         queries_MHD, keys_SHD, values_SHD, attended_MHD, log_sum_MH = ctx.saved_tensors
         by_query = (gradients[0].contiguous(), queries_MHD, attended_MHD, log_sum_MH)
         tables = (keys_SHD, values_SHD)
@@ -117,7 +128,7 @@ class _CpuAttention(torch.autograd.Function):
             to_queries_MHD += _joined([part])[: len(queries_MHD)]
             for total, by_share in zip(to_tables, to_prefix, strict=False):
                 total[prefix] += by_share.sum(0).transpose(0, 1)
-        return to_queries_MHD, to_tables[0], to_tables[1], None, None
+        return to_queries_MHD, to_tables[0], to_tables[1], None, None, None
 
 
 def _split(rows: Tensor, shares: int) -> Tensor:

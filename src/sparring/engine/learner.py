@@ -5,13 +5,11 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from sparring.engine.adam import Adam
 from sparring.engine.policy import Policy
 from sparring.engine.terms import NOTHING_KNOWN, Known, Piece, Scorer
 from sparring.errors import SparringError
 from sparring.segments import LossTerm, Segment
-
-# Runs last tens of steps, and the usual momentum of 0.9 would still be pushing ten steps later.
-_BETAS = (0.6, 0.99)
 
 
 class Learner:
@@ -31,7 +29,7 @@ class Learner:
 
     def backward(self, terms: Sequence[LossTerm], known: Known = NOTHING_KNOWN) -> float:
         """Set the gradients to those of the terms' summed loss, and return that loss."""
-        self._optimizer.zero_grad()
+        self._clear_gradients()
         total = 0.0
         for piece in self.scorer.pieces(terms, known):
             loss = loss_of(piece)
@@ -41,39 +39,37 @@ class Learner:
 
     def step(self, learning_rate: float, max_grad_norm: float) -> float:
         """Apply the gradients, and return their norm before clipping."""
-        norm = float(self._clip(max_grad_norm))
+        gradients = [weight.grad for weight in self.weights.values() if weight.grad is not None]
+        norm = float(self._norm(gradients))
         if not norm < torch.inf:
             raise SparringError("the gradient is not finite. Lower the learning rate.")
-        self._optimizer.param_groups[0]["lr"] = learning_rate
-        self._optimizer.step()
-        self._optimizer.zero_grad()
+        self._optimizer.step(learning_rate, min(1.0, max_grad_norm / (norm + 1e-6)))
         return norm
 
     def reset_optimizer(self) -> None:
         """Forget Adam's moments, which say nothing about a new objective."""
-        self._optimizer = torch.optim.Adam(self.weights.values(), betas=_BETAS, fused=True)
+        self._optimizer = Adam(self.weights)
 
     def optimizer_state(self) -> dict[str, Tensor]:
         """Adam's state, keyed by "weight name/field"."""
-        state = self._optimizer.state
-        return {
-            f"{name}/{field}": tensor
-            for name, weight in self.weights.items()
-            for field, tensor in state.get(weight, {}).items()
-        }
+        return self._optimizer.state
 
     def load_optimizer_state(self, tensors: dict[str, Tensor]) -> None:
+        """Moments keep the precision that they were stored in."""
         self.reset_optimizer()
         for key, tensor in tensors.items():
-            name, _, field = key.rpartition("/")
-            weight = self.weights[name]
-            self._optimizer.state[weight][field] = tensor.to(weight.device, copy=True)
+            weight = self.weights[key.rpartition("/")[0]]
+            self._optimizer.state[key] = tensor.to(weight.device, copy=True)
 
     def _pieces(self, terms: Sequence[LossTerm]) -> Iterator[Piece]:
         return self.scorer.pieces(terms)
 
-    def _clip(self, max_grad_norm: float) -> Tensor:
-        return torch.nn.utils.clip_grad_norm_(self.weights.values(), max_grad_norm)
+    def _norm(self, gradients: list[Tensor]) -> Tensor:
+        return torch.nn.utils.get_total_norm(gradients)
+
+    def _clear_gradients(self) -> None:
+        for weight in self.weights.values():
+            weight.grad = None
 
 
 def loss_of(piece: Piece) -> Tensor:

@@ -32,10 +32,12 @@ def _normalize(
 ) -> Tensor:
     if inputs.dtype != weight_E.dtype:
         return own(inputs)
-    if not torch.is_grad_enabled():
-        return (inputs * _inverse_rms(inputs, epsilon)).mul_(weight_E)
-    outputs: Tensor = _RmsNorm.apply(inputs, weight_E, epsilon)  # type: ignore[no-untyped-call]
-    return outputs
+    if torch.is_grad_enabled():
+        outputs: Tensor = _RmsNorm.apply(inputs, weight_E, epsilon)  # type: ignore[no-untyped-call]
+    else:
+        outputs = (inputs * _inverse_rms(inputs, epsilon)).mul_(weight_E)
+    # Else each layer that follows would make, and keep, a cast of its own.
+    return outputs.bfloat16() if torch.is_autocast_enabled("cpu") else outputs
 
 
 def _inverse_rms(inputs: Tensor, epsilon: float) -> Tensor:

@@ -3,6 +3,7 @@
 Axes: N nodes, B sequences, T positions, E hidden size, V vocabulary.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial
@@ -14,8 +15,10 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from sparring.engine.attention import TREE_ATTENTION, TreePass
+from sparring.engine.linear import QuickLinear
 from sparring.engine.norms import quick_norms
 from sparring.engine.patching import Patches, is_plain_linear, replaced_forward
+from sparring.engine.swiglu import SwiGlu, find_swiglus
 
 
 class Policy:
@@ -53,9 +56,9 @@ class Policy:
         return self._frozen[layer][1]
 
     def tree_hidden(
-        self, tree_pass: TreePass, patches: Patches | None = None, *, recompute: bool = False
+        self, tree_pass: TreePass, patches: Patches | None = None, *, recompute: float = 0
     ) -> Tensor:
-        """The last hidden state of each new node, [N, E]."""
+        """The last hidden state of each new node, [N, E]. A share of the layers is recomputed."""
         tree_pass.flex = self.flex
         layers = {**self.norms, **(patches or {})}
 
@@ -84,7 +87,7 @@ class Policy:
         head = self.model.get_output_embeddings()
         with self.precision():
             if is_plain_linear(head) and not head.weight.requires_grad:
-                logits_NV = nn.functional.linear(hidden_NE, self.cast(head), head.bias).float()
+                logits_NV = QuickLinear(head, self.cast(head))(hidden_NE).float()
             else:
                 logits_NV = head(hidden_NE).float()
         if self.logit_scale != 1:
@@ -105,16 +108,22 @@ class Policy:
         """Faster replacements for the norm layers. They hold references to the layers' weights."""
         return quick_norms(self.model)
 
-    def _recomputing(
-        self, wanted: bool, context: Callable[[], AbstractContextManager[None]]
-    ) -> AbstractContextManager[None]:
-        """Activation checkpointing. transformers' own needs training mode, and so dropout.
+    @cached_property
+    def swiglus(self) -> dict[nn.Module, SwiGlu]:
+        return find_swiglus(self.model)
 
-        The second run of a layer comes later, in the backward pass, so it enters `context` anew.
+    def _recomputing(
+        self, share: float, context: Callable[[], AbstractContextManager[None]]
+    ) -> AbstractContextManager[None]:
+        """Activation checkpointing of the first layers, whose turn comes when the rest are freed.
+
+        transformers' own needs training mode, and so dropout. The second run of a layer comes
+        later, in the backward pass, so it enters `context` anew.
         """
-        modules = self.model.modules() if wanted and torch.is_grad_enabled() else ()
+        modules = self.model.modules() if share and torch.is_grad_enabled() else ()
         recomputed = partial(
             checkpoint, use_reentrant=False, context_fn=lambda: (nullcontext(), context())
         )
         layers = [layer for layer in modules if isinstance(layer, GradientCheckpointingLayer)]
-        return replaced_forward({layer: partial(recomputed, layer.forward) for layer in layers})
+        first = layers[: math.ceil(share * len(layers))]
+        return replaced_forward({layer: partial(recomputed, layer.forward) for layer in first})

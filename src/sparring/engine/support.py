@@ -1,10 +1,12 @@
 """Finds out whether a model runs correctly on the tree, and what one token costs it."""
 
 from collections import defaultdict
+from typing import Any
 
 import torch
 from torch import nn
 
+from sparring.engine.activations import ActivationBuffer
 from sparring.engine.attention import TreePass, UnsupportedAttention
 from sparring.engine.cache import NodeCache
 from sparring.engine.learner import Learner
@@ -69,10 +71,16 @@ def layers_to_cache(policy: Policy) -> list[nn.Linear]:
 def cache_bytes_per_token(policy: Policy) -> int:
     """An estimate of what sampling stores for one token."""
     config = policy.config
-    heads = getattr(config, "num_attention_heads", 1)
-    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    heads, head_size = _heads(config)
     width = 2 * (getattr(config, "num_key_value_heads", None) or heads) * head_size
     return int(config.num_hidden_layers * width * policy.dtype.itemsize + 4 * config.hidden_size)
+
+
+def recorded_bytes_per_token(policy: Policy, layers: list[nn.Linear]) -> int:
+    """What a row of the activation cache takes."""
+    heads, head_size = _heads(policy.config)
+    attention = policy.config.num_hidden_layers * heads * (head_size + 2)  # a sum, in fp32
+    return ActivationBuffer.row_width(layers, attention) * policy.dtype.itemsize if layers else 0
 
 
 def activation_bytes_per_token(policy: Policy) -> int:
@@ -80,8 +88,14 @@ def activation_bytes_per_token(policy: Policy) -> int:
     config = policy.config
     inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
     around_norms = 4 * config.hidden_size * 4  # always fp32
-    per_layer = around_norms + 4 * (config.hidden_size + inner) * policy.dtype.itemsize
+    inside = 4 * config.hidden_size + (2 if policy.swiglus else 4) * inner
+    per_layer = around_norms + inside * policy.dtype.itemsize
     return int(config.num_hidden_layers * per_layer)
+
+
+def _heads(config: Any) -> tuple[int, int]:
+    heads = getattr(config, "num_attention_heads", 1)
+    return heads, getattr(config, "head_dim", None) or config.hidden_size // heads
 
 
 def _probe_pass(policy: Policy) -> TreePass:

@@ -137,7 +137,7 @@ class TreeSampler(LocalSampler):
         for batch in batch_branches(branches, _NODES_PER_PASS):
             tree_pass = TreePass(batch, self._cache, self._policy.device)
             nodes = tree_pass.nodes_N.tolist()
-            with self._activations.recording(nodes) if self._activations else nullcontext():
+            with self._activations.recording(tree_pass) if self._activations else nullcontext():
                 self._cache.write_hidden(tree_pass.nodes_N, self._policy.tree_hidden(tree_pass))
             self._last_used[nodes] = self._clock
             self._depth[nodes] = tree_pass.depths_N.tolist()

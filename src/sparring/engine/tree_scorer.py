@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sparring.engine.activations import CACHE_SHARE, ActivationCache
+from sparring.engine.activations import CACHE_SHARE
 from sparring.engine.attention import TreePass
 from sparring.engine.head import distributions, token_logprobs
 from sparring.engine.policy import Policy
@@ -22,8 +22,9 @@ from sparring.engine.terms import (
     node_counts,
     tree_size,
 )
+from sparring.engine.training_layers import TrainingLayers
 from sparring.engine.tree import TokenTree
-from sparring.engine.trunk import Trunk, common_context
+from sparring.engine.trunk import Continuation, Trunk, common_context
 from sparring.segments import LossTerm
 
 # About how many nodes fit in the memory of one whose activations are all kept.
@@ -35,8 +36,15 @@ _NODES_PER_PASS = 32  # what a pass costs however few its nodes
 class _Plan(NamedTuple):
     trunk: tuple[int, ...]  # empty if the tree needs no cut
     room: int  # for a subtree, in nodes
-    fits: bool  # whether that is enough for each term
     is_constant: bool = False  # whether the gradient stops at the trunk
+
+    def recomputed(self, nodes: int) -> float:
+        """The share of the layers that must be recomputed for a subtree to fit."""
+        return min(1, max(0, 1 - self.room / nodes) / (1 - 1 / RECOMPUTED_NODES_PER_NODE))
+
+    def cost(self, nodes: int) -> float:
+        """In nodes. A forward pass is a third of the work."""
+        return _NODES_PER_PASS + nodes * (1 + self.recomputed(nodes) / 3)
 
 
 class TreeScorer:
@@ -50,23 +58,25 @@ class TreeScorer:
 
     def has_room_for_cache(self, terms: Sequence[LossTerm]) -> bool:
         """Whether every term fits beside the activation cache. Recomputing would cost more."""
-        return self._plan(terms, 1 - CACHE_SHARE).fits
+        plan = self._plan(terms, 1 - CACHE_SHARE)
+        return all(tree_size([term]) <= len(plan.trunk) + plan.room for term in terms)
 
     def pieces(self, terms: Sequence[LossTerm], known: Known = NOTHING_KNOWN) -> Iterator[Piece]:
         plan = self._plan(terms, 1 - CACHE_SHARE if known.activations else 1)
-        trunk = Trunk(self._policy, plan.trunk, plan.room, known, constant=plan.is_constant)
+        layers = TrainingLayers(self._policy, known.activations)
+        trunk = Trunk(
+            self._policy, plan.trunk, plan.room, known.trunk, layers, constant=plan.is_constant
+        )
         for subtree in _subtrees(terms, plan):
-            yield self._score(subtree, trunk, known.activations, plan.room)
+            yield self._score(subtree, plan, trunk.store(), layers)
         trunk.backward()
         self.tokens_computed += trunk.tokens_computed
 
     def passes(self, terms: Sequence[LossTerm]) -> list[Sequence[LossTerm]]:
-        fits = all(tree_size([term]) <= self.capacity for term in terms)
-        return _subtrees(terms, _Plan((), self.capacity, fits))
+        return _subtrees(terms, _Plan((), self.capacity))
 
     def one_pass(self, terms: Sequence[LossTerm]) -> Piece:
-        no_trunk = Trunk(self._policy, (), self.capacity, NOTHING_KNOWN)
-        return self._score(terms, no_trunk, None, self.capacity)
+        return self._score(terms, _Plan((), self.capacity), Continuation([], 0), None)
 
     def _plan(self, terms: Sequence[LossTerm], share: float) -> _Plan:
         capacity = int(share * self.capacity)
@@ -74,30 +84,29 @@ class TreeScorer:
         if constant := min((term.constant for term in terms), default=0):
             trunk = common_context(terms)[:constant]
         room = max(1, capacity // 2, capacity - len(trunk) // _TRUNK_NODES_PER_NODE)
-        fits = all(tree_size([term]) <= len(trunk) + room for term in terms)
-        return _Plan(trunk, room, fits, bool(constant))
+        return _Plan(trunk, room, bool(constant))
 
     def _score(
         self,
         terms: Sequence[LossTerm],
-        trunk: Trunk,
-        activations: ActivationCache | None,
-        room: int,
+        plan: _Plan,
+        store: Continuation,
+        layers: TrainingLayers | None,
     ) -> Piece:
         policy = self._policy
         tree = TokenTree()
-        tree.grow(trunk.tokens, [])
+        tree.grow(plan.trunk, [])
         wanted = [(term, segment) for term in terms for segment in term.segments]
         sequences = [model_input(segment) for _, segment in wanted]
         branches = [tree.grow(tokens, []) for tokens in sequences]
-        tree_pass = TreePass(branches, trunk.store(), policy.device)
-        tree_pass.constant = len(trunk.tokens) if trunk.is_constant else 0
-        patches = activations.replay(sequences, branches) if activations else None
-        recompute = len(tree_pass.nodes_N) > room
+        tree_pass = TreePass(branches, store, policy.device)
+        tree_pass.constant = len(plan.trunk) if plan.is_constant else 0
+        patches = layers.for_pass(tree_pass, sequences, branches) if layers else None
+        recompute = plan.recomputed(len(tree_pass.nodes_N))
         hidden_NE = policy.tree_hidden(tree_pass, patches, recompute=recompute)
         self.tokens_computed += len(hidden_NE)
         rows = [
-            torch.from_numpy(branch.path[len(segment.context) - 1 :] - len(trunk.tokens))
+            torch.from_numpy(branch.path[len(segment.context) - 1 :] - len(plan.trunk))
             for branch, (_, segment) in zip(branches, wanted, strict=True)
         ]
         tensors: dict[int, Tensor] = {}
@@ -120,27 +129,26 @@ class TreeScorer:
 
 
 def _subtrees(terms: Sequence[LossTerm], plan: _Plan) -> list[Sequence[LossTerm]]:
-    # Alone in a subtree, a long term would share nothing with its neighbours.
-    limit = plan.room if plan.fits else plan.room * RECOMPUTED_NODES_PER_NODE
     # The largest first, so that the others' tensors fit the holes that it leaves in the heap.
-    return sorted(_cut(depth_first(terms), limit, len(plan.trunk)), key=tree_size, reverse=True)
+    return sorted(_cut(depth_first(terms), plan), key=tree_size, reverse=True)
 
 
-def _cut(terms: Sequence[LossTerm], capacity: int, trunk: int) -> list[Sequence[LossTerm]]:
-    """Split sorted terms into runs of at most `capacity` nodes beyond the trunk, or of one term.
+def _cut(terms: Sequence[LossTerm], plan: _Plan) -> list[Sequence[LossTerm]]:
+    """Split sorted terms into the cheapest runs that fit, or that have one term.
 
-    What neighbours share is computed twice if a cut parts them, so the cheapest cuts are sought.
+    What neighbours share is computed twice if a cut parts them, and so are some layers of a run
+    that is over the room.
     """
     sizes, added = node_counts(terms)
-    best = [(0, 0)]  # for each number of leading terms: their cost, and where their last run starts
+    best = [(0.0, 0)]  # for each number of leading terms: their cost, and their last run's start
     for end in range(1, len(terms) + 1):
-        options: list[tuple[int, int]] = []
+        options: list[tuple[float, int]] = []
         later = 0
         for start in reversed(range(end)):
-            nodes = sizes[start] - trunk + later
-            if options and nodes > capacity and later:
+            nodes = sizes[start] - len(plan.trunk) + later
+            if options and nodes > plan.room * RECOMPUTED_NODES_PER_NODE and later:
                 break
-            options.append((best[start][0] + nodes + _NODES_PER_PASS, start))
+            options.append((best[start][0] + plan.cost(nodes), start))
             later += added[start]
         best.append(min(options))
     runs, end = [], len(terms)

@@ -12,7 +12,7 @@ from torch import Tensor
 from sparring.engine.attention import TreePass
 from sparring.engine.cache import KeysValues, NodeCache
 from sparring.engine.policy import Policy
-from sparring.engine.terms import Known
+from sparring.engine.training_layers import TrainingLayers
 from sparring.engine.tree import Branch, batch_branches, shared_length
 from sparring.segments import LossTerm
 
@@ -54,7 +54,8 @@ class Trunk:
         policy: Policy,
         tokens: tuple[int, ...],
         chunk_size: int,
-        known: Known,
+        known: KeysValues | None,
+        layers: TrainingLayers,
         *,
         constant: bool = False,
     ) -> None:
@@ -62,10 +63,10 @@ class Trunk:
         self.is_constant = constant
         self.tokens_computed = 0
         self._policy = policy
-        self._activations = known.activations
+        self._training_layers = layers
         whole = Branch(np.arange(len(tokens)), tokens)
         self._chunks = [chunk for [chunk] in batch_branches([whole], chunk_size)]
-        self._layers = (known.trunk or self._compute()) if tokens else []
+        self._layers = (known or self._compute()) if tokens else []
         if not constant:
             self._layers = [
                 (keys.float().requires_grad_(), values.float().requires_grad_())
@@ -101,6 +102,7 @@ class Trunk:
         return cache.keys_values(list(range(len(self.tokens))))
 
     def _run(self, chunk: Branch, store: Continuation | NodeCache) -> None:
-        patches = self._activations.replay([self.tokens], [chunk]) if self._activations else None
-        self._policy.tree_hidden(TreePass([chunk], store, self._policy.device), patches)
+        tree_pass = TreePass([chunk], store, self._policy.device)
+        patches = self._training_layers.for_pass(tree_pass, [self.tokens], [chunk])
+        self._policy.tree_hidden(tree_pass, patches)
         self.tokens_computed += len(chunk.tokens)

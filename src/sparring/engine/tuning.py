@@ -15,7 +15,7 @@ from sparring.model_errors import without_progress_bars
 if TYPE_CHECKING:  # benchmarks/gpu.py runs the engine without pydantic
     from sparring.engine.settings import EngineSettings
 
-_BYTES_TO_TRAIN = 16  # a weight, its gradient and Adam's two moments, all in fp32
+_BYTES_TO_TRAIN = 12  # a weight and its gradient in fp32, and Adam's two moments in bf16
 _SHARE_OF_MEMORY = 0.6  # the rest is for the cache, the activations and other programs
 
 
