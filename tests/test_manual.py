@@ -226,7 +226,7 @@ def test_the_readme_lists_every_page():
 
 def test_the_benchmarks_import_only_what_exists():
     sources = "".join(path.read_text() for path in ROOT.glob("benchmarks/*.py"))
-    imports = re.findall(r"^from (sparring\S*) import ([\w, ]+)$", sources, re.MULTILINE)
+    imports = re.findall(r"^from (sparring\b\S*) import ([\w, ]+)$", sources, re.MULTILINE)
     assert imports
     for module, names in imports:
         assert set(names.split(", ")) <= set(dir(importlib.import_module(module))), module

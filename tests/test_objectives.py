@@ -97,7 +97,8 @@ def test_excluded_episodes_do_not_dilute_the_loss(average):
     episodes = [episode(1, 2), episode(0, 3, first=8)]
     with_excluded = gradient([*episodes, episode(None, 50)], average=average)
     torch.testing.assert_close(with_excluded, gradient(episodes, average=average))
-    assert gradient([episode(None, 5)] * 2, average=average) == (0, None)
+    loss, nothing = gradient([episode(None, 5)] * 2, average=average)
+    assert (loss, nothing.count_nonzero()) == (0, 0)
 
 
 def test_equal_or_missing_rewards_give_no_advantage():

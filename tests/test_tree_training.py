@@ -11,7 +11,7 @@ from support.sampling import sample
 from torch.utils.flop_counter import FlopCounterMode
 from transformers.models.cohere.modeling_cohere import CohereLayerNorm
 
-from sparring.engine import bf16_attention, hardware, tiles
+from sparring.engine import hardware, kernels, matmul_attention, tiles
 from sparring.engine.engine import Engine
 from sparring.engine.learner import Learner
 from sparring.engine.norms import quick_norms
@@ -123,8 +123,16 @@ def test_a_shared_prefix_is_computed_once_even_when_the_tree_is_cut(capacity):
 @pytest.mark.parametrize("family", TREE_FAMILIES)
 @pytest.mark.parametrize(
     ("cached", "recorded", "trained", "replayed"),
-    [(99, 99, 200, 46), (99, 99, 32, 46), (99, 99, 2, 0), (99, 37, 32, 37), (36, 99, 32, 36)],
-    ids=["whole", "cut", "no room", "tape full", "evicted"],
+    [
+        (99, 99, 200, 46),
+        (99, 99, 32, 46),
+        (99, 99, 2, 0),
+        (99, 37, 32, 37),
+        (36, 99, 32, 36),
+        (99, 12, 200, 12),
+        (99, 12, 32, 12),
+    ],
+    ids=["whole", "cut", "no room", "tape full", "evicted", "attention partly", "and cut"],
 )
 def test_what_sampling_leaves_gives_the_same_gradient(family, cached, recorded, trained, replayed):
     engine = Engine(tiny_model(family), FP32)
@@ -213,9 +221,29 @@ def test_the_tape_spares_the_forward_multiplies():
             engine.backward([LossTerm((segment,), torch.sum) for segment in segments])
         return counter.get_total_flops()
 
-    engine = Engine(tiny_model(vocab_size=40), FP32)
+    engine = Engine(tiny_model(vocab_size=40, hidden_act="gelu"), FP32)
     share = multiplies(engine.sample_for_training) / multiplies(engine.within_memory)
-    assert share == pytest.approx(2 / 3, abs=0.02)
+    assert share == pytest.approx(1 / 2, abs=0.02)  # the counter misses the weights' `addmm_`
+
+
+@pytest.mark.parametrize(("rows", "queries"), [(99, 0), (10, 2 * 14)])
+def test_the_tape_spares_attention_for_more_nodes(monkeypatch, rows, queries):
+    engine, attend, seen = Engine(tiny_model(), FP32), kernels.cpu_attention, []
+    engine.activation_capacity = rows
+    [segment] = engine.sample_for_training(lambda: sample(engine.sampler, [range(41)]))
+    monkeypatch.setattr(kernels, "cpu_attention", lambda *a: seen.append(len(a[0])) or attend(*a))
+    engine.backward([LossTerm((segment,), torch.sum)])
+    assert sum(seen) == 2 * queries  # two heads share their keys
+
+
+def test_the_last_mlp_runs_only_where_there_is_loss():
+    policy, rows = Policy(tiny_model()), []
+    for layer in policy.model.model.layers:
+        layer.mlp.up_proj.register_forward_hook(lambda _, i, outputs: rows.append(outputs.shape[1]))
+    assert policy.swiglus
+    rows.clear()
+    Learner(policy, TreeScorer(policy, 99)).score([Segment(tuple(range(20)), (1, 2, 3))])
+    assert rows == [22, 3]
 
 
 def test_only_plain_rms_norms_are_replaced():
@@ -343,7 +371,7 @@ def test_bf16_gradients_point_the_same_way_as_fp32():
 
 @pytest.mark.parametrize("masked", [False, True])
 def test_bf16_attention_gradients_are_as_exact_as_bf16_allows(monkeypatch, masked):
-    monkeypatch.setattr(bf16_attention, "_KEYS_AT_ONCE", 16)
+    monkeypatch.setattr(matmul_attention, "_KEYS_AT_ONCE", 16)
     torch.manual_seed(0)
     # Scores in the tens, which bf16 itself would round by several percent of a probability.
     inputs = [(3 * torch.randn(2, 3, 40, 24)).bfloat16().float().requires_grad_() for _ in "qkv"]
@@ -351,7 +379,7 @@ def test_bf16_attention_gradients_are_as_exact_as_bf16_allows(monkeypatch, maske
     scores = inputs[0] @ inputs[1].mT * 0.3 + (mask if masked else 0)
     attended, gradient = scores.softmax(-1) @ inputs[2], torch.randn(2, 3, 40, 24)
     halved = [tensor.detach().bfloat16() for tensor in (gradient, *inputs, attended)]
-    found = bf16_attention.attention_gradients(
+    found = matmul_attention.attention_gradients(
         *halved, scores.detach().logsumexp(-1), mask=mask.bfloat16() if masked else None, scale=0.3
     )
     for ours, exact in zip(found, torch.autograd.grad(attended, inputs, gradient), strict=True):

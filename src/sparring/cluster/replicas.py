@@ -49,11 +49,8 @@ class Replica(Engine):
     def _add_gradients(self) -> None:
         if distributed.get_world_size() == 1:
             return
-        sums = []
-        for weight in self.learner.weights.values():
-            weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
-            sums.append(distributed.all_reduce(weight.grad, async_op=True))
-        for pending in sums:
+        weights = self.learner.weights.values()
+        for pending in [distributed.all_reduce(weight.grad, async_op=True) for weight in weights]:
             pending.wait()
 
     def _gathered(

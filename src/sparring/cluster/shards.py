@@ -100,7 +100,7 @@ class _LockstepLearner(Learner):
         def forward(batch: Sequence[LossTerm]) -> Tensor:
             return loss_of(self.scorer.one_pass(batch))
 
-        self._clear_gradients()
+        self._root.zero_grad()
         total = 0.0
         for batch in self._passes(terms):
             loss = self._root(partial(forward, batch))

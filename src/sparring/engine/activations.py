@@ -5,14 +5,13 @@ Axes: N nodes of a pass, R recorded nodes, O a layer's output width, M folded qu
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sparring.engine.attention import TreePass
+from sparring.engine.attention import Attend, Part, TreePass
 from sparring.engine.kernels import Attended
 from sparring.engine.linear import Recorded
 from sparring.engine.patching import replaced_forward
@@ -79,8 +78,8 @@ class ActivationCache:
             store(table_RO, outputs := forward(inputs))
             return outputs
 
-        def attention(layer: int, compute: Callable[[], Attended]) -> Attended:
-            parts = compute()
+        def attention(layer: int, attend: Attend) -> Attended:
+            parts = attend(None)
             if layer not in buffer.attention:
                 buffer.attention[layer] = [
                     part.new_empty((buffer.dear_rows, len(part) // len(nodes), *part.shape[1:]))
@@ -96,11 +95,13 @@ class ActivationCache:
         )
         return replaced_forward({one: partial(linear, one.forward, t) for one, t in open_tables})
 
-    def replay(self, sequences: Sequence[Sequence[int]], branches: Sequence[Branch]) -> "Replay":
+    def replay(
+        self, tree_pass: TreePass, sequences: Sequence[Sequence[int]], branches: Sequence[Branch]
+    ) -> "Replay":
         """The recorded outputs of a pass over these branches."""
         rows = [row for pair in zip(sequences, branches, strict=True) for row in self._rows(*pair)]
         self.tokens_replayed += sum(row < self._buffer.rows for row in rows)
-        return Replay(self._buffer, torch.tensor(rows))
+        return Replay(self._buffer, tree_pass, torch.tensor(rows))
 
     def _rows(self, tokens: Sequence[int], branch: Branch) -> list[int]:
         path: list[int] = []
@@ -110,33 +111,30 @@ class ActivationCache:
         return found + [_ABSENT] * (len(branch.tokens) - len(found))
 
 
-@dataclass(frozen=True)
 class Replay:
     """What the buffer holds for the nodes of one pass."""
 
-    buffer: ActivationBuffer
-    rows_N: Tensor
-    _by_length: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    def __init__(self, buffer: ActivationBuffer, tree_pass: TreePass, rows_N: Tensor) -> None:
+        self._buffer = buffer
+        self._places = {  # by a table's length: the nodes' rows in it, and the nodes without one
+            length: (rows_N.where(rows_N < length, 0), (rows_N >= length).nonzero()[:, 0])
+            for length in (buffer.rows, buffer.dear_rows)
+        }
+        is_absent_N = rows_N >= buffer.dear_rows
+        self._rest: Part | None = tree_pass.part_from(is_absent_N) if is_absent_N.any() else None
 
     def linear(self, layer: nn.Linear) -> Recorded | None:
-        if (table_RO := self.buffer.outputs_RO.get(layer)) is None:
+        if (table_RO := self._buffer.outputs_RO.get(layer)) is None:
             return None
-        rows_N, absent = self._within(len(table_RO))
+        rows_N, absent = self._places[len(table_RO)]
         return Recorded(table_RO, rows_N, absent) if len(absent) < len(rows_N) else None
 
-    def attention(self, layer: int, compute: Callable[[], Attended]) -> Attended:
-        """All of it or none, since a pass's tiles are laid out for all its queries."""
-        rows_N, absent = self._within(self.buffer.dear_rows)
-        if len(absent):
-            return compute()
-        attended_MHD, log_sum_MH = (
-            table.index_select(0, rows_N).flatten(0, 1) for table in self.buffer.attention[layer]
-        )
-        return attended_MHD, log_sum_MH
-
-    def _within(self, length: int) -> tuple[Tensor, Tensor]:
-        if length not in self._by_length:
-            is_absent_N = self.rows_N >= length
-            rows_N = self.rows_N.masked_fill(is_absent_N, 0)
-            self._by_length[length] = rows_N, is_absent_N.nonzero()[:, 0]
-        return self._by_length[length]
+    def attention(self, layer: int, attend: Attend) -> Attended:
+        rows_N, rest = self._places[self._buffer.dear_rows][0], self._rest
+        if rest and len(rest.rows) == len(rows_N):
+            return attend(None)
+        parts = [table.index_select(0, rows_N) for table in self._buffer.attention[layer]]
+        if rest:
+            for part, computed in zip(parts, attend(rest), strict=True):
+                part.index_copy_(0, rest.rows, computed.reshape(-1, *part.shape[1:]))
+        return parts[0].flatten(0, 1), parts[1].flatten(0, 1)

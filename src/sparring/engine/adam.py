@@ -21,7 +21,7 @@ class Adam:
 
     @torch.no_grad()
     def step(self, learning_rate: float, scale: float) -> None:
-        """Apply the gradients times `scale`, and free them."""
+        """Apply the gradients times `scale`, and unset them."""
         for name, weight in self._weights.items():
             if (gradient := weight.grad) is None:
                 continue

@@ -27,7 +27,7 @@ def reused_memory() -> Iterator[None]:
     libc = ctypes.CDLL(None)
     libc.mallopt(_MMAP_MAX, 0)
     libc.mallopt(_TRIM_THRESHOLD, -1)
-    _ask_for_huge_pages(libc, min(_HUGE_HEAP, psutil.virtual_memory().total // 2))
+    _ask_for_huge_pages(libc)
     try:
         yield
     finally:
@@ -39,9 +39,11 @@ def reused_memory() -> Iterator[None]:
 
 
 def release_free_pages() -> None:
-    """Give back what `reused_memory` has kept, before a file is mapped on top of it."""
+    """Give back what `reused_memory` has kept, where it would not be used again."""
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+        libc = ctypes.CDLL(None)
+        libc.malloc_trim(0)
+        _ask_for_huge_pages(libc)  # the marked addresses went too
 
 
 def limit_kernel_caches() -> None:
@@ -54,8 +56,9 @@ def limit_kernel_caches() -> None:
         os.environ.setdefault(variable, str(_KERNELS_KEPT))
 
 
-def _ask_for_huge_pages(libc: ctypes.CDLL, size: int) -> None:
+def _ask_for_huge_pages(libc: ctypes.CDLL) -> None:
     """Mark the heap's next addresses, which take no memory until they are used."""
+    size = min(_HUGE_HEAP, psutil.virtual_memory().total // 2)
     libc.malloc.restype = ctypes.c_void_p
     if block := libc.malloc(ctypes.c_size_t(size)):
         first_page = ctypes.c_void_p(block - block % mmap.PAGESIZE)

@@ -5,8 +5,7 @@ Axes: N new nodes, M folded queries, S stored nodes, H heads, D head size.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -34,6 +33,16 @@ class KeyValueStore(Protocol):
         """Add the new nodes, and return all keys and values with a row for each node id."""
 
 
+class Part(NamedTuple):
+    """Some of the nodes of a pass."""
+
+    tree_pass: "TreePass"
+    rows: Tensor
+
+
+Attend = Callable[[Part | None], Attended]  # computes a layer's attention for a part, or for all
+
+
 class TreePass:
     """One forward pass over new nodes: the model's inputs, and what its attention needs."""
 
@@ -48,7 +57,7 @@ class TreePass:
         self.store = store
         self.flex = False
         self.constant = 0  # leading nodes that need no gradient
-        self.around_attention: Callable[[int, Callable[[], Attended]], Attended] = _computed
+        self.around_attention: Callable[[int, Attend], Attended] = lambda _, attend: attend(None)
         self.windows: dict[Any, int | None] = {}  # by attention module, in the order that they ran
         self._branches = branches
         self._flex_mask: flex.FlexMask | None = None
@@ -73,23 +82,53 @@ class TreePass:
         count, heads, size = queries_NHD.shape
         repeats = heads // keys_SHD.shape[1]
         split = not cap and not hardware.is_accelerator(keys_SHD.device)
+        queries_MHD = queries_NHD.view(count, -1, repeats, size).transpose(1, 2).flatten(0, 1)
+        queries_MHD, tables = (
+            queries_MHD.contiguous(),
+            (keys_SHD.contiguous(), values_SHD.contiguous()),
+        )
+
+        def layout(tree_pass: TreePass) -> Layout:
+            return tree_pass._layout(window, repeats, keys_SHD, split)
+
+        def compute(part: Part | None) -> Attended:
+            chosen_MHD = queries_MHD
+            if part:
+                chosen_MHD = queries_MHD.detach().unflatten(0, (count, -1))[part.rows].flatten(0, 1)
+            return kernels.cpu_attention(
+                chosen_MHD, *tables, layout(part.tree_pass if part else self), scale
+            )
+
+        if split:
+            attended = self.around_attention(layer, compute)
+            attended_MHD = kernels.with_gradients(
+                attended, queries_MHD, *tables, layout(self), scale
+            )
+        else:
+            attended_MHD = kernels.portable_attention(
+                queries_MHD, *tables, layout(self), scale, cap
+            )
+        return attended_MHD.view(count, repeats, -1, size).transpose(1, 2).flatten(1, 2)
+
+    def part_from(self, is_wanted_N: Tensor) -> Part:
+        """Each branch from its first wanted node on. At least one must be wanted."""
+        lengths = [len(branch.tokens) for branch in self._branches]
+        kept = [wanted.cumsum(0) > 0 for wanted in is_wanted_N.split(lengths)]
+        tails = [
+            Branch(branch.path, branch.tokens[int((~is_kept).sum()) :])
+            for branch, is_kept in zip(self._branches, kept, strict=True)
+        ]
+        return Part(
+            TreePass(tails, self.store, self.nodes_N.device), torch.cat(kept).nonzero()[:, 0]
+        )
+
+    def _layout(self, window: int | None, repeats: int, like: Tensor, split: bool) -> Layout:
         if (layout := self._layouts.get((window, repeats))) is None:
-            layout = lay_out(self._branches, window, repeats, keys_SHD, split=split)
+            layout = lay_out(self._branches, window, repeats, like, split=split)
             if layout.prefix and layout.prefix.stop <= self.constant:
                 layout = replace(layout, is_prefix_constant=True)
             self._layouts[window, repeats] = layout
-        queries_MHD = queries_NHD.view(count, -1, repeats, size).transpose(1, 2).flatten(0, 1)
-        portable = partial(kernels.portable_attention, cap=cap)
-        on_cpu = partial(kernels.cpu_attention, around=partial(self.around_attention, layer))
-        kernel = on_cpu if split else portable
-        attended_MHD = kernel(
-            queries_MHD.contiguous(), keys_SHD.contiguous(), values_SHD.contiguous(), layout, scale
-        )
-        return attended_MHD.view(count, repeats, -1, size).transpose(1, 2).flatten(1, 2)
-
-
-def _computed(layer: int, compute: Callable[[], Attended]) -> Attended:
-    return compute()
+        return layout
 
 
 def tree_attention(

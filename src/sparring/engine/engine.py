@@ -178,7 +178,7 @@ class Engine:
         self.sampler.forget()
         self.learner.reset_optimizer()
         self._buffer = None
-        release_free_pages()
+        release_free_pages()  # the file is mapped on top of the heap
         tuning.load_trained_weights(self._model, folder)
 
     def load_optimizer(self, folder: Path) -> None:
@@ -224,7 +224,7 @@ class Engine:
         sampler.forget()
         if isinstance(scorer, TreeScorer):
             scorer.capacity = max(1, budget * 7 // 8 // activations)
-            scorer.logit_rows = max(1, spare // 8 // logits)
+            scorer.logit_rows = max(1, budget // 8 // logits)
         else:
             scorer.capacity = budget // (activations + logits)
 

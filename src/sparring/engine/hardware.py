@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # benchmarks/gpu.py runs the engine without pydantic
 
 PRECISION_NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16"}
 _MB = 2**20
-_LAPTOP = 4608 * _MB
+_LAPTOP = 4480 * _MB
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _ALLOCATION_FAILURES = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
 
@@ -91,7 +91,7 @@ def budget_for(settings: EngineSettings, device: torch.device, weights: int, opt
     # On a CPU, passes over several hundred tokens are no faster; only the activation cache gains.
     # Full training may take what is left of a size that suits a 16 GB laptop.
     enough = max(
-        _LAPTOP - weights - optimizer, 1792 * _MB, weights * (1 if optimizer > weights else 3)
+        _LAPTOP - weights - optimizer, 1280 * _MB, weights * (1 if optimizer > weights else 3)
     )
     if choose_dtype(settings, device) == torch.bfloat16:
         enough //= 2  # a token takes about half the room

@@ -5,15 +5,13 @@ Axes: M folded queries, S stored nodes, H key-value heads, D head size, B tiles,
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from sparring.engine.bf16_attention import attention_gradients
+from sparring.engine.matmul_attention import attention_gradients
 from sparring.engine.tiles import Layout
 
 # Unlike the public function, these give the log of the softmax's sum, which lets two parts merge.
@@ -21,7 +19,6 @@ _flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 _flash_backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
 
 Attended = tuple[Tensor, Tensor]  # the result, [M, H, D], and the log of the softmax's sum, [M, H]
-Around = Callable[[Callable[[], Attended]], Attended]  # may keep a forward pass, or spare it
 
 
 def portable_attention(
@@ -48,25 +45,28 @@ def portable_attention(
     return _joined(parts)
 
 
-def cpu_attention(
+def with_gradients(
+    attended: Attended,
     queries_MHD: Tensor,
     keys_SHD: Tensor,
     values_SHD: Tensor,
     layout: Layout,
     scale: float | None,
-    around: Around,
 ) -> Tensor:
-    """Attention that reads the prefix in place, and keeps no copies of keys for backward."""
-    inputs = (queries_MHD, keys_SHD, values_SHD, layout, scale)
+    """The result of `cpu_attention` on these arguments, joined to their gradients."""
     if not torch.is_grad_enabled():
-        return around(partial(_forward, *inputs))[0]
-    attended_MHD: Tensor = _CpuAttention.apply(*inputs, around)  # type: ignore[no-untyped-call]
+        return attended[0]
+    attended_MHD: Tensor = _CpuAttention.apply(
+        queries_MHD, keys_SHD, values_SHD, layout, scale, attended
+    )  # type: ignore[no-untyped-call]
     return attended_MHD
 
 
-def _forward(
+@torch.no_grad()
+def cpu_attention(
     queries_MHD: Tensor, keys_SHD: Tensor, values_SHD: Tensor, layout: Layout, scale: float | None
 ) -> Attended:
+    """Attention that reads the prefix in place."""
     results = [
         _flash(
             tiles.queries_of(queries_MHD),
@@ -87,15 +87,14 @@ def _forward(
 
 
 class _CpuAttention(torch.autograd.Function):
-    """`cpu_attention` with gradients. The prefix and the tiles each add their share of them."""
+    """Keeps no copies of keys. The prefix and the tiles each add their share of the gradients."""
 
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
-        attended_MHD: Tensor
-        attended_MHD, log_sum_MH = inputs[5](partial(_forward, *inputs[:5]))
-        ctx.save_for_backward(*inputs[:3], attended_MHD, log_sum_MH)
+        attended: Attended = inputs[5]
+        ctx.save_for_backward(*inputs[:3], *attended)
         ctx.layout, ctx.scale = inputs[3:5]
-        return attended_MHD
+        return attended[0]
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -106,8 +105,8 @@ class _CpuAttention(torch.autograd.Function):
 
         def run(rows: list[Tensor], keys_values: list[Tensor], mask: Tensor | None) -> Any:
             inputs = (*rows[:2], *keys_values, *rows[2:])
-            if keys_SHD.dtype == torch.bfloat16:
-                constant = mask is None and ctx.layout.is_prefix_constant
+            constant = mask is None and ctx.layout.is_prefix_constant
+            if constant or keys_SHD.dtype == torch.bfloat16:
                 return attention_gradients(*inputs, mask=mask, scale=ctx.scale, constant=constant)
             return _flash_backward(*inputs, 0.0, False, attn_mask=mask, scale=ctx.scale)
 

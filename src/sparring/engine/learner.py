@@ -18,6 +18,7 @@ class Learner:
     def __init__(self, policy: Policy, scorer: Scorer) -> None:
         self.scorer = scorer
         self.weights = {n: w for n, w in policy.model.named_parameters() if w.requires_grad}
+        self._gradients: list[Tensor] = []
         self.reset_optimizer()
 
     def score(self, segments: Sequence[Segment], temperature: float = 1.0) -> list[Tensor]:
@@ -29,7 +30,7 @@ class Learner:
 
     def backward(self, terms: Sequence[LossTerm], known: Known = NOTHING_KNOWN) -> float:
         """Set the gradients to those of the terms' summed loss, and return that loss."""
-        self._clear_gradients()
+        self._zero_gradients()
         total = 0.0
         for piece in self.scorer.pieces(terms, known):
             loss = loss_of(piece)
@@ -67,9 +68,12 @@ class Learner:
     def _norm(self, gradients: list[Tensor]) -> Tensor:
         return torch.nn.utils.get_total_norm(gradients)
 
-    def _clear_gradients(self) -> None:
-        for weight in self.weights.values():
-            weight.grad = None
+    def _zero_gradients(self) -> None:
+        """Reuse the last step's tensors: glibc cannot fit an aligned block in its own hole."""
+        weights = self.weights.values()
+        self._gradients = self._gradients or [torch.empty_like(weight) for weight in weights]
+        for weight, gradient in zip(weights, self._gradients, strict=True):
+            weight.grad = gradient.zero_()
 
 
 def loss_of(piece: Piece) -> Tensor:

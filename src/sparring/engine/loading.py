@@ -13,6 +13,7 @@ import transformers
 from huggingface_hub import snapshot_download, try_to_load_from_cache
 from safetensors import safe_open
 
+from sparring.engine.allocator import release_free_pages
 from sparring.errors import missing_extra
 from sparring.model_errors import reading_model
 
@@ -52,22 +53,19 @@ def load_stop_ids(source: str) -> list[int]:
 
 def load_model(source: str, dtype: torch.dtype = torch.float32, *, four_bit: bool = False) -> Any:
     """The model, or an adapter's base. fp32 by default, since bf16 rounds small updates away."""
-    base, revision = _base_of(source)
-    with reading_model(base):
-        model = transformers.AutoModelForCausalLM.from_pretrained(
-            base,
-            revision=revision,
-            dtype=dtype,
-            use_safetensors=True,
-            trust_remote_code=False,
-            **(_four_bit_options(dtype) if four_bit else {}),
-        )
+    model = _mapped_model(source, dtype, four_bit)
     # Weights left mapped from a checkpoint would pin its file, and their alignment changes how
     # the multiplies round.
     for weight in model.parameters():
         if weight.is_cpu:
             weight.data = weight.data.clone()
+    release_free_pages()  # the loader's threads have heaps of their own
     return model
+
+
+def read_weights(folder: Path) -> dict[str, torch.Tensor]:
+    """A checkpoint's weights in fp32, mapped from its files, to copy from."""
+    return dict(_mapped_model(str(folder), torch.float32, four_bit=False).state_dict())
 
 
 def round_to_four_bits(model: Any) -> None:
@@ -107,6 +105,19 @@ def revision_of(source: str) -> str | None:
     """The hub commit that a loaded model came from. A folder has none."""
     found = None if Path(source).is_dir() else try_to_load_from_cache(source, "config.json")
     return Path(found).parent.name if isinstance(found, str) else None
+
+
+def _mapped_model(source: str, dtype: torch.dtype, four_bit: bool) -> Any:
+    base, revision = _base_of(source)
+    with reading_model(base):
+        return transformers.AutoModelForCausalLM.from_pretrained(
+            base,
+            revision=revision,
+            dtype=dtype,
+            use_safetensors=True,
+            trust_remote_code=False,
+            **(_four_bit_options(dtype) if four_bit else {}),
+        )
 
 
 def _base_of(source: str) -> tuple[str, str]:

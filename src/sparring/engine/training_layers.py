@@ -1,10 +1,11 @@
 """The layers that replace a model's own in the passes of one backward or scoring call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from sparring.engine import hardware
 from sparring.engine.activations import ActivationCache
@@ -19,24 +20,40 @@ class TrainingLayers:
     """Casts each weight once for all passes, and replays `activations`. A GPU needs neither."""
 
     def __init__(self, policy: Policy, activations: ActivationCache | None) -> None:
-        self._swiglus, self._activations = policy.swiglus, activations
+        self._activations = activations
         modules = (
             () if hardware.is_accelerator(policy.device) else policy.model.base_model.modules()
         )
         self._casts = {layer: policy.cast(layer) for layer in modules if is_plain_linear(layer)}
+        self._swiglus = {m: one for m, one in policy.swiglus.items() if one.down in self._casts}
+        blocks = [
+            one for one in policy.model.modules() if isinstance(one, GradientCheckpointingLayer)
+        ]
+        self._last_mlps = [
+            one for block in blocks[-1:] for one in block.children() if one in self._swiglus
+        ]
 
     def for_pass(
-        self, tree_pass: TreePass, sequences: Sequence[Sequence[int]], branches: Sequence[Branch]
+        self,
+        tree_pass: TreePass,
+        sequences: Sequence[Sequence[int]],
+        branches: Sequence[Branch],
+        needed: Tensor,
     ) -> Patches:
-        """The layers for a pass over these branches. Its attention is replayed too."""
-        if replay := self._activations and self._activations.replay(sequences, branches):
+        """The layers for a pass whose hidden states are right in the `needed` rows alone."""
+        if replay := self._activations and self._activations.replay(tree_pass, sequences, branches):
             tree_pass.around_attention = replay.attention
         layers: dict[nn.Module, Any] = {
             layer: QuickLinear(layer, cast, replay.linear(layer) if replay else None)
             for layer, cast in self._casts.items()
         }
-        return layers | {
-            module: partial(swiglu.run, layers[swiglu.down])
-            for module, swiglu in self._swiglus.items()
-            if swiglu.down in layers
-        }
+        for module, swiglu in self._swiglus.items():
+            layers[module] = partial(swiglu.run, layers[swiglu.down])
+            if module in self._last_mlps and not replay:  # no other row reads its result
+                layers[module] = partial(_on_rows, layers[module], needed.unique())
+        return layers
+
+
+def _on_rows(mlp: Callable[[Tensor], Tensor], rows: Tensor, inputs_1NE: Tensor) -> Tensor:
+    outputs = mlp(inputs_1NE.index_select(1, rows))
+    return outputs.new_zeros(inputs_1NE.shape).index_copy_(1, rows, outputs)

@@ -3,6 +3,7 @@
 Axes: N nodes, P (node, token) pairs, E hidden size.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ _NODES_PER_PASS = 32  # what a pass costs however few its nodes
 class _Plan(NamedTuple):
     trunk: tuple[int, ...]  # empty if the tree needs no cut
     room: int  # for a subtree, in nodes
+    logit_rows: int
     is_constant: bool = False  # whether the gradient stops at the trunk
 
     def recomputed(self, nodes: int) -> float:
@@ -73,10 +75,12 @@ class TreeScorer:
         self.tokens_computed += trunk.tokens_computed
 
     def passes(self, terms: Sequence[LossTerm]) -> list[Sequence[LossTerm]]:
-        return _subtrees(terms, _Plan((), self.capacity))
+        return _subtrees(terms, _Plan((), self.capacity, self.logit_rows))
 
     def one_pass(self, terms: Sequence[LossTerm]) -> Piece:
-        return self._score(terms, _Plan((), self.capacity), Continuation([], 0), None)
+        return self._score(
+            terms, _Plan((), self.capacity, self.logit_rows), Continuation([], 0), None
+        )
 
     def _plan(self, terms: Sequence[LossTerm], share: float) -> _Plan:
         capacity = int(share * self.capacity)
@@ -84,7 +88,7 @@ class TreeScorer:
         if constant := min((term.constant for term in terms), default=0):
             trunk = common_context(terms)[:constant]
         room = max(1, capacity // 2, capacity - len(trunk) // _TRUNK_NODES_PER_NODE)
-        return _Plan(trunk, room, bool(constant))
+        return _Plan(trunk, room, math.ceil(share * self.logit_rows), bool(constant))
 
     def _score(
         self,
@@ -101,14 +105,16 @@ class TreeScorer:
         branches = [tree.grow(tokens, []) for tokens in sequences]
         tree_pass = TreePass(branches, store, policy.device)
         tree_pass.constant = len(plan.trunk) if plan.is_constant else 0
-        patches = layers.for_pass(tree_pass, sequences, branches) if layers else None
-        recompute = plan.recomputed(len(tree_pass.nodes_N))
-        hidden_NE = policy.tree_hidden(tree_pass, patches, recompute=recompute)
-        self.tokens_computed += len(hidden_NE)
         rows = [
             torch.from_numpy(branch.path[len(segment.context) - 1 :] - len(plan.trunk))
             for branch, (_, segment) in zip(branches, wanted, strict=True)
         ]
+        patches = (
+            layers.for_pass(tree_pass, sequences, branches, torch.cat(rows)) if layers else None
+        )
+        recompute = plan.recomputed(len(tree_pass.nodes_N))
+        hidden_NE = policy.tree_hidden(tree_pass, patches, recompute=recompute)
+        self.tokens_computed += len(hidden_NE)
         tensors: dict[int, Tensor] = {}
         by_temperature: dict[float, list[int]] = {}
         for index, (term, _) in enumerate(wanted):
@@ -120,7 +126,7 @@ class TreeScorer:
             nodes_P = torch.cat([rows[index] for index in indices]).to(policy.device)
             tokens_P = nodes_P.new_tensor([t for i in indices for t in wanted[i][1].completion])
             logprobs_P = token_logprobs(
-                policy, hidden_NE, nodes_P, tokens_P, temperature, self.logit_rows
+                policy, hidden_NE, nodes_P, tokens_P, temperature, plan.logit_rows
             )
             parts = logprobs_P.split([len(rows[index]) for index in indices])
             tensors.update(zip(indices, parts, strict=True))

@@ -103,6 +103,8 @@ class Trunk:
 
     def _run(self, chunk: Branch, store: Continuation | NodeCache) -> None:
         tree_pass = TreePass([chunk], store, self._policy.device)
-        patches = self._training_layers.for_pass(tree_pass, [self.tokens], [chunk])
+        patches = self._training_layers.for_pass(
+            tree_pass, [self.tokens], [chunk], tree_pass.nodes_N[:0]
+        )
         self._policy.tree_hidden(tree_pass, patches)
         self.tokens_computed += len(chunk.tokens)

@@ -98,7 +98,7 @@ def save_model(model: Any, folder: Path, state: dict[str, torch.Tensor] | None =
 def read_trained_weights(model: Any, folder: Path) -> dict[str, torch.Tensor]:
     """A checkpoint's weights, or its adapter's, under the names that the model has for them."""
     if tuning_of(model) == "full":
-        return dict(loading.load_model(str(folder)).state_dict())
+        return loading.read_weights(folder)
     stored = load_file(folder / "adapter_model.safetensors")
     return {name: stored[name.replace(".default.", ".")] for name in trained_weights(model)}
 
@@ -106,7 +106,7 @@ def read_trained_weights(model: Any, folder: Path) -> dict[str, torch.Tensor]:
 def load_trained_weights(model: Any, folder: Path) -> None:
     """Overwrite the weights that training changes with those of a checkpoint."""
     if tuning_of(model) == "full":
-        model.load_state_dict(loading.load_model(str(folder)).state_dict())
+        model.load_state_dict(loading.read_weights(folder))
     else:
         import peft
 

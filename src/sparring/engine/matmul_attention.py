@@ -1,4 +1,6 @@
-"""Attention's backward pass as bf16 multiplies, which PyTorch's CPU kernel runs at fp32 speed.
+"""Attention's backward pass as plain multiplies.
+
+PyTorch's CPU kernel runs bf16 at fp32 speed, and cannot leave out the gradients of constant keys.
 
 Axes: B batch, H heads, G both together, Q queries, K keys, D head size.
 """
