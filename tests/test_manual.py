@@ -1,7 +1,6 @@
 """The manual against the product. Commands run on a tiny model, unless a comment has "needs"."""
 
 import asyncio
-import importlib
 import json
 import re
 import runpy
@@ -229,4 +228,5 @@ def test_the_benchmarks_import_only_what_exists():
     imports = re.findall(r"^from (sparring\b\S*) import ([\w, ]+)$", sources, re.MULTILINE)
     assert imports
     for module, names in imports:
-        assert set(names.split(", ")) <= set(dir(importlib.import_module(module))), module
+        found = __import__(module, fromlist=names.split(", "))  # which finds submodules too
+        assert set(names.split(", ")) <= set(dir(found)), module

@@ -17,6 +17,7 @@ from sparring.engine.learner import Learner
 from sparring.engine.norms import quick_norms
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
+from sparring.engine.rotary import plain_rotary_sources
 from sparring.engine.settings import EngineSettings
 from sparring.engine.swiglu import find_swiglus
 from sparring.engine.tree import TokenTree
@@ -250,6 +251,20 @@ def test_only_plain_rms_norms_are_replaced():
     assert len(quick_norms(tiny_model("qwen3"))) == 2 * 4 + 1
     assert not quick_norms(tiny_model("capped_logits"))
     assert not quick_norms(CohereLayerNorm(8))
+
+
+def test_only_plain_rotations_are_replaced_and_only_for_a_while():
+    policy, terms = Policy(tiny_model()), [LossTerm((Segment((1,), (2, 3)),), torch.sum)]
+    [source] = plain_rotary_sources(policy.model)
+    own, seen = source.apply_rotary_pos_emb, []
+    policy.model.model.norm.register_forward_hook(
+        lambda *_: seen.append(source.apply_rotary_pos_emb)
+    )
+    Learner(policy, TreeScorer(policy, 9)).backward(terms)
+    assert seen[-1] is not own
+    assert source.apply_rotary_pos_emb is own
+    assert plain_rotary_sources(tiny_model("granitemoehybrid", **DENSE_GRANITE_4))
+    assert not plain_rotary_sources(tiny_model("multiplied_logits"))
 
 
 def test_only_plain_swiglus_are_replaced():

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from sparring.engine.scratch import scratch
+
 _FEW_ROWS = 1024
 
 
@@ -20,7 +22,8 @@ def multiply(rows_NI: Tensor, matrix_IO: Tensor) -> Tensor:
         return rows_NI @ matrix_IO
     threads = math.gcd(torch.get_num_threads(), matrix_IO.shape[1])
     slices = matrix_IO.unflatten(1, (threads, -1)).transpose(0, 1)
-    return torch.cat(torch.bmm(rows_NI.expand(threads, -1, -1), slices).unbind(), dim=1)
+    products = scratch("products", rows_NI.dtype, threads, len(rows_NI), slices.shape[2])
+    return torch.cat(torch.bmm(rows_NI.expand(threads, -1, -1), slices, out=products).unbind(), 1)
 
 
 class Recorded(NamedTuple):

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from sparring.engine.attention import TREE_ATTENTION, TreePass
 from sparring.engine.linear import QuickLinear
 from sparring.engine.norms import quick_norms
 from sparring.engine.patching import Patches, is_plain_linear, replaced_forward
+from sparring.engine.rotary import plain_rotary_sources, quick_rotary
 from sparring.engine.swiglu import SwiGlu, find_swiglus
 
 
@@ -61,13 +63,14 @@ class Policy:
         """The last hidden state of each new node, [N, E]. A share of the layers is recomputed."""
         tree_pass.flex = self.flex
         layers = {**self.norms, **(patches or {})}
+        rotary = self._rotary_sources if torch.is_grad_enabled() else []
 
         @contextmanager
         def on_the_tree() -> Iterator[None]:
             own = self.config._attn_implementation
             self.config._attn_implementation = TREE_ATTENTION
             try:
-                with replaced_forward(layers):
+                with replaced_forward(layers), quick_rotary(rotary):
                     yield
             finally:
                 self.config._attn_implementation = own
@@ -111,6 +114,10 @@ class Policy:
     @cached_property
     def swiglus(self) -> dict[nn.Module, SwiGlu]:
         return find_swiglus(self.model)
+
+    @cached_property
+    def _rotary_sources(self) -> list[ModuleType]:
+        return plain_rotary_sources(self.model)
 
     def _recomputing(
         self, share: float, context: Callable[[], AbstractContextManager[None]]

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu
 
 from sparring.engine.linear import QuickLinear
 from sparring.engine.patching import is_plain_linear
+from sparring.engine.scratch import scratch
 
 
 class SwiGlu(NamedTuple):
@@ -60,7 +60,10 @@ def _halves(parts: Sequence[Tensor]) -> Sequence[Tensor]:
 
 def _gated(*parts: Tensor) -> Tensor:
     gate_NF, up_NF = _halves(parts)
-    return silu(gate_NF).mul_(up_NF)
+    gated_NF: Tensor = torch.ops.aten.silu.out(
+        gate_NF, out=scratch("gated", up_NF.dtype, *up_NF.shape)
+    )
+    return gated_NF.mul_(up_NF)
 
 
 class _GatedLinear(torch.autograd.Function):
