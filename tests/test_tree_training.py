@@ -386,7 +386,8 @@ def test_bf16_gradients_point_the_same_way_as_fp32():
 
 @pytest.mark.parametrize("masked", [False, True])
 def test_bf16_attention_gradients_are_as_exact_as_bf16_allows(monkeypatch, masked):
-    monkeypatch.setattr(matmul_attention, "_KEYS_AT_ONCE", 16)
+    monkeypatch.setattr(matmul_attention, "_KEY_BLOCK", 16)
+    monkeypatch.setattr(matmul_attention, "_SCORES_AT_ONCE", 1)
     torch.manual_seed(0)
     # Scores in the tens, which bf16 itself would round by several percent of a probability.
     inputs = [(3 * torch.randn(2, 3, 40, 24)).bfloat16().float().requires_grad_() for _ in "qkv"]

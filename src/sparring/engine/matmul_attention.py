@@ -8,7 +8,8 @@ Axes: B batch, H heads, G both together, Q queries, K keys, D head size.
 import torch
 from torch import Tensor
 
-_KEYS_AT_ONCE = 1024  # bounds the memory of the scores
+_KEY_BLOCK = 128
+_SCORES_AT_ONCE = 2**22  # bounds their memory
 
 
 def attention_gradients(
@@ -28,8 +29,9 @@ def attention_gradients(
     to_queries_GQD = torch.zeros_like(queries_GQD, dtype=torch.float32)
     to_keys: list[Tensor] = []
     to_values: list[Tensor] = []
-    for start in range(0, keys_GKD.shape[1], _KEYS_AT_ONCE):
-        chunk = slice(start, start + _KEYS_AT_ONCE)
+    count = _KEY_BLOCK * max(1, _SCORES_AT_ONCE // (_KEY_BLOCK * log_sum_GQ.numel()))
+    for start in range(0, keys_GKD.shape[1], count):
+        chunk = slice(start, start + count)
         keys, values = keys_GKD[:, chunk].contiguous(), values_GKD[:, chunk]
         shares_GKQ = _scaled_product(_with_ones(keys), queries_GDQ, scale)
         if mask is not None:
