@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # benchmarks/gpu.py runs the engine without pydantic
 
 PRECISION_NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16"}
 _MB = 2**20
-_LAPTOP = 4480 * _MB
+_USUAL_SIZE = 4224 * _MB  # with the libraries and the heap's holes, a run then stays under 6 GB
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _ALLOCATION_FAILURES = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
 
@@ -89,12 +89,11 @@ def budget_for(settings: EngineSettings, device: torch.device, weights: int, opt
     if device.type != "cpu":
         return max(spare // 2, 512 * _MB)
     # On a CPU, passes over several hundred tokens are no faster; only the activation cache gains.
-    # Full training may take what is left of a size that suits a 16 GB laptop.
-    enough = max(
-        _LAPTOP - weights - optimizer, 1280 * _MB, weights * (1 if optimizer > weights else 3)
-    )
+    # Full training is short of memory as it is, so a large model gets less for it.
+    least = weights * 3 // 4 if optimizer > weights else weights * 3
+    enough = max(least, _USUAL_SIZE - weights - optimizer, 1024 * _MB)
     if choose_dtype(settings, device) == torch.bfloat16:
-        enough //= 2  # a token takes about half the room
+        enough = enough * 2 // 3  # about what a token takes
     return max(min(enough, total // 4, spare // 2), 256 * _MB)
 
 
