@@ -358,6 +358,24 @@ def test_moments_in_bf16_move_weights_as_adam_does_in_fp32(max_norm):
     assert sum(one.nbytes for one in moments) == weight.nbytes
 
 
+def test_moments_that_were_stored_in_fp32_go_on_exactly():
+    engine, name = Engine(tiny_model(), FP32), "model.norm.weight"
+    weight = engine.learner.weights[name]
+    exact = weight.detach().clone()
+    optimizer = torch.optim.Adam([exact], 1e-3, betas=(0.6, 0.99), fused=True)
+    exact.grad = torch.linspace(-1, 1, len(exact))
+    optimizer.step()
+    weight.data.copy_(exact)
+    engine.learner.load_optimizer_state(
+        {f"{name}/{k}": v for k, v in optimizer.state[exact].items()}
+    )
+    for _ in range(3):
+        weight.grad, exact.grad = exact.cos(), exact.cos()
+        optimizer.step()
+        engine.step(1e-3, 1e9)
+    assert torch.equal(weight, exact)
+
+
 @pytest.mark.parametrize("capacity", [999, 32])
 def test_cached_activations_serve_bf16_too(capacity):
     engine = Engine(tiny_model("qwen2"), EngineSettings(device="cpu", precision="bf16"))

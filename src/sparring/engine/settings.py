@@ -20,7 +20,7 @@ class EngineSettings(Settings):
     """The budget for caches and activations. By default it follows from the model and the
     machine."""
     tuning: Literal["auto", "full", "lora", "qlora"] = setting("auto", COMMON)
-    """`"full"` if 16 bytes a parameter fit in 60% of the memory, else `"lora"`. `"qlora"` needs
+    """`"full"` if 12 bytes a parameter fit in 60% of the memory, else `"lora"`. `"qlora"` needs
     CUDA and the `qlora` extra."""
     lora_rank: int = Field(default=16, ge=1)
     """A new adapter's rank. It covers every linear layer but the output."""
