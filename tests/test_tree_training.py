@@ -14,6 +14,7 @@ from transformers.models.cohere.modeling_cohere import CohereLayerNorm
 from sparring.engine import hardware, kernels, matmul_attention, tiles
 from sparring.engine.engine import Engine
 from sparring.engine.learner import Learner
+from sparring.engine.native import library
 from sparring.engine.norms import quick_norms
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
@@ -28,6 +29,14 @@ from sparring.segments import LossTerm, Segment
 FP32 = EngineSettings(device="cpu", precision="fp32")
 TOKENS = st.lists(st.integers(0, 2), min_size=1, max_size=6).map(tuple)  # few, so they overlap
 shared_policy = cache(lambda family: Policy(tiny_model(family)))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def only_pytorchs_kernels():
+    """The C kernels have tests of their own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(library, "load", lambda _: None)
+        yield
 
 
 @st.composite

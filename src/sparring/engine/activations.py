@@ -71,11 +71,15 @@ class ActivationCache:
             return nullcontext()
 
         def store(table_RO: Tensor, outputs: Tensor) -> None:
-            rows_NO = table_RO[start : start + len(nodes)]
-            rows_NO.copy_(outputs.reshape(len(nodes), -1)[: len(rows_NO)])
+            if (count := min(len(nodes), table_RO.shape[0] - start)) > 0:
+                table_RO[start : start + count] = outputs.reshape(len(nodes), -1)[:count]
 
-        def linear(forward: Callable[[Tensor], Tensor], table_RO: Tensor, inputs: Tensor) -> Tensor:
-            store(table_RO, outputs := forward(inputs))
+        def record(layer: nn.Linear, outputs: Tensor) -> None:
+            if layer in buffer.outputs_RO:
+                store(buffer.outputs_RO[layer], outputs)
+
+        def linear(layer: nn.Linear, forward: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+            record(layer, outputs := forward(inputs))
             return outputs
 
         def attention(layer: int, attend: Attend) -> Attended:
@@ -89,11 +93,9 @@ class ActivationCache:
                 store(table.flatten(1), part)
             return parts
 
-        tree_pass.around_attention = attention
-        open_tables = (
-            (one, table) for one, table in buffer.outputs_RO.items() if start < len(table)
-        )
-        return replaced_forward({one: partial(linear, one.forward, t) for one, t in open_tables})
+        tree_pass.around_attention, tree_pass.record = attention, record
+        layers = buffer.outputs_RO
+        return replaced_forward({one: partial(linear, one, one.forward) for one in layers})
 
     def replay(
         self, tree_pass: TreePass, sequences: Sequence[Sequence[int]], branches: Sequence[Branch]

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import AttentionInterface
 
 from sparring.engine import flex, hardware, kernels
 from sparring.engine.kernels import Attended
+from sparring.engine.native.attention import Tiling, can_attend
 from sparring.engine.tiles import Layout, lay_out
 from sparring.engine.tree import Branch
 
@@ -58,10 +59,12 @@ class TreePass:
         self.flex = False
         self.constant = 0  # leading nodes that need no gradient
         self.around_attention: Callable[[int, Attend], Attended] = lambda _, attend: attend(None)
+        self.record: Callable[[nn.Linear, Tensor], None] | None = None  # takes layers' outputs
         self.windows: dict[Any, int | None] = {}  # by attention module, in the order that they ran
         self._branches = branches
         self._flex_mask: flex.FlexMask | None = None
         self._layouts: dict[tuple[int | None, int], Layout] = {}
+        self._tilings: dict[tuple[int | None, int], Tiling] = {}
 
     def attend(
         self,
@@ -79,6 +82,9 @@ class TreePass:
                 self._flex_mask = flex.FlexMask(self._branches, len(keys_SHD), keys_SHD.device)
             mask = self._flex_mask.blocks(window)
             return flex.attend(queries_NHD, keys_SHD, values_SHD, mask, scale)
+        if not cap and can_attend(queries_NHD, keys_SHD, values_SHD):
+            inputs = (part.contiguous() for part in (queries_NHD, keys_SHD, values_SHD))
+            return self._attend_natively(window, scale, layer, *inputs)
         count, heads, size = queries_NHD.shape
         repeats = heads // keys_SHD.shape[1]
         split = not cap and not hardware.is_accelerator(keys_SHD.device)
@@ -121,6 +127,25 @@ class TreePass:
         return Part(
             TreePass(tails, self.store, self.nodes_N.device), torch.cat(kept).nonzero()[:, 0]
         )
+
+    def _attend_natively(
+        self, window: int | None, scale: float | None, layer: int, *inputs: Tensor
+    ) -> Tensor:
+        queries_NHD, keys_SHD, values_SHD = inputs
+        kind = window, queries_NHD.shape[1] // keys_SHD.shape[1]
+
+        def tiling(tree_pass: TreePass) -> Tiling:
+            if kind not in tree_pass._tilings:
+                tree_pass._tilings[kind] = Tiling(tree_pass._branches, *kind, tree_pass.constant)
+            return tree_pass._tilings[kind]
+
+        def compute(part: Part | None) -> Attended:
+            tree_pass, chosen_NHD = self, queries_NHD
+            if part:
+                tree_pass, chosen_NHD = part.tree_pass, queries_NHD.detach()[part.rows]
+            return tiling(tree_pass).attend(chosen_NHD, keys_SHD, values_SHD, scale)
+
+        return tiling(self).with_gradients(self.around_attention(layer, compute), *inputs, scale)
 
     def _layout(self, window: int | None, repeats: int, like: Tensor, split: bool) -> Layout:
         if (layout := self._layouts.get((window, repeats))) is None:

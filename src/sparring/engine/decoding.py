@@ -5,14 +5,15 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from sparring.engine.linear import QuickLinear
+from sparring.engine.fused_layers import fused_layers
 from sparring.engine.patching import Patches, is_plain_linear
 from sparring.engine.policy import Policy
 
 
 def decoding_layers(policy: Policy) -> Patches:
     """Cast each weight once, not once a token. They hold while the weights stay fixed."""
-    return {layer: QuickLinear(layer, policy.cast(layer)) for layer in _layers(policy)}
+    linears = {layer: policy.linear(layer, many_passes=True) for layer in _layers(policy)}
+    return dict([*linears.items(), *fused_layers(policy, linears).items()])
 
 
 def half_layers(policy: Policy) -> Patches:
@@ -25,7 +26,7 @@ def half_layers(policy: Policy) -> Patches:
         return {}
     pack = torch.ops.quantized.linear_prepack_fp16
     return {
-        layer: partial(_half_linear, pack(policy.cast(layer), layer.bias))
+        layer: partial(_half_linear, pack(layer.weight.detach().float(), layer.bias))
         for layer in _layers(policy)
     }
 

@@ -18,6 +18,7 @@ from sparring.engine.allocator import limit_kernel_caches, release_free_pages
 from sparring.engine.decoding import half_layers
 from sparring.engine.drafter import NgramDrafter, ServingDrafter
 from sparring.engine.learner import Learner
+from sparring.engine.native import library
 from sparring.engine.plain_sampler import PlainSampler
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
@@ -54,6 +55,10 @@ class Engine:
         inner = model if self.tuning == "full" else model.get_base_model()
         self.policy = policy = Policy(inner, hardware.choose_dtype(settings, device))
         inner.get_input_embeddings().requires_grad_(settings.train_embeddings)
+        if not hardware.is_accelerator(device) and isinstance(
+            missing := library.load(policy.dtype), library.Unavailable
+        ):
+            note(f"Sparring's CPU kernels could not be built, so steps are slower: {missing}.")
 
         forced = "the settings ask for it" if settings.path == "plain" else None
         self.plain_reason = forced or support.why_not_tree(policy) or self._test_accelerator()

@@ -3,11 +3,14 @@
 Axes: N nodes, R distinct rows with loss, P (row, token) pairs, E hidden size, V vocabulary.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from sparring.engine.linear import multiply
+from sparring.engine.linear import NativeLinear, QuickLinear
+from sparring.engine.native import library
 from sparring.engine.patching import is_plain_linear
 from sparring.engine.policy import Policy
 
@@ -31,6 +34,8 @@ def token_logprobs(
     head = policy.model.get_output_embeddings()
     is_fixed = is_plain_linear(head) and not any(w.requires_grad for w in head.parameters())
     is_quick = is_fixed and hidden_NE.requires_grad and not policy.logit_cap
+    if is_quick and isinstance(policy.linear(head), NativeLinear):
+        chunk_rows *= 3  # it holds one table of them, not three
     nodes_R, rows_P = nodes_P.unique(return_inverse=True)
     logprobs_P = torch.zeros_like(nodes_P, dtype=torch.float32)
     # The last chunk is the first that the backward pass needs, so it alone is kept, and is full.
@@ -54,19 +59,48 @@ def _with_slopes(
 
     A log-probability's gradient is its token's weights less their mean under the distribution.
     """
-    weight_VE = policy.cast(policy.model.get_output_embeddings())
+    head = policy.linear(policy.model.get_output_embeddings())
+    scale = policy.logit_scale / temperature
+
+    def weights_of(tokens: Tensor) -> Tensor:
+        return head.weight_OI[tokens].to(head.dtype)
+
     with torch.no_grad():
-        logprobs_RV = distributions(policy, hidden_RE, temperature)
-        values_P, chances_RV = logprobs_RV[rows_P, tokens_P], logprobs_RV.exp_()
+        odds = _native_odds if isinstance(head, NativeLinear) else _odds
+        values_P, odds_RV, likeliest_R, top_R = odds(head, hidden_RE, rows_P, tokens_P, scale)
         # The likeliest token is added in fp32: bf16 would round a sure token's gradient to noise.
-        top_R1, likeliest_R1 = chances_RV.max(1, keepdim=True)
-        others_RE = multiply(
-            chances_RV.scatter_(1, likeliest_R1, 0.0).to(weight_VE.dtype), weight_VE
-        )
-        mean_RE = others_RE + top_R1 * weight_VE[likeliest_R1[:, 0]]
-        slopes_PE = (weight_VE[tokens_P] - mean_RE[rows_P]) * (policy.logit_scale / temperature)
+        mean_RE = (head.to_inputs(odds_RV).float() + weights_of(likeliest_R)) * top_R[:, None]
+        slopes_PE = (weights_of(tokens_P) - mean_RE[rows_P]) * scale
     change_PE = (hidden_RE - hidden_RE.detach())[rows_P]  # zero, but for its gradient
     return values_P + (change_PE * slopes_PE).sum(1)
+
+
+class _Odds(NamedTuple):
+    logprobs_P: Tensor
+    odds_RV: Tensor  # against the likeliest token, whose own are zero
+    likeliest_R: Tensor
+    top_R: Tensor  # its probability
+
+
+def _odds(
+    head: QuickLinear, hidden_RE: Tensor, rows_P: Tensor, tokens_P: Tensor, scale: float
+) -> _Odds:
+    logprobs_RV = torch.log_softmax(head(hidden_RE).float().mul_(scale), dim=-1)
+    values_P, (top_R1, likeliest_R1) = logprobs_RV[rows_P, tokens_P], logprobs_RV.max(1, True)
+    odds_RV = logprobs_RV.sub_(top_R1).exp_().scatter_(1, likeliest_R1, 0.0).to(head.dtype)
+    return _Odds(values_P, odds_RV, likeliest_R1[:, 0], top_R1[:, 0].exp())
+
+
+def _native_odds(
+    head: QuickLinear, hidden_RE: Tensor, rows_P: Tensor, tokens_P: Tensor, scale: float
+) -> _Odds:
+    table_RV = head(hidden_RE)
+    logits_P = table_RV[rows_P, tokens_P].float()
+    likeliest_R = table_RV.new_empty(len(table_RV), dtype=torch.int64)
+    top_R, others_R = table_RV.new_empty((2, len(table_RV)), dtype=torch.float32)
+    library.call(head.dtype, "odds", table_RV, likeliest_R, top_R, others_R, scale, *table_RV.shape)
+    values_P = (logits_P - top_R[rows_P]) * scale - others_R.log1p()[rows_P]
+    return _Odds(values_P, table_RV, likeliest_R, 1 / (1 + others_R))
 
 
 def distributions(policy: Policy, hidden_RE: Tensor, temperature: float) -> Tensor:

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from sparring.engine.native import multiply as native
 from sparring.engine.scratch import scratch
 
 _FEW_ROWS = 1024
 
 
-def multiply(rows_NI: Tensor, matrix_IO: Tensor) -> Tensor:
+def _multiply(rows_NI: Tensor, matrix_IO: Tensor) -> Tensor:
     """CPU BLAS has every thread read the whole matrix, so with few rows each gets a slice."""
     if len(rows_NI) > _FEW_ROWS or not matrix_IO.is_cpu or matrix_IO.dtype != torch.float32:
         return rows_NI @ matrix_IO
@@ -34,21 +35,31 @@ class Recorded(NamedTuple):
     absent: Tensor  # the rows of the pass that are not there
 
 
+def quick_linear(layer: nn.Linear, dtype: torch.dtype, *, many_passes: bool) -> "QuickLinear":
+    """The fastest form of a layer. Only for `many_passes` is a packed copy worth its memory."""
+    weight_OI = layer.weight.detach()
+    if not native.can_multiply(dtype, weight_OI):
+        return QuickLinear(layer, weight_OI.to(dtype), dtype)
+    packed = native.pack(weight_OI.T, dtype) if many_passes and weight_OI.dtype != dtype else None
+    return NativeLinear(layer, weight_OI, dtype, packed=packed)
+
+
 @dataclass(frozen=True)
 class QuickLinear:
     """A layer with its weight cast once. It multiplies only the rows that are not `recorded`."""
 
     layer: nn.Linear
-    cast_OI: Tensor
+    weight_OI: Tensor
+    dtype: torch.dtype
     recorded: Recorded | None = None
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        rows_NI = inputs.reshape(-1, inputs.shape[-1]).to(self.cast_OI.dtype)
+        rows_NI = inputs.reshape(-1, inputs.shape[-1]).to(self.dtype)
         if torch.is_grad_enabled():
             outputs_NO = _Linear.apply(self, self.layer.weight, self.layer.bias, rows_NI)  # type: ignore[no-untyped-call]
         else:
             outputs_NO = self.outputs(rows_NI)
-        outputs: Tensor = outputs_NO.view(*inputs.shape[:-1], len(self.cast_OI))
+        outputs: Tensor = outputs_NO.view(*inputs.shape[:-1], len(self.weight_OI))
         return outputs
 
     def outputs(self, *parts: Tensor, join: Callable[..., Tensor] = lambda rows: rows) -> Tensor:
@@ -63,7 +74,7 @@ class QuickLinear:
         return outputs_NO
 
     def to_inputs(self, gradient_NO: Tensor) -> Tensor:
-        return multiply(gradient_NO, self.cast_OI)
+        return _multiply(gradient_NO, self.weight_OI)
 
     def to_weight(self, gradient_NO: Tensor, rows_NI: Tensor) -> Tensor | None:
         """The weight's gradient, or None if it was added to an earlier one, which saves a copy."""
@@ -73,10 +84,35 @@ class QuickLinear:
         return None
 
     def _multiplied(self, rows_NI: Tensor) -> Tensor:
-        if self.layer.bias is not None and self.cast_OI.dtype != torch.float32:
-            return nn.functional.linear(rows_NI, self.cast_OI, self.layer.bias)  # rounds only once
-        outputs_NO = multiply(rows_NI, self.cast_OI.T)
+        if self.layer.bias is not None and self.dtype != torch.float32:
+            return nn.functional.linear(
+                rows_NI, self.weight_OI, self.layer.bias
+            )  # rounds only once
+        outputs_NO = _multiply(rows_NI, self.weight_OI.T)
         return outputs_NO if self.layer.bias is None else outputs_NO.add_(self.layer.bias)
+
+
+@dataclass(frozen=True)
+class NativeLinear(QuickLinear):
+    """It rounds the weight as it multiplies, and sums the weight's gradient in fp32."""
+
+    packed: native.Packed | None = None
+
+    @property
+    def weight_IO(self) -> Tensor | native.Packed:
+        return self.packed or self.weight_OI.T
+
+    def to_inputs(self, gradient_NO: Tensor) -> Tensor:
+        return native.multiply(gradient_NO.to(self.dtype), self.weight_OI)
+
+    def to_weight(self, gradient_NO: Tensor, rows_NI: Tensor) -> Tensor | None:
+        if (total_OI := self.layer.weight.grad) is None:
+            return gradient_NO.T @ rows_NI
+        native.add_product(gradient_NO, rows_NI, total_OI)
+        return None
+
+    def _multiplied(self, rows_NI: Tensor) -> Tensor:
+        return native.multiply(rows_NI, self.weight_IO, self.layer.bias)
 
 
 class _Linear(torch.autograd.Function):

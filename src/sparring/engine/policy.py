@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from sparring.engine.attention import TREE_ATTENTION, TreePass
-from sparring.engine.linear import QuickLinear
+from sparring.engine.linear import QuickLinear, quick_linear
 from sparring.engine.norms import quick_norms
 from sparring.engine.patching import Patches, is_plain_linear, replaced_forward
 from sparring.engine.rotary import plain_rotary_sources, quick_rotary
@@ -38,7 +38,7 @@ class Policy:
         )
         self.logit_scale: float = factor / divisor
         self.logit_cap: float | None = getattr(self.config, "final_logit_softcapping", None)
-        self._frozen: dict[nn.Linear, tuple[tuple[int, int], Tensor]] = {}
+        self._frozen: dict[nn.Linear, tuple[tuple[int, int], QuickLinear]] = {}
         if getattr(self.config, "attn_logit_softcapping", None):
             model.set_attn_implementation("eager")  # the default kernel ignores the cap
 
@@ -46,15 +46,15 @@ class Policy:
         """A context in which the model computes in `dtype`."""
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
 
-    def cast(self, layer: nn.Linear) -> Tensor:
-        """A layer's weight in `dtype`, without a gradient. A frozen one is converted only once."""
+    def linear(self, layer: nn.Linear, *, many_passes: bool = False) -> QuickLinear:
+        """A layer in `dtype`, for as long as its weight stays. A frozen one is converted once."""
         weight = layer.weight
         if weight.requires_grad or weight.dtype == self.dtype:
-            return weight.detach().to(self.dtype)
+            return quick_linear(layer, self.dtype, many_passes=many_passes)
         version = (weight.data_ptr(), weight._version)
         if layer not in self._frozen or self._frozen[layer][0] != version:
             with torch.inference_mode(False):  # sampling's copy serves training too
-                self._frozen[layer] = version, weight.to(self.dtype)
+                self._frozen[layer] = version, quick_linear(layer, self.dtype, many_passes=True)
         return self._frozen[layer][1]
 
     def tree_hidden(
@@ -62,15 +62,15 @@ class Policy:
     ) -> Tensor:
         """The last hidden state of each new node, [N, E]. A share of the layers is recomputed."""
         tree_pass.flex = self.flex
-        layers = {**self.norms, **(patches or {})}
-        rotary = self._rotary_sources if torch.is_grad_enabled() else []
+        mlps = {} if torch.is_grad_enabled() else {m: one.infer for m, one in self.swiglus.items()}
+        layers = {**self.norms, **mlps, **(patches or {})}
 
         @contextmanager
         def on_the_tree() -> Iterator[None]:
             own = self.config._attn_implementation
             self.config._attn_implementation = TREE_ATTENTION
             try:
-                with replaced_forward(layers), quick_rotary(rotary):
+                with replaced_forward(layers), quick_rotary(self._rotary_sources):
                     yield
             finally:
                 self.config._attn_implementation = own
@@ -90,7 +90,7 @@ class Policy:
         head = self.model.get_output_embeddings()
         with self.precision():
             if is_plain_linear(head) and not head.weight.requires_grad:
-                logits_NV = QuickLinear(head, self.cast(head))(hidden_NE).float()
+                logits_NV = self.linear(head)(hidden_NE).float()
             else:
                 logits_NV = head(hidden_NE).float()
         if self.logit_scale != 1:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from sparring.engine.linear import QuickLinear
+from sparring.engine.native import library
 from sparring.engine.patching import is_plain_linear
 from sparring.engine.scratch import scratch
 
@@ -24,6 +25,12 @@ class SwiGlu(NamedTuple):
         parts = (layer(inputs).flatten(0, -2) for layer in self.inner)
         outputs_NE: Tensor = _GatedLinear.apply(down, self.down.weight, *parts)  # type: ignore[no-untyped-call]
         return outputs_NE.view(inputs.shape)
+
+    def infer(self, inputs: Tensor) -> Tensor:
+        """The result without a gradient, through whatever stands in for the layers."""
+        gated_NF = _gated(*(layer(inputs).flatten(0, -2) for layer in self.inner))
+        outputs: Tensor = self.down(gated_NF.view(*inputs.shape[:-1], -1))
+        return outputs
 
 
 def find_swiglus(model: nn.Module) -> dict[nn.Module, SwiGlu]:
@@ -48,7 +55,7 @@ def _agrees(module: nn.Module, swiglu: SwiGlu) -> bool:
     probe_1NE /= swiglu.inner[0](probe_1NE).std()
     # Small gates tell activation functions apart, and large ones show a clamp.
     probe_1NE = torch.cat([probe_1NE, 100 * probe_1NE], dim=1)
-    ours, own = swiglu.down(_gated(*(one(probe_1NE) for one in swiglu.inner))), module(probe_1NE)
+    ours, own = swiglu.infer(probe_1NE), module(probe_1NE)
     return isinstance(own, Tensor) and bool(
         ((ours - own).norm(2, -1) < 1e-4 * own.norm(2, -1)).all()
     )
@@ -59,11 +66,29 @@ def _halves(parts: Sequence[Tensor]) -> Sequence[Tensor]:
 
 
 def _gated(*parts: Tensor) -> Tensor:
-    gate_NF, up_NF = _halves(parts)
-    gated_NF: Tensor = torch.ops.aten.silu.out(
-        gate_NF, out=scratch("gated", up_NF.dtype, *up_NF.shape)
-    )
-    return gated_NF.mul_(up_NF)
+    gate_NF, up_NF = _halves([part.contiguous() for part in parts])
+    gated_NF = scratch("gated", up_NF.dtype, *up_NF.shape)
+    if library.takes(up_NF.dtype, up_NF, up_NF.shape[1]):
+        library.call(up_NF.dtype, "gate", gated_NF, gate_NF, up_NF, up_NF.stride(0), *up_NF.shape)
+    else:
+        torch.ops.aten.silu.out(gate_NF, out=gated_NF).mul_(up_NF)
+    return gated_NF
+
+
+def _through_gate(
+    to_gated_NF: Tensor, parts: Sequence[Tensor], to_parts: Sequence[Tensor]
+) -> Tensor:
+    """Fill in the gradients of the parts, and return the gated values in place of their own."""
+    (gate_NF, up_NF), (to_gate_NF, to_up_NF) = _halves(parts), _halves(to_parts)
+    if library.takes(up_NF.dtype, up_NF, up_NF.shape[1]):
+        tensors = (to_gate_NF, to_up_NF, to_gated_NF, gate_NF, up_NF)
+        library.call(up_NF.dtype, "gate_backward", *tensors, up_NF.stride(0), *up_NF.shape)
+        return to_gated_NF
+    torch.mul(to_gated_NF, up_NF, out=to_gate_NF)
+    torch.ops.aten.silu_backward(to_gate_NF, gate_NF, grad_input=to_gate_NF)
+    silu_NF = torch.ops.aten.silu.out(gate_NF, out=scratch("gated", up_NF.dtype, *up_NF.shape))
+    torch.mul(to_gated_NF, silu_NF, out=to_up_NF)
+    return torch.mul(silu_NF, up_NF, out=to_gated_NF)
 
 
 class _GatedLinear(torch.autograd.Function):
@@ -76,13 +101,8 @@ class _GatedLinear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        parts, [gradient_NE], to_weight = ctx.saved_tensors, gradients, None
+        parts, [gradient_NE] = [part.contiguous() for part in ctx.saved_tensors], gradients
         to_parts = [torch.empty_like(part) for part in parts]
-        (gate_NF, up_NF), (to_gate_NF, to_up_NF) = _halves(parts), _halves(to_parts)
-        torch.ops.aten.silu.out(gate_NF, out=to_up_NF)  # both results serve as scratch first
-        if ctx.needs_input_grad[1]:
-            to_weight = ctx.down.to_weight(gradient_NE, torch.mul(to_up_NF, up_NF, out=to_gate_NF))
-        to_gated_NF = ctx.down.to_inputs(gradient_NE)
-        to_up_NF.mul_(to_gated_NF)
-        torch.ops.aten.silu_backward(to_gated_NF.mul_(up_NF), gate_NF, grad_input=to_gate_NF)
+        gated_NF = _through_gate(ctx.down.to_inputs(gradient_NE), parts, to_parts)
+        to_weight = ctx.down.to_weight(gradient_NE, gated_NF) if ctx.needs_input_grad[1] else None
         return None, to_weight, *to_parts

@@ -1,6 +1,7 @@
 """The layers that replace a model's own in the passes of one backward or scoring call."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,22 +11,21 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from sparring.engine import hardware
 from sparring.engine.activations import ActivationCache
 from sparring.engine.attention import TreePass
-from sparring.engine.linear import QuickLinear
 from sparring.engine.patching import Patches, is_plain_linear
 from sparring.engine.policy import Policy
 from sparring.engine.tree import Branch
 
 
 class TrainingLayers:
-    """Casts each weight once for all passes, and replays `activations`. A GPU needs neither."""
+    """Readies each weight once for all passes, and replays `activations`. A GPU needs neither."""
 
     def __init__(self, policy: Policy, activations: ActivationCache | None) -> None:
         self._activations = activations
         modules = (
             () if hardware.is_accelerator(policy.device) else policy.model.base_model.modules()
         )
-        self._casts = {layer: policy.cast(layer) for layer in modules if is_plain_linear(layer)}
-        self._swiglus = {m: one for m, one in policy.swiglus.items() if one.down in self._casts}
+        self._linears = {layer: policy.linear(layer) for layer in modules if is_plain_linear(layer)}
+        self._swiglus = {m: one for m, one in policy.swiglus.items() if one.down in self._linears}
         blocks = [
             one for one in policy.model.modules() if isinstance(one, GradientCheckpointingLayer)
         ]
@@ -44,8 +44,8 @@ class TrainingLayers:
         if replay := self._activations and self._activations.replay(tree_pass, sequences, branches):
             tree_pass.around_attention = replay.attention
         layers: dict[nn.Module, Any] = {
-            layer: QuickLinear(layer, cast, replay.linear(layer) if replay else None)
-            for layer, cast in self._casts.items()
+            layer: replace(linear, recorded=replay.linear(layer)) if replay else linear
+            for layer, linear in self._linears.items()
         }
         for module, swiglu in self._swiglus.items():
             layers[module] = partial(swiglu.run, layers[swiglu.down])
