@@ -54,6 +54,7 @@ def why_not_tree(policy: Policy) -> str | None:
 
 def layers_to_cache(policy: Policy) -> list[nn.Linear]:
     """The linear layers that run once in a pass, on every node. An expert's, say, do not."""
+    _probe_pass(policy)  # a first pass also probes some layers
     shapes: dict[nn.Linear, list[tuple[int, ...]]] = defaultdict(list)
     hooks = [
         layer.register_forward_hook(lambda it, _, out: shapes[it].append(tuple(out.shape[:-1])))
