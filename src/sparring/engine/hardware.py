@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import psutil
 import torch
 
+from sparring.engine.native import library
 from sparring.errors import InputError
 
 if TYPE_CHECKING:  # benchmarks/gpu.py runs the engine without pydantic
@@ -94,6 +95,8 @@ def budget_for(settings: EngineSettings, device: torch.device, weights: int, opt
     enough = max(least, _USUAL_SIZE - weights - optimizer, 1024 * _MB)
     if choose_dtype(settings, device) == torch.bfloat16:
         enough = enough * 2 // 3  # about what a token takes
+        if library.is_built(torch.bfloat16):  # then training holds no cast of the weights
+            enough = max(enough, 1024 * _MB)
     return max(min(enough, total // 4, spare // 2), 256 * _MB)
 
 

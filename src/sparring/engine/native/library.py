@@ -23,10 +23,14 @@ class Unavailable(Exception):
     """The kernels suit this machine, but could not be built."""
 
 
+def is_built(dtype: torch.dtype) -> bool:
+    return isinstance(load(dtype), ctypes.CDLL)
+
+
 def takes(dtype: torch.dtype, like: Tensor, *widths: int) -> bool:
     """Whether the kernels multiply in `dtype` on this tensor's device, and take these widths."""
     fits = like.is_cpu and not any(width % MULTIPLE for width in widths)
-    return fits and isinstance(load(dtype), ctypes.CDLL)
+    return fits and is_built(dtype)
 
 
 def call(dtype: torch.dtype, name: str, *arguments: object) -> None:
