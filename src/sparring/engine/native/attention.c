@@ -99,6 +99,10 @@ static void unpack(real *table, const float *sums, const float *factors, const T
         }
 }
 
+INLINE void prefetch(const real *row, long size) {
+    for (long at = 0; at < size; at += LINE / sizeof(real)) __builtin_prefetch(row + at, 0, 2);
+}
+
 #define ROOM(name, rows) float name[(rows) * WIDTH] __attribute__((aligned(LINE)))
 
 void attend(real *attended, float *log_sums, const real *queries, const real *key_table,
@@ -115,7 +119,8 @@ void attend(real *attended, float *log_sums, const real *queries, const real *ke
         memset(sums, 0, size * WIDTH * sizeof(float));
         for (long query = 0; query < WIDTH; query++) tops[query] = -1e30, totals[query] = 0;
 
-        for (long start = plan->starts[index]; start < plan->starts[index + 1]; start += KEYS) {
+        for (long start = plan->starts[index], end = plan->starts[index + 1]; start < end;
+             start += KEYS) {
             Keys keys = keys_of(plan, index, start, &tile);
             by_key(scores, rows_of(plan, key_table, head, keys), panel, keys, size);
             mask(scores, keys);
@@ -127,6 +132,10 @@ void attend(real *attended, float *log_sums, const real *queries, const real *ke
                 top = larger(top * scale, AT(tops + query));
                 for (long key = 0; key < keys.count; key += PER_WORD) {
                     UNROLLED for (int i = 0; i < PER_WORD; i++) {
+                        if (query == keys.first && start + KEYS + key + i < end) {
+                            long next = (keys.nodes[KEYS + key + i] * plan->heads + head) * size;
+                            prefetch(key_table + next, size), prefetch(value_table + next, size);
+                        }
                         x[i] = power_of_two(AT(scores + (key + i) * WIDTH + query) * scale - top);
                         sum += x[i];
                     }

@@ -93,6 +93,10 @@ INLINE void block(const Product *p, long row, long column, const int height, con
     UNROLLED for (int i = 0; i < height; i++) {
         long present = least(row + i, p->rows - 1);
         left[i] = (word *)address(p->left, present, 0);
+        if (p->left.ids) {  // which no hardware foresees
+            char *later = address(p->left, least(present + 2 * BLOCK_ROWS, p->rows - 1), 0);
+            __builtin_prefetch(later), __builtin_prefetch(later + LINE);
+        }
         UNROLLED for (int j = 0; j < vectors; j++) {
             sums[i][j] = splat(0);
             if (p->upcoming) __builtin_prefetch(address(p->result, present, column + j * LANES), 1);
@@ -125,6 +129,8 @@ INLINE void product(Product p) {
             if (p.rows - row > 4) block(&p, row, column, BLOCK_ROWS, BLOCK_VECTORS);
             else if (p.rows - row > 2) block(&p, row, column, 4, BLOCK_VECTORS);
             else block(&p, row, column, 2, BLOCK_VECTORS);
+        for (; BLOCK_VECTORS > 2 && column + 2 * LANES <= p.columns; column += 2 * LANES)
+            block(&p, row, column, BLOCK_ROWS, 2);
         for (; column < p.columns; column += LANES) block(&p, row, column, BLOCK_ROWS, 1);
     }
 }
