@@ -76,10 +76,10 @@ def play(engine, load, group_size):
 def timed_step(engine, meter, load, group_size):
     meter.lap()
     segments = engine.sample_for_training(lambda: play(engine, load, group_size))
-    sampling_seconds, sampling_rate = meter.lap()
+    sampling_seconds, sampling_rate, _ = meter.lap()
     engine.backward([LossTerm((segment,), torch.mean) for segment in segments])
     engine.step(0.0, 1.0)
-    training_seconds, training_rate = meter.lap()
+    training_seconds, training_rate, _ = meter.lap()
     sampled, trained = necessary_flops(engine.policy, segments, segments)
     seconds = sampling_seconds + training_seconds
     return {

@@ -1,6 +1,7 @@
 """The time that a step's necessary multiplies would take at this machine's rate.
 
-The rate is sampled during the step. Each distinct prefix counts once for sampling and, where there
+The rate is that of PyTorch's multiply, sampled during the step. Where the C kernels run, theirs is
+sampled too, for a stricter limit. Each distinct prefix counts once for sampling and, where there
 is an advantage, three times for training. The activation cache spares some of those multiplies, and
 the limit is not lowered for that.
 """
@@ -9,6 +10,7 @@ import time
 
 import torch
 
+from sparring.engine.native import multiply as native
 from sparring.engine.terms import model_input
 from sparring.engine.tree import TokenTree
 
@@ -30,19 +32,26 @@ class Meter:
         self.inputs = torch.randn(rows, config.hidden_size, **like)
         self.weight = torch.randn(config.intermediate_size, config.hidden_size, **like)
         self.outputs = self.inputs @ self.weight.T
-        self.started, self.sampling_seconds, self.samples = self._clock(), 0.0, 0
+        self.multiplies = [lambda: torch.mm(self.inputs, self.weight.T, out=self.outputs)]
+        if native.can_multiply(policy.dtype, self.weight):
+            packed = native.pack(self.weight.T, policy.dtype)
+            self.multiplies.append(lambda: native.multiply(self.inputs, packed))
+        self._restart()
         self._sample()
         for layer in policy.model.base_model.layers:
             layer.register_forward_hook(self._on_layer)
 
     def lap(self):
-        """The seconds since the last lap, and the FLOPs a second that the machine had in them."""
+        """The seconds since the last lap, and PyTorch's and the best FLOPs a second in them."""
         self._sample()
-        seconds = self._clock() - self.started - self.sampling_seconds
+        seconds = self._clock() - self.started - sum(self.spent)
         flops = 2 * len(self.inputs) * self.weight.numel() * MULTIPLIES_PER_SAMPLE * self.samples
-        rate = flops / self.sampling_seconds
-        self.started, self.sampling_seconds, self.samples = self._clock(), 0.0, 0
-        return seconds, rate
+        rates = flops / self.spent[0], flops / min(self.spent)
+        self._restart()
+        return seconds, *rates
+
+    def _restart(self):
+        self.started, self.spent, self.samples = self._clock(), [0.0] * len(self.multiplies), 0
 
     def _on_layer(self, layer, inputs, hidden):
         self._sample_if_due()
@@ -55,11 +64,13 @@ class Meter:
 
     def _sample(self):
         started = self._clock()
-        for _ in range(MULTIPLIES_PER_SAMPLE):
-            torch.mm(self.inputs, self.weight.T, out=self.outputs)
+        for index, multiply in enumerate(self.multiplies):
+            before = self._clock()
+            for _ in range(MULTIPLIES_PER_SAMPLE):
+                multiply()
+            self.spent[index] += self._clock() - before
         self.last_sample = self._clock()
         self.cost = self.last_sample - started
-        self.sampling_seconds += self.cost
         self.samples += 1
 
     def _clock(self):

@@ -100,7 +100,7 @@ def warm(job):
 
 
 def step(job, path="auto"):
-    """A process's first step, which the baselines are compared with, and a later one."""
+    """A process's first step, which the baselines are compared with, and its third."""
     with BackgroundLoop() as loop, reused_memory():
         side = Side(job, job.weights, load_tokenizer(str(job.weights)), loop, path)
         meter = Meter(side.engine.policy)
@@ -111,6 +111,7 @@ def step(job, path="auto"):
         }
         if path == "plain" or job.once:
             return first
+        timed_step(side.step, meter)  # the heap still grows, by the room that Adam took
         later = timed_step(side.step, meter)
     return first | {"later_step": {key: later[key] for key in later if key != "rewards"}}
 
@@ -120,12 +121,12 @@ def timed_step(grpo, meter):
     computed, replayed = engine.tokens_computed, engine.tokens_replayed
     meter.lap()
     batch = grpo.sample(grpo.plan(1))
-    sampling_seconds, sampling_rate = meter.lap()
+    sampling_seconds, sampling_rate, best_sampling_rate = meter.lap()
     terms = grpo.grpo_losses(batch)
     engine.backward(terms)
-    training_seconds, training_rate = meter.lap()
+    training_seconds, training_rate, best_training_rate = meter.lap()
     engine.step(0.0, 1.0)  # all of Adam's work, but the next step gets the same weights
-    optimizer_seconds, _ = meter.lap()
+    optimizer_seconds, *_ = meter.lap()
     seconds = sampling_seconds + training_seconds + optimizer_seconds
     replayed = engine.tokens_replayed - replayed
     flops = necessary_flops(
@@ -135,6 +136,7 @@ def timed_step(grpo, meter):
     )
     training_limit = flops[1] / training_rate
     limit = flops[0] / sampling_rate + training_limit
+    strict_limit = flops[0] / best_sampling_rate + flops[1] / best_training_rate
     metrics = batch.metrics()
     return {
         "seconds": seconds,
@@ -143,6 +145,7 @@ def timed_step(grpo, meter):
         "optimizer_seconds": optimizer_seconds,
         "gflops_per_second": sum(flops) / limit / 1e9,
         "share_of_limit": limit / seconds,
+        "share_of_strict_limit": strict_limit / seconds,
         "training_share_of_limit": training_limit / training_seconds,
         "seconds_spared_by_replay": replayed * linear_flops(policy) / training_rate,
         "tokens": metrics["tokens_flat"],

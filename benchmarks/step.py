@@ -100,7 +100,7 @@ def read_options():
     parser.add_argument("--weights", type=Path, help="a folder that keeps the warmed models")
     parser.add_argument("--model", default=MODEL, help="a hub id or a folder")
     parser.add_argument("--precision", choices=["auto", "fp32", "bf16"], default="auto")
-    parser.add_argument("--once", action="store_true", help="time no second step")
+    parser.add_argument("--once", action="store_true", help="time no later step")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     possible = WORKLOADS[options.workload].baselines

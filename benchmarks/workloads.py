@@ -87,7 +87,7 @@ class Job:
     device: str
     precision: str
     model: str = MODEL
-    once: bool = False  # whether to leave out Sparring's second step
+    once: bool = False  # whether to leave out Sparring's later steps
 
     @property
     def workload(self):

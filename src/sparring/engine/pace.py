@@ -6,10 +6,15 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from sparring.engine import hardware, loading, tuning
+from sparring.engine.native import library
+from sparring.engine.native.attention import Tiling
+from sparring.engine.native.multiply import multiply
 from sparring.engine.settings import EngineSettings
+from sparring.engine.tree import Branch
 
 # Bytes moved for a hidden value, a logit, a weight in decoding and a weight in an update.
 # They were set from timings of Granite 4.0 350M.
@@ -106,8 +111,17 @@ def _measured(device: torch.device, dtype: torch.dtype) -> Machine:
     square = torch.ones(1024, 1024, dtype=dtype, device=device)
     heads, block = square.view(1, 16, 1024, 64), torch.ones(2**25, device=device)
     attend = torch.nn.functional.scaled_dot_product_attention
+    memory = rate(2 * block.nbytes, lambda: block.mul_(1.0))
+    if library.takes(dtype, square):
+        tiling = Tiling([Branch(np.arange(1024), range(1024))], None, 1, 0)
+        rows = square.view(1024, 16, 64)
+        return Machine(
+            rate(2 * 1024**3, lambda: multiply(square, square.T)),
+            rate(2 * 1024**3, lambda: tiling.attend(rows, rows, rows, None)[0]),
+            2 * memory,  # the C kernels move about half the bytes
+        )
     return Machine(
         rate(2 * 1024**3, lambda: square @ square.T),
         rate(4 * 1024**3, lambda: attend(heads, heads, heads)),
-        rate(2 * block.nbytes, lambda: block.mul_(1.0)),
+        memory,
     )

@@ -2,6 +2,7 @@
 
 import ctypes
 import hashlib
+import os
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,6 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import platformdirs
 import torch
 from torch import Tensor
 
@@ -51,7 +51,7 @@ def load(dtype: torch.dtype) -> ctypes.CDLL | Unavailable | None:
     except subprocess.CalledProcessError as error:
         said = [line for line in error.stderr.splitlines() if "error" in line] or [error.stderr]
         return Unavailable(f"gcc failed: {said[0]:.200}")
-    except OSError as error:
+    except (OSError, RuntimeError) as error:  # no home folder, or a read-only one
         return Unavailable(str(error))
 
 
@@ -69,8 +69,11 @@ def _options(dtype: torch.dtype) -> tuple[str, ...] | None:
 def _built(command: list[str]) -> Path:
     sources = sorted(_FOLDER.glob("*.[ch]"))
     digest = hashlib.sha256(repr([command, *map(Path.read_bytes, sources)]).encode()).hexdigest()
-    path = platformdirs.user_cache_path("sparring", ensure_exists=True) / f"kernels-{digest:.16}.so"
+    # Not from platformdirs, which benchmarks/gpu.py must run without.
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    path = caches / "sparring" / f"kernels-{digest:.16}.so"
     if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=path.parent) as folder:  # another process may be building too
             draft, units = Path(folder, path.name), [_FOLDER / "attention.c", _FOLDER / "layers.c"]
             arguments = [*command, *map(str, units), "-o", str(draft), "-lm"]
