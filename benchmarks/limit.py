@@ -35,7 +35,7 @@ class Meter:
         self.multiplies = [lambda: torch.mm(self.inputs, self.weight.T, out=self.outputs)]
         if native.can_multiply(policy.dtype, self.weight):
             packed = native.pack(self.weight.T, policy.dtype)
-            self.multiplies.append(lambda: native.multiply(self.inputs, packed))
+            self.multiplies.append(lambda: native.multiply_into(self.outputs, self.inputs, packed))
         self._restart()
         self._sample()
         for layer in policy.model.base_model.layers:

@@ -41,13 +41,19 @@ def pack(matrix_KN: Tensor, dtype: torch.dtype, purpose: str | None = None) -> P
 
 def multiply(left_MK: Tensor, right_KN: Tensor | Packed, bias_N: Tensor | None = None) -> Tensor:
     """The product, in the precision of the left. `right_KN` may be fp32 when that is not."""
-    left_MK, shape = left_MK.contiguous(), (len(left_MK), right_KN.shape[1])
-    left = (left_MK, left_MK.shape[1], _PLAIN)
+    shape = (len(left_MK), right_KN.shape[1])
     if bias_N is None and left_MK.shape[1] <= _LONGEST_SUM:
-        return _run(left_MK.dtype, left, left_MK.shape, right_KN, left_MK.new_empty(shape))
+        return multiply_into(left_MK.new_empty(shape), left_MK, right_KN)
     total_MN = left_MK.new_empty(shape, dtype=torch.float32)
     total_MN[:] = 0 if bias_N is None else bias_N
-    return _run(left_MK.dtype, left, left_MK.shape, right_KN, total_MN, adds=True).to(left_MK.dtype)
+    return multiply_into(total_MN, left_MK, right_KN, adds=True).to(left_MK.dtype)
+
+
+def multiply_into(
+    result_MN: Tensor, left_MK: Tensor, right_KN: Tensor | Packed, *, adds: bool = False
+) -> Tensor:
+    left = (left_MK.contiguous(), left_MK.shape[1], _PLAIN)
+    return _run(left_MK.dtype, left, left_MK.shape, right_KN, result_MN, adds=adds)
 
 
 def add_product(left_KM: Tensor, right_KN: Tensor, total_MN: Tensor) -> None:
