@@ -28,7 +28,7 @@ class Meter:
     def __init__(self, policy):
         self.device, config = policy.device, policy.config
         like = {"dtype": policy.dtype, "device": policy.device}
-        rows = ROWS if policy.device.type == "cpu" else 16 * ROWS
+        rows = ROWS if policy.device.type == "cpu" else 64 * ROWS
         self.inputs = torch.randn(rows, config.hidden_size, **like)
         self.weight = torch.randn(config.intermediate_size, config.hidden_size, **like)
         self.outputs = self.inputs @ self.weight.T
@@ -38,8 +38,9 @@ class Meter:
             self.multiplies.append(lambda: native.multiply_into(self.outputs, self.inputs, packed))
         self._restart()
         self._sample()
-        for layer in policy.model.base_model.layers:
-            layer.register_forward_hook(self._on_layer)
+        if policy.device.type == "cpu":  # a GPU's rate is steady, and a graph cannot pause
+            for layer in policy.model.base_model.layers:
+                layer.register_forward_hook(self._on_layer)
 
     def lap(self):
         """The seconds since the last lap, and PyTorch's and the best FLOPs a second in them."""

@@ -15,9 +15,10 @@ from support.models import TREE_FAMILIES, tiny_model
 from support.sampling import sample
 from torch.nn.attention.flex_attention import create_mask
 
-from sparring.engine import attention, flex, hardware, kernels, selftest, tiles
+from sparring.engine import attention, hardware, kernels, selftest, tiles
+from sparring.engine.cuda import flex
+from sparring.engine.cuda.flex import FlexMask
 from sparring.engine.engine import Engine
-from sparring.engine.flex import FlexMask
 from sparring.engine.learner import Learner
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
-from sparring.engine import flex, hardware, kernels
+from sparring.engine import hardware, kernels
+from sparring.engine.cuda import flex
 from sparring.engine.kernels import Attended
 from sparring.engine.native.attention import Tiling, can_attend
 from sparring.engine.tiles import Layout, lay_out

@@ -6,20 +6,19 @@ Axes: N new nodes, S stored nodes, H key-value heads, D head size, E hidden size
 from torch import Tensor
 
 KeysValues = list[tuple[Tensor, Tensor]]  # of the same nodes, layer by layer
-_FIRST_ROWS = 1024
 
 
 class NodeCache:
     """Keys, values and last hidden state by node id. Tables grow on demand up to `capacity`."""
 
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._rows = 0
+    def __init__(self, capacity: int, first_rows: int = 1024) -> None:
+        self._capacity, self._first_rows = capacity, first_rows
+        self.rows = 0
         self._tables: dict[tuple[str, int], Tensor] = {}
 
     def reserve(self, rows: int) -> None:
-        if rows > self._rows:
-            self._rows = max(rows, min(max(2 * self._rows, _FIRST_ROWS), self._capacity))
+        if rows > self.rows:
+            self.rows = max(rows, min(max(2 * self.rows, self._first_rows), self._capacity))
 
     def merge(
         self, layer: int, nodes_N: Tensor, keys_NHD: Tensor, values_NHD: Tensor
@@ -43,9 +42,9 @@ class NodeCache:
 
     def _write(self, name: tuple[str, int], nodes_N: Tensor, new: Tensor) -> Tensor:
         table = self._tables.get(name, new[:0])
-        if len(table) < self._rows:
+        if len(table) < self.rows:
             # Zeros, since a masked NaN left in an unused row would still spread.
-            grown = new.new_zeros((self._rows, *new.shape[1:]))
+            grown = new.new_zeros((self.rows, *new.shape[1:]))
             grown[: len(table)] = table
             table = self._tables[name] = grown
         return table.index_copy_(0, nodes_N, new)

@@ -208,7 +208,10 @@ class Engine:
         if not hardware.is_accelerator(policy.device):
             return None
         if policy.device.type == "cuda":
-            policy.flex = True
+            fault = selftest.disagreement_of_graphs(policy)
+            if fault:
+                self._note(f"CUDA graphs {fault}, so sampling is slower.")
+            policy.flex, policy.graphs = True, not fault
             if (fault := selftest.disagreement(policy)) is None:
                 return None
             self._note(f"FlexAttention {fault}, so the portable attention is used.")

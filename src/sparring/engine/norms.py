@@ -20,9 +20,10 @@ def quick_norms(model: nn.Module) -> dict[nn.Module, Callable[[Tensor], Tensor]]
         weight, epsilon = getattr(layer, "weight", None), getattr(layer, "variance_epsilon", None)
         if epsilon is None or weight is None or len(list(layer.parameters())) > 1:
             continue
-        if weight.is_cpu and weight.dtype == torch.float32 and weight.ndim == 1:
-            patch = partial(_normalize, weight, epsilon, layer.forward)
-            probe_NE = torch.linspace(-1, 3, 2 * len(weight)).view(2, -1)
+        if (weight.is_cpu or weight.is_cuda) and weight.dtype == torch.float32 and weight.ndim == 1:
+            on_cpu = partial(_normalize, weight, epsilon, layer.forward)
+            patch = on_cpu if weight.is_cpu else partial(_normalize_on_cuda, weight, epsilon)
+            probe_NE = torch.linspace(-1, 3, 2 * len(weight)).view(2, -1).to(weight.device)
             with torch.no_grad():
                 if torch.allclose(patch(probe_NE), layer(probe_NE), rtol=1e-4):
                     found[layer] = patch
@@ -45,6 +46,11 @@ def _normalize(
     else:
         outputs = (inputs * _inverse_rms(inputs, epsilon)).mul_(weight_E)
     return outputs.to(dtype)
+
+
+def _normalize_on_cuda(weight_E: Tensor, epsilon: float, inputs: Tensor) -> Tensor:
+    outputs = nn.functional.rms_norm(inputs.float(), weight_E.shape, weight_E, epsilon)
+    return outputs.bfloat16() if torch.is_autocast_enabled("cuda") else outputs
 
 
 def _inverse_rms(inputs: Tensor, epsilon: float) -> Tensor:

@@ -30,6 +30,7 @@ class Policy:
         self.model = model.eval()  # dropout would make sampler and learner disagree
         self.dtype = dtype
         self.flex = False  # whether large tree passes use FlexAttention
+        self.graphs = False  # whether small sampling passes are replayed as CUDA graphs
         self.device: torch.device = model.device
         self.config = model.config.get_text_config()
         # Cohere multiplies its logits, Granite divides them and Gemma caps them.

@@ -4,6 +4,7 @@ import asyncio
 import random
 import threading
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
@@ -26,7 +27,7 @@ class PendingReply:
         self.request = request
         self.tokens = list(request.context)
         self.logprobs: list[float] = []
-        self.path: list[int] = []  # the tree nodes that spell `tokens`, as far as known
+        self.path = array("q")  # the tree nodes that spell `tokens`, as far as known
         self.random = random.Random(request.seed)
         self.constraint = request.constraint() if request.constraint else None
         self.future: Future[Segment] = Future()

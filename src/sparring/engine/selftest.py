@@ -3,10 +3,14 @@
 import torch
 from torch import Tensor
 
+from sparring.engine.attention import TreePass
+from sparring.engine.cache import NodeCache
+from sparring.engine.cuda.graphs import Graphs, Recorder
 from sparring.engine.learner import Learner
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
 from sparring.engine.terms import Scorer
+from sparring.engine.tree import TokenTree
 from sparring.engine.tree_scorer import TreeScorer
 from sparring.errors import describe
 from sparring.segments import LossTerm, Segment
@@ -28,10 +32,36 @@ def disagreement(policy: Policy) -> str | None:
         return f"failed its self-test ({describe(error):.120})"
     finally:
         policy.model.zero_grad()
-    error_size = float((found - expected).norm() / expected.norm())
+    error_size = _error(found, expected)
     if not error_size < _TOLERANCE[policy.dtype]:
         return f"gave a gradient {error_size:.0%} off in its self-test"
     return None
+
+
+@torch.inference_mode()
+def disagreement_of_graphs(policy: Policy) -> str | None:
+    """Say how replayed passes differ from ordinary ones, or None if they agree."""
+    tree, (ours, usual) = TokenTree(), (NodeCache(_CAPACITY), NodeCache(_CAPACITY))
+    passes = [[tree.grow((*_TRUNK[:length], end), []) for end in (1, 2)] for length in (9, 20, 25)]
+    nodes = list(range(len(tree)))
+    for cache in (ours, usual):
+        cache.reserve(len(tree))
+    for branches in passes:
+        tree_pass = TreePass(branches, usual, policy.device)
+        usual.write_hidden(tree_pass.nodes_N, policy.tree_hidden(tree_pass))
+    try:
+        graphs = Graphs(policy, ours, Recorder())
+        graphs.rehearse(passes[0])
+        for branches in passes:
+            graphs.compute(branches)
+    except Exception as error:  # compilers and drivers raise all sorts
+        return f"failed their self-test ({describe(error):.120})"
+    error_size = _error(ours.hidden(nodes).float(), usual.hidden(nodes).float())
+    return None if error_size < _TOLERANCE[policy.dtype] else f"were {error_size:.0%} off"
+
+
+def _error(found: Tensor, expected: Tensor) -> float:
+    return float((found - expected).norm() / expected.norm())
 
 
 def _gradient_sample(policy: Policy, scorer: Scorer) -> Tensor:

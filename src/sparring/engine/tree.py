@@ -1,6 +1,6 @@
 """The token tree: one node for each distinct prefix."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, MutableSequence, Sequence
 from dataclasses import dataclass
 from itertools import compress, count
 from operator import ne
@@ -35,7 +35,7 @@ class TokenTree:
     def __len__(self) -> int:
         return len(self._child)
 
-    def follow(self, tokens: Sequence[int], path: list[int]) -> None:
+    def follow(self, tokens: Sequence[int], path: MutableSequence[int]) -> None:
         """Extend `path`, which spells a prefix of `tokens`, as far as nodes already exist."""
         node: int | None = path[-1] if path else _ROOT
         for token in tokens[len(path) :]:
@@ -43,7 +43,7 @@ class TokenTree:
                 return
             path.append(node)
 
-    def grow(self, tokens: Sequence[int], path: list[int]) -> Branch:
+    def grow(self, tokens: Sequence[int], path: MutableSequence[int]) -> Branch:
         """Extend `path` to spell all of `tokens`, and return the nodes that had to be added."""
         self.follow(tokens, path)
         new_tokens = tokens[len(path) :]

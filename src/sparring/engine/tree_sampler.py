@@ -8,6 +8,7 @@ import numpy as np
 from sparring.engine.activations import ActivationBuffer, ActivationCache
 from sparring.engine.attention import TreePass
 from sparring.engine.cache import NodeCache
+from sparring.engine.cuda.graphs import Graphs, Recorder
 from sparring.engine.decoding import decoding_layers
 from sparring.engine.drafter import NgramDrafter
 from sparring.engine.drawing import Distributions
@@ -19,6 +20,8 @@ from sparring.engine.tree import Branch, TokenTree, batch_branches, shared_lengt
 
 _NODES_PER_PASS = 512
 _LOGIT_ROWS = 128
+_NODES_PER_CUDA_PASS = 4096
+_FIRST_CUDA_ROWS = 2**15  # every growth of the cache costs its graphs
 
 
 class TreeSampler(LocalSampler):
@@ -29,11 +32,15 @@ class TreeSampler(LocalSampler):
         self.drafter = drafter or NgramDrafter()
         self.fixed_layers: Patches = {}  # for weights that will never change
         self._policy = policy
+        self._recorder = Recorder() if policy.graphs else None
         self.forget()
 
     def forget(self) -> None:
         self.tree = TokenTree()
-        self._cache = NodeCache(self.capacity)
+        self._cache, self._graphs = NodeCache(self.capacity), None
+        if self._recorder:
+            self._cache = NodeCache(self.capacity, _FIRST_CUDA_ROWS)
+            self._graphs = Graphs(self._policy, self._cache, self._recorder)
         self._activations: ActivationCache | None = None
         self._clock = 0
         self._last_used = np.zeros(0, dtype=np.int64)  # by node id; 0 marks a free id
@@ -57,7 +64,8 @@ class TreeSampler(LocalSampler):
     @contextmanager
     def decoding(self) -> Iterator[None]:
         try:
-            with replaced_forward(self.fixed_layers or decoding_layers(self._policy)):
+            kept = self._graphs.layers if self._graphs else self.fixed_layers
+            with replaced_forward(kept or decoding_layers(self._policy)):
                 yield
         except BaseException:
             self.forget()  # the tree may hold nodes that were never computed
@@ -111,7 +119,7 @@ class TreeSampler(LocalSampler):
             if count and needed > 1:  # a neighbour may be about to add a prefix that they share
                 needed = min(needed, len(tokens) - shared_length(drafted[count - 1], tokens))
             with_reply = in_use.copy()
-            with_reply[reply.path] = True
+            with_reply[np.array(reply.path)] = True
             if count and np.count_nonzero(with_reply) + new_nodes + needed > self.capacity:
                 break
             in_use, new_nodes, count = with_reply, new_nodes + needed, count + 1
@@ -119,7 +127,7 @@ class TreeSampler(LocalSampler):
         if (excess := len(self.tree) + new_nodes - self.capacity) > 0:
             self._evict(excess)
         for reply in replies[count:]:
-            reply.path.clear()  # its nodes may be evicted before its turn comes
+            del reply.path[:]  # its nodes may be evicted before its turn comes
         return count
 
     def _evict(self, count: int) -> None:
@@ -134,11 +142,16 @@ class TreeSampler(LocalSampler):
             self._last_used = np.pad(self._last_used, (0, missing))
             self._depth = np.pad(self._depth, (0, missing))
             self._cache.reserve(len(self.tree))
-        for batch in batch_branches(branches, _NODES_PER_PASS):
-            tree_pass = TreePass(batch, self._cache, self._policy.device)
-            nodes = tree_pass.nodes_N.tolist()
-            with self._activations.recording(tree_pass) if self._activations else nullcontext():
-                self._cache.write_hidden(tree_pass.nodes_N, self._policy.tree_hidden(tree_pass))
-            self._last_used[nodes] = self._clock
-            self._depth[nodes] = tree_pass.depths_N.tolist()
-            self.tokens_computed += len(nodes)
+        size = _NODES_PER_CUDA_PASS if self._policy.flex else _NODES_PER_PASS
+        for batch in batch_branches(branches, size):
+            if not (self._graphs and self._graphs.compute(batch)):
+                self._run(TreePass(batch, self._cache, self._policy.device))
+            for branch in batch:
+                nodes = branch.path[branch.start :]
+                self._last_used[nodes] = self._clock
+                self._depth[nodes] = np.arange(branch.start, len(branch.path))
+                self.tokens_computed += len(nodes)
+
+    def _run(self, tree_pass: TreePass) -> None:
+        with self._activations.recording(tree_pass) if self._activations else nullcontext():
+            self._cache.write_hidden(tree_pass.nodes_N, self._policy.tree_hidden(tree_pass))

@@ -1,4 +1,4 @@
-"""Tree attention as one block-sparse FlexAttention kernel, for CUDA.
+"""Tree attention as one block-sparse FlexAttention kernel.
 
 Axes: N new nodes, S stored nodes, Q and K blocks of those, H heads, D head size.
 """
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
+from sparring.engine.cuda.ancestry import ancestry_of
 from sparring.engine.tree import Branch
 
 BLOCK = 128
@@ -22,23 +23,10 @@ _KERNELS = 64  # for all the models of a process; PyTorch allows eight
 
 
 class FlexMask:
-    """The ancestor mask as integer comparisons, which is all that the kernel's mask may use.
-
-    With the branches sorted, those that pass through a node are neighbours. So a key is a query's
-    ancestor if the query's branch is in the key's range, and the key is no deeper.
-    """
+    """The ancestor mask, in the form that FlexAttention takes."""
 
     def __init__(self, branches: Sequence[Branch], stored: int, device: torch.device) -> None:
-        order = sorted(range(len(branches)), key=lambda index: branches[index].path.tolist())
-        first_S, last_S, depth_S = np.full((3, stored), [[len(branches)], [-1], [0]])
-        for rank, index in enumerate(order):
-            path = branches[index].path
-            first_S[path] = np.minimum(first_S[path], rank)
-            last_S[path] = rank
-            depth_S[path] = np.arange(len(path))
-        rank_N = np.argsort(order).repeat([len(branch.tokens) for branch in branches])
-        depth_N = np.concatenate([np.arange(b.start, len(b.path)) for b in branches])
-        tables = (first_S, last_S, depth_S, rank_N, depth_N)
+        tables = ancestry_of(branches, stored)
         self._tables = [torch.tensor(table, dtype=torch.int32, device=device) for table in tables]
         self._extremes = [_extremes(table) for table in tables]
         self._masks: dict[int | None, BlockMask] = {}

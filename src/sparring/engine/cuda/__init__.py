@@ -1,0 +1,1 @@
+"""What runs only on CUDA: attention kernels, and passes replayed as graphs."""
