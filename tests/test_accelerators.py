@@ -149,3 +149,14 @@ def test_the_gpu_benchmark_runs_on_a_machine_without_pydantic(tmp_path):
     bare = os.environ | {"PYTHONPATH": str(tmp_path), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     output = subprocess.check_output([sys.executable, script, "--tiny"], env=bare, text=True)
     assert json.loads(output.splitlines()[-1])["speedup"] > 0
+
+
+def test_searching_does_not_start_jax_which_would_take_the_gpu(tmp_path):
+    (tmp_path / "jax").mkdir()
+    (tmp_path / "jax/lax.py").write_text("def top_k(*_): print('started')")
+    program = "from sparring.envs.search.bm25 import import_bm25s; import_bm25s(); import jax.lax"
+    printed = [
+        subprocess.check_output([sys.executable, "-c", one], cwd=tmp_path, text=True)
+        for one in ("import bm25s", program)
+    ]
+    assert printed == ["started\n", ""]

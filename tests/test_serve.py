@@ -173,7 +173,7 @@ def url():
         (b"{", 400, "not valid JSON"),
         (b"\xff", 400, "not valid JSON"),
         (b"[]", 400, "JSON object"),
-        (b"[" * 5000, 400, "nest deeper"),
+        pytest.param(b"[" * 4000 + b"]" * 4000, 400, "nest deeper", id="deep"),
         (b'{"messages": [{"role": "user", "content": "\\ud800"}]}', 400, "not valid JSON"),
         ({"messages": []}, 400, "messages"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 400, "only text"),

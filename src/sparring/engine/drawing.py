@@ -3,7 +3,6 @@
 Axes: R rows, V vocabulary, K draws from a row.
 """
 
-import copy
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -110,8 +109,10 @@ class OnDevice(Distributions):
 
     def expect(self, plans: Iterable[tuple[PendingReply, Sequence[int]]]) -> None:
         alike: dict[tuple[float, float], list[_Draw]] = defaultdict(list)
+        ahead = Random(0)
         for reply, rows in plans:
-            ahead, request = copy.copy(reply.random), reply.request
+            ahead.setstate(reply.random.getstate())
+            request = reply.request
             alike[request.temperature, request.top_p] += [
                 _draw_for(row, request, ahead) for row in rows
             ]

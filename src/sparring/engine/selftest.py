@@ -5,7 +5,7 @@ from torch import Tensor
 
 from sparring.engine.attention import TreePass
 from sparring.engine.cache import NodeCache
-from sparring.engine.cuda.graphs import Graphs, Recorder
+from sparring.engine.cuda.graphs import Graphs
 from sparring.engine.learner import Learner
 from sparring.engine.plain_scorer import PlainScorer
 from sparring.engine.policy import Policy
@@ -50,7 +50,7 @@ def disagreement_of_graphs(policy: Policy) -> str | None:
         tree_pass = TreePass(branches, usual, policy.device)
         usual.write_hidden(tree_pass.nodes_N, policy.tree_hidden(tree_pass))
     try:
-        graphs = Graphs(policy, ours, Recorder())
+        graphs = Graphs(policy, ours)
         graphs.rehearse(passes[0])
         for branches in passes:
             graphs.compute(branches)

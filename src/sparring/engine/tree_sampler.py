@@ -8,7 +8,7 @@ import numpy as np
 from sparring.engine.activations import ActivationBuffer, ActivationCache
 from sparring.engine.attention import TreePass
 from sparring.engine.cache import NodeCache
-from sparring.engine.cuda.graphs import Graphs, Recorder
+from sparring.engine.cuda.graphs import Graphs
 from sparring.engine.decoding import decoding_layers
 from sparring.engine.drafter import NgramDrafter
 from sparring.engine.drawing import Distributions
@@ -32,15 +32,14 @@ class TreeSampler(LocalSampler):
         self.drafter = drafter or NgramDrafter()
         self.fixed_layers: Patches = {}  # for weights that will never change
         self._policy = policy
-        self._recorder = Recorder() if policy.graphs else None
         self.forget()
 
     def forget(self) -> None:
         self.tree = TokenTree()
         self._cache, self._graphs = NodeCache(self.capacity), None
-        if self._recorder:
+        if self._policy.graphs:
             self._cache = NodeCache(self.capacity, _FIRST_CUDA_ROWS)
-            self._graphs = Graphs(self._policy, self._cache, self._recorder)
+            self._graphs = Graphs(self._policy, self._cache)
         self._activations: ActivationCache | None = None
         self._clock = 0
         self._last_used = np.zeros(0, dtype=np.int64)  # by node id; 0 marks a free id

@@ -3,9 +3,10 @@
 Axes: N new nodes, S stored nodes, H heads, D head size.
 """
 
+import threading
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -63,31 +64,35 @@ class FixedPass(TreePass):
         return split_attention.attend(queries_NHD, keys_SHD, values_SHD, mask, window, scale)
 
 
-class Recorder:
-    """Captures graphs, all in one pool of memory."""
+class _Recorder:
+    """Captures graphs, all in one pool of memory, which is safe as they all replay in turn."""
 
     def __init__(self) -> None:
-        self._stream = torch.cuda.Stream()
+        self._stream, self._lock = torch.cuda.Stream(), threading.Lock()
         self._latest: torch.cuda.CUDAGraph | None = None  # a pool ends with its last graph
 
     def capture(self, work: Callable[[], None]) -> torch.cuda.CUDAGraph:
         """Not `torch.cuda.graph`, which would empty the allocator's cache every time."""
-        graph, pool = torch.cuda.CUDAGraph(), self._latest.pool() if self._latest else None
-        with torch.cuda.stream(self._stream):
+        graph = torch.cuda.CUDAGraph()
+        with self._lock, torch.cuda.stream(self._stream):
+            pool = self._latest.pool() if self._latest else None
             graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
                 work()
             finally:
                 graph.capture_end()
-        self._latest = graph
+            self._latest = graph
         return graph
+
+
+_recorder = cache(_Recorder)  # one, since cuBLAS never frees a stream's workspace
 
 
 class Graphs:
     """Computes small passes into a cache. It is good while the weights stay."""
 
-    def __init__(self, policy: Policy, cache: NodeCache, recorder: Recorder) -> None:
-        self._policy, self._cache, self._recorder = policy, cache, recorder
+    def __init__(self, policy: Policy, cache: NodeCache) -> None:
+        self._policy, self._cache = policy, cache
         self._rows = 0
         self._passes: dict[int, FixedPass] = {}
         self._graphs: dict[int, torch.cuda.CUDAGraph] = {}
@@ -109,7 +114,7 @@ class Graphs:
             return True
         self._passes[size].fill(branches)
         if size not in self._graphs:
-            self._graphs[size] = self._recorder.capture(lambda: self._run(self._passes[size]))
+            self._graphs[size] = _recorder().capture(lambda: self._run(self._passes[size]))
         self._graphs[size].replay()
         return True
 

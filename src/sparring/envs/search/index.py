@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from sparring.embeddings import Embedder
 from sparring.envs.cache import cache_path
+from sparring.envs.search.bm25 import import_bm25s
 from sparring.envs.search.corpus import Document, files_in, passages, read_corpus
 from sparring.envs.search.published import bare_title
 from sparring.envs.search.sources import stamp
@@ -102,17 +103,14 @@ class LocalIndex(Retriever):
 
 class Bm25Index(LocalIndex):
     def __init__(self, corpora: Sequence[Path], paragraphs: Sequence[Document] = ()) -> None:
-        import bm25s
-
+        bm25s = import_bm25s()
         super().__init__(f"bm25s {bm25s.__version__}", corpora, paragraphs)
         self._bm25 = bm25s.BM25.load(self.folder, mmap=True, show_progress=False)
 
     def _build(self, documents: Sequence[Document], folder: Path) -> None:
-        import bm25s
-
         ids: dict[str, int] = {}  # in order of appearance, and far smaller than the words
         rows = [[ids.setdefault(t, len(ids)) for t in _indexed(one)] for one in documents]
-        bm25 = bm25s.BM25()
+        bm25 = import_bm25s().BM25()
         bm25.index((rows, ids), show_progress=False)
         bm25.save(folder, show_progress=False)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sparring.envs.search.bm25 import import_bm25s
 from sparring.envs.search.words import keywords
 from sparring.errors import InputError, describe
 from sparring.seeds import derive_seed
@@ -83,14 +84,12 @@ class Catalogue:
 
     @cached_property
     def _index(self) -> tuple[list[Product], Any]:
-        import bm25s
-
         def text(product: Product) -> str:
             options = (f"{name} {' '.join(values)}" for name, values in product.options.items())
             return " ".join([product.title, product.description, *product.features[:1], *options])
 
         products = list(self.products.values())
-        index = bm25s.BM25(k1=0.9, b=0.4)  # as in the published Lucene index
+        index = import_bm25s().BM25(k1=0.9, b=0.4)  # as in the published Lucene index
         index.index([keywords(text(one)) for one in products], show_progress=False)
         return products, index
 
