@@ -153,6 +153,7 @@ def test_the_gpu_benchmark_runs_on_a_machine_without_pydantic(tmp_path):
 
 def test_searching_does_not_start_jax_which_would_take_the_gpu(tmp_path):
     (tmp_path / "jax").mkdir()
+    (tmp_path / "jax/__init__.py").touch()
     (tmp_path / "jax/lax.py").write_text("def top_k(*_): print('started')")
     program = "from sparring.envs.search.bm25 import import_bm25s; import_bm25s(); import jax.lax"
     printed = [

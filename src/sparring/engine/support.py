@@ -1,5 +1,6 @@
 """Finds out whether a model runs correctly on the tree, and what one token costs it."""
 
+import math
 from collections import defaultdict
 from typing import Any
 
@@ -88,8 +89,10 @@ def activation_bytes_per_token(policy: Policy) -> int:
     """An estimate of what the backward pass keeps for one token, logits aside."""
     config = policy.config
     inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
-    around_norms = 4 * config.hidden_size * 4  # always fp32
-    inside = 4 * config.hidden_size + (2 if policy.swiglus else 4) * inner
+    queries = math.prod(_heads(config))
+    norms_heads = any(hasattr(module, "q_norm") for module in policy.model.modules())
+    around_norms = (4 * config.hidden_size + 2 * queries * norms_heads) * 4  # always fp32
+    inside = 2 * (config.hidden_size + queries) + (2 if policy.swiglus else 4) * inner
     per_layer = around_norms + inside * policy.dtype.itemsize
     return int(config.num_hidden_layers * per_layer)
 
