@@ -120,7 +120,7 @@ def timed_step(grpo, meter):
     engine, policy = grpo.model.backend, grpo.model.backend.policy
     computed, replayed = engine.tokens_computed, engine.tokens_replayed
     meter.lap()
-    batch = grpo.sample(grpo.plan(1))
+    batch = grpo.sample(grpo.plan(2))  # the warming stopped when step 1's draws were lucky
     sampling_seconds, sampling_rate, best_sampling_rate = meter.lap()
     terms = grpo.grpo_losses(batch)
     engine.backward(terms)
