@@ -20,6 +20,7 @@ import sparring
 from sparring.engine.allocator import reused_memory
 from sparring.evaluation.scores import assess
 from sparring.launch.loading import load_on_backend
+from sparring.launch.planning import with_rates
 from sparring.launch.registry import read_config
 from sparring.launch.run import prepare_run
 from sparring.prepare.models import weights_of
@@ -59,7 +60,7 @@ def main():
         settings = {"model": options.model, "env.eval_tasks": str(options.held_out.absolute())}
         config = read_config(Path(scratch, "project/agent.toml"), settings)
         setup = prepare_run(config, weights := weights_of(options.model), loop, None, None)
-        model = load_on_backend(setup, weights, Observer())
+        model = load_on_backend(with_rates(setup, weights), weights, Observer())
         for point in curve(model, setup.eval_tasks[: options.dialogues], options.every):
             reached = point["right_calls"] >= options.score
             print(json.dumps(point | {"reached": reached}), flush=True)

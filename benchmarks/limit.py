@@ -10,7 +10,7 @@ import time
 
 import torch
 
-from sparring.engine.native import multiply as native
+from sparring.engine.native.multiply import can_multiply, multiply_into, pack
 from sparring.engine.terms import model_input
 from sparring.engine.tree import TokenTree
 
@@ -33,9 +33,9 @@ class Meter:
         self.weight = torch.randn(config.intermediate_size, config.hidden_size, **like)
         self.outputs = self.inputs @ self.weight.T
         self.multiplies = [lambda: torch.mm(self.inputs, self.weight.T, out=self.outputs)]
-        if native.can_multiply(policy.dtype, self.weight):
-            packed = native.pack(self.weight.T, policy.dtype)
-            self.multiplies.append(lambda: native.multiply_into(self.outputs, self.inputs, packed))
+        if can_multiply(policy.dtype, self.weight):
+            packed = pack(self.weight.T, policy.dtype)
+            self.multiplies.append(lambda: multiply_into(self.outputs, self.inputs, packed))
         self._restart()
         self._sample()
         if policy.device.type == "cpu":  # a GPU's rate is steady, and a graph cannot pause

@@ -37,9 +37,6 @@ def test_the_budget_is_halved_and_nothing_is_lost(project, monkeypatch, capsys, 
 
 
 def test_when_no_budget_helps_the_message_says_what_might(project, monkeypatch):
-    logits = Policy.logits
-    monkeypatch.setattr(
-        Policy, "logits", lambda self, h: exhaust_memory() if h.requires_grad else logits(self, h)
-    )
+    monkeypatch.setattr("sparring.engine.learner.loss_of", lambda _: exhaust_memory())
     with pytest.raises(sparring.SparringError, match=r"not enough memory.*lora"):
         sparring.train(project, out=project.parent / "run")
