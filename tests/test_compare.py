@@ -86,6 +86,17 @@ def test_variants_share_a_warm_start_resume_and_equal_lone_runs(comparison, proj
     assert_refused(changed, "train.group_size")
 
 
+def test_further_sets_are_compared_one_by_one(comparison, project):
+    more, out = project.parent / "more.jsonl", project.parent / "out"
+    more.write_text("\n".join(json.dumps({"prompt": f"Spell {n}.", "answer": n}) for n in "abc"))
+    setting = f"env.extra_eval_tasks.more={more}"
+    printed = run("compare", comparison, "--out", out, "--steps", 1, "--set", setting).stdout
+    _, other = json.loads((out / "comparison.json").read_text())["variants"]
+    widths = [one["difference"]["interval"][1] for one in (other, other["extra_eval"]["more"])]
+    assert widths == [wilson(0, 1)[1], wilson(0, 3)[1]]
+    assert "other on more" in printed
+
+
 @pytest.mark.parametrize(
     ("addition", "words"),
     [

@@ -62,6 +62,13 @@ def test_the_reference_searches_for_each_title_that_is_missing(play, evidence, h
     assert [action.call.arguments["query"] for action in turn.actions] == queries
 
 
+@pytest.mark.parametrize(("searches", "queries"), [(0, []), (1, [WHERE])])
+def test_with_few_searches_the_reference_asks_the_question_or_just_answers(play, searches, queries):
+    [turn] = play(["Tromsø"], searches=searches).reference
+    assert [action.call.arguments["query"] for action in turn.actions] == queries
+    assert turn.answer == "Tromsø"
+
+
 def test_a_query_without_known_words_finds_nothing(play):
     assert results(play([*searching("zebra", " ", "?"), "?"])) == ["Nothing was found."] * 3
 

@@ -120,9 +120,7 @@ def describe_comparison(result: dict[str, Any]) -> str:
             f"{row['sft']:.2f}",
             f"{row['success']:.2f}",
             span(row["interval"]),
-            f"{gain['mean']:+.2f} ({span(gain['interval'], '+')})"
-            if (gain := row["difference"])
-            else "",
+            _gain(row["difference"]),
             f"{row['informative_late']:.0%}",
             f"{row['rollouts']:,.0f}",
             f"{row['tokens_computed']:,.0f}",
@@ -137,6 +135,7 @@ def describe_comparison(result: dict[str, Any]) -> str:
         [
             *table([*header, "signal", "rollouts", "tokens", "time"], rows),
             *_measures({row["name"]: _compared_shares(row) for row in variants}),
+            *_extra_sets(variants),
             *_outside(variants),
             covered if seeds > 1 else "One seed, so the intervals cover tasks only.",
             "Signal is the share of informative groups in the last third of the steps.",
@@ -183,6 +182,19 @@ def _measures(shares: dict[str, dict[str, float]]) -> list[str]:
     header = [_MEASURES.get(key, key.removeprefix("watched.")) for key in keys]
     rows = [[n, *(f"{r[key]:.3f}" if key in r else "" for key in keys)] for n, r in shares.items()]
     return ["", *table(["", *header], rows)]
+
+
+def _gain(gain: dict[str, Any] | None) -> str:
+    return f"{gain['mean']:+.2f} ({span(gain['interval'], '+')})" if gain else ""
+
+
+def _extra_sets(variants: list[dict[str, Any]]) -> list[str]:
+    rows = [
+        [f"{row['name']} on {name}", f"{score['mean']:.2f}", _gain(score["difference"])]
+        for row in variants
+        for name, score in row["extra_eval"].items()
+    ]
+    return ["", *table(["", "success", f"against {variants[0]['name']}"], rows)] if rows else []
 
 
 def _outside(variants: list[dict[str, Any]]) -> list[str]:

@@ -23,13 +23,15 @@ def tabulate(runs: Mapping[str, Sequence[RunFolder]]) -> dict[str, Any]:
     rows, first = [], None
     first_rates: dict[str, _Scores] = {}
     first_found: dict[str, _Scores] = {}
+    first_extra: dict[str, _Scores] = {}
     for name, seeds in runs.items():
         summaries = [read_json(run.summary_file) for run in seeds]
-        finals = [
-            read_episodes(run.episode_file(f"eval-{summary['final_checkpoint']}"))
-            for run, summary in zip(seeds, summaries, strict=True)
-        ]
-        scores = [_by_task(as_conversations(final), lambda e: e.success) for final in finals]
+        finals = _final_episodes(seeds, summaries)
+        scores = _successes(finals)
+        extra = {
+            key: _successes(_final_episodes(seeds, summaries, f"{key}-"))
+            for key in summaries[0]["extra_eval"]
+        }
         by_seed = list(map(_rates, finals))
         rates = {key: [seed[key] for seed in by_seed] for key in by_seed[0]}
         found = _findings(finals)
@@ -50,6 +52,7 @@ def tabulate(runs: Mapping[str, Sequence[RunFolder]]) -> dict[str, Any]:
                 "difference": first and _difference(scores, first),
                 "conduct": {key: _rate(rates[key], first_rates.get(key)) for key in rates},
                 "search": {key: _rate(found[key], first_found.get(key)) for key in found},
+                "extra_eval": {key: _rate(extra[key], first_extra.get(key)) for key in extra},
                 **{
                     key: fmean(sum(line[key] for line in lines) for lines in steps)
                     for key in ("rollouts", "tokens_flat", "tokens_computed")
@@ -61,9 +64,22 @@ def tabulate(runs: Mapping[str, Sequence[RunFolder]]) -> dict[str, Any]:
             }
         )
         if first is None:
-            first, first_rates, first_found = scores, rates, found
+            first, first_rates, first_found, first_extra = scores, rates, found, extra
             first_found.pop("searches", None)  # a count, and differences are of shares
     return {"variants": rows}
+
+
+def _final_episodes(
+    seeds: Sequence[RunFolder], summaries: Sequence[dict[str, Any]], prefix: str = ""
+) -> list[list[Episode]]:
+    return [
+        read_episodes(run.episode_file(f"eval-{prefix}{summary['final_checkpoint']}"))
+        for run, summary in zip(seeds, summaries, strict=True)
+    ]
+
+
+def _successes(seeds: Sequence[Sequence[Episode]]) -> _Scores:
+    return [_by_task(as_conversations(episodes), lambda e: e.success) for episodes in seeds]
 
 
 def _informative_late(lines: Sequence[dict[str, Any]]) -> float:

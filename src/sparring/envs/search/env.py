@@ -71,13 +71,16 @@ class _SearchEnv(Env, Routed, Inspected):
         self._retriever, self._settings = factory.retriever, factory.settings
 
     async def start(self) -> Sequence[Tool]:
-        return [SEARCH]
+        return [SEARCH] if self._settings.searches else []
 
     async def call(self, call: Call) -> Result:
         return argument_fault(SEARCH, call) or await self._search(call.arguments["query"])
 
     async def route(self) -> list[Call]:
-        """A search by title for each supporting document that no earlier one has found."""
+        """A search by title for each supporting document that no earlier one has found.
+
+        With too few searches for that, it is one for the question itself.
+        """
         question = self.task.turns[0].user
         queries: list[str] = []
         found: set[str] = set()
@@ -90,7 +93,8 @@ class _SearchEnv(Env, Routed, Inspected):
                     queries.append(query)
                     found.update(documents)
                     break
-        return list(map(search_for, queries[: self._settings.searches] or [question]))
+        most = self._settings.searches
+        return list(map(search_for, queries if 0 < len(queries) <= most else [question]))[:most]
 
     async def _search(self, query: str) -> Result:
         settings, evidence = self._settings, self.task.evidence or []

@@ -27,8 +27,8 @@ class SearchSettings(Settings):
     """Documents that a search shows."""
     snippet_words: int = Field(default=60, ge=1)
     """Words shown of each."""
-    searches: int = Field(default=10, ge=1)
-    """The most searches in a turn."""
+    searches: int = Field(default=10, ge=0)
+    """The most searches in a turn. With 0 the agent has no tool, as a baseline."""
 
     @model_validator(mode="after")
     def _require_one_source(self) -> Self:
