@@ -62,6 +62,14 @@ def test_the_reference_searches_for_each_title_that_is_missing(play, evidence, h
     assert [action.call.arguments["query"] for action in turn.actions] == queries
 
 
+def test_the_reference_searches_for_no_title_that_it_has_not_seen(play):
+    asked = "Who directed the film that won nothing, and where was she born?"
+    turns = [ASKED.turns[0].model_copy(update={"user": asked})]
+    task = Task(turns=turns, evidence=["Ola Brandt", "Tin Harbour"])
+    [turn] = play(["?"], task).reference
+    assert [action.call.arguments["query"] for action in turn.actions] == [asked, "Ola Brandt"]
+
+
 @pytest.mark.parametrize(("searches", "queries"), [(0, []), (1, [WHERE])])
 def test_with_few_searches_the_reference_asks_the_question_or_just_answers(play, searches, queries):
     [turn] = play(["Tromsø"], searches=searches).reference

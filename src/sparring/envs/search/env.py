@@ -10,7 +10,7 @@ from sparring.envs.search.published import bare_title
 from sparring.envs.search.questions import read_questions
 from sparring.envs.search.remote import RemoteRetriever
 from sparring.envs.search.settings import SearchSettings
-from sparring.envs.search.words import snippet
+from sparring.envs.search.words import mentions, snippet
 from sparring.envs.settings import EnvSettings
 from sparring.errors import InputError
 from sparring.types import Call, Result, Task, Tool
@@ -77,24 +77,30 @@ class _SearchEnv(Env, Routed, Inspected):
         return argument_fault(SEARCH, call) or await self._search(call.arguments["query"])
 
     async def route(self) -> list[Call]:
-        """A search by title for each supporting document that no earlier one has found.
-
-        With too few searches for that, it is one for the question itself.
-        """
-        question = self.task.turns[0].user
+        """Searches that each find new evidence, or with too few allowed, one for the question."""
+        question, missing = self.task.turns[0].user, list(self.task.evidence or [])
         queries: list[str] = []
-        found: set[str] = set()
-        for name in self.task.evidence or []:
-            if name in found:
-                continue
-            title = self._retriever.title_of(name)
-            for query in dict.fromkeys([bare_title(title), title, f"{title} {question}"]):
-                if name in (documents := (await self._search(query)).documents):
-                    queries.append(query)
-                    found.update(documents)
-                    break
+        seen = question
+        while hop := await self._next_hop(missing, seen):
+            query, result = hop
+            queries.append(query)
+            seen += f"\n{result.text}"
+            missing = [name for name in missing if name not in result.documents]
         most = self._settings.searches
         return list(map(search_for, queries if 0 < len(queries) <= most else [question]))[:most]
+
+    async def _next_hop(self, missing: list[str], seen: str) -> tuple[str, Result] | None:
+        """A title that the agent has not yet seen comes last, since it would teach guessing."""
+        question = self.task.turns[0].user
+        known: list[str] = []
+        unseen: list[str] = []
+        for title in map(self._retriever.title_of, missing):
+            tries = [bare_title(title), title, f"{title} {question}"]
+            (known if mentions(seen, tries[0]) else unseen).extend(tries)
+        for query in dict.fromkeys([*known, question, *unseen] if missing else []):
+            if set(missing).intersection((result := await self._search(query)).documents):
+                return query, result
+        return None
 
     async def _search(self, query: str) -> Result:
         settings, evidence = self._settings, self.task.evidence or []
