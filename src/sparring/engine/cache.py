@@ -6,12 +6,13 @@ Axes: N new nodes, S stored nodes, H key-value heads, D head size, E hidden size
 from torch import Tensor
 
 KeysValues = list[tuple[Tensor, Tensor]]  # of the same nodes, layer by layer
+FIRST_ROWS = 1024
 
 
 class NodeCache:
     """Keys, values and last hidden state by node id. Tables grow on demand up to `capacity`."""
 
-    def __init__(self, capacity: int, first_rows: int = 1024) -> None:
+    def __init__(self, capacity: int, first_rows: int = FIRST_ROWS) -> None:
         self._capacity, self._first_rows = capacity, first_rows
         self.rows = 0
         self._tables: dict[tuple[str, int], Tensor] = {}

@@ -85,9 +85,7 @@ class QuickLinear:
 
     def _multiplied(self, rows_NI: Tensor) -> Tensor:
         if self.layer.bias is not None and self.dtype != torch.float32:
-            return nn.functional.linear(
-                rows_NI, self.weight_OI, self.layer.bias
-            )  # rounds only once
+            return nn.functional.linear(rows_NI, self.weight_OI, self.layer.bias)  # rounds once
         outputs_NO = _multiply(rows_NI, self.weight_OI.T)
         return outputs_NO if self.layer.bias is None else outputs_NO.add_(self.layer.bias)
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sparring.engine import hardware
-from sparring.engine.tree import Branch, batch_branches
+from sparring.engine.tree import Branch, batch_branches, shared_nodes
 
 _TILE_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
 _PREFIX_WORTH_A_CALL = 256  # in keys that would otherwise be fetched
@@ -91,12 +91,7 @@ def lay_out(
 def _common_run(branches: Sequence[Branch]) -> int:
     """How many leading nodes precede every query and lie in consecutive rows."""
     run = branches[0].path[0] + np.arange(min(branch.start for branch in branches))
-    return min(_agreement(run, branch.path) for branch in branches)
-
-
-def _agreement(first: Ids, second: Ids) -> int:
-    length = min(len(first), len(second))
-    return int(np.append(first[:length] != second[:length], True).argmax())
+    return min(shared_nodes(run, branch.path) for branch in branches)
 
 
 def _best_tile_size(branches: Sequence[Branch], shared: int, copy_cost: int) -> tuple[int, int]:
@@ -105,7 +100,7 @@ def _best_tile_size(branches: Sequence[Branch], shared: int, copy_cost: int) -> 
     unseen_by_last = np.ones_like(seen)
     starts = np.cumsum([len(branch.tokens) for branch in branches])
     for start, (last, branch) in zip(starts, pairwise(branches), strict=False):
-        unseen_by_last[start] = max(0, branch.start + 1 - _agreement(last.path, branch.path))
+        unseen_by_last[start] = max(0, branch.start + 1 - shared_nodes(last.path, branch.path))
     costs = []
     for size in _TILE_SIZES:
         firsts = np.arange(0, len(seen), size)

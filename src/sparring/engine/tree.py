@@ -82,3 +82,9 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
     """The length of the longest common prefix."""
     differences = compress(count(), map(ne, first, second))
     return next(differences, min(len(first), len(second)))
+
+
+def shared_nodes(first: NDArray[np.int64], second: NDArray[np.int64]) -> int:
+    """`shared_length` for arrays of node ids."""
+    length = min(len(first), len(second))
+    return int(np.append(first[:length] != second[:length], True).argmax())

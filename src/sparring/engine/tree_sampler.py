@@ -7,7 +7,7 @@ import numpy as np
 
 from sparring.engine.activations import ActivationBuffer, ActivationCache
 from sparring.engine.attention import TreePass
-from sparring.engine.cache import NodeCache
+from sparring.engine.cache import FIRST_ROWS, NodeCache
 from sparring.engine.cuda.graphs import Graphs
 from sparring.engine.decoding import decoding_layers
 from sparring.engine.drafter import NgramDrafter
@@ -36,10 +36,9 @@ class TreeSampler(LocalSampler):
 
     def forget(self) -> None:
         self.tree = TokenTree()
-        self._cache, self._graphs = NodeCache(self.capacity), None
-        if self._policy.graphs:
-            self._cache = NodeCache(self.capacity, _FIRST_CUDA_ROWS)
-            self._graphs = Graphs(self._policy, self._cache)
+        first_rows = _FIRST_CUDA_ROWS if self._policy.graphs else FIRST_ROWS
+        self._cache = NodeCache(self.capacity, first_rows)
+        self._graphs = Graphs(self._policy, self._cache) if self._policy.graphs else None
         self._activations: ActivationCache | None = None
         self._clock = 0
         self._last_used = np.zeros(0, dtype=np.int64)  # by node id; 0 marks a free id

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sparring.engine.tree import Branch
+from sparring.engine.tree import Branch, shared_nodes
 
 Integers = NDArray[np.int64]
 
@@ -31,7 +31,7 @@ class Ancestry(NamedTuple):
 def ancestry_of(branches: Sequence[Branch], stored: int) -> Ancestry:
     order = sorted(range(len(branches)), key=lambda index: branches[index].path.tobytes())
     paths = [branches[index].path for index in order]
-    shared = [0, *(_shared_length(*neighbours) for neighbours in pairwise(paths)), 0]
+    shared = [0, *(shared_nodes(*neighbours) for neighbours in pairwise(paths)), 0]
     first_S, last_S, depth_S = np.full((3, stored), [[len(branches)], [-1], [0]])
     for rank, path in enumerate(paths):
         first_S[path[shared[rank] :]] = rank
@@ -40,8 +40,3 @@ def ancestry_of(branches: Sequence[Branch], stored: int) -> Ancestry:
     rank_N = np.argsort(order).repeat([len(branch.tokens) for branch in branches])
     depth_N = np.concatenate([np.arange(b.start, len(b.path)) for b in branches])
     return Ancestry(first_S, last_S, depth_S, rank_N, depth_N)
-
-
-def _shared_length(first: Integers, second: Integers) -> int:
-    """Paths that have parted never meet again."""
-    return int(np.count_nonzero(first[: len(second)] == second[: len(first)]))
