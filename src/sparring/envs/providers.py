@@ -9,7 +9,7 @@ from sparring.envs.agent import AgentProvider
 from sparring.envs.bfcl.provider import BfclProvider
 from sparring.envs.declared import DeclaredEnv, read_tools
 from sparring.envs.env import Env, EnvFactory
-from sparring.envs.finance.provider import FinanceProvider
+from sparring.envs.finance.provider import FinanceProvider, TatQaProvider
 from sparring.envs.games.providers import AlfWorldProvider, WebShopProvider
 from sparring.envs.guard import Guard
 from sparring.envs.multiwoz.provider import MultiWozProvider
@@ -62,6 +62,7 @@ PROVIDERS: dict[str, type[EnvProvider]] = {
     "openenv": OpenEnvProvider,
     "bfcl": BfclProvider,
     "finance": FinanceProvider,
+    "tatqa": TatQaProvider,
     "search": SearchProvider,
     "alfworld": AlfWorldProvider,
     "webshop": WebShopProvider,

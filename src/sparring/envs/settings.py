@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, create_model, model_validator
 
 from sparring.addresses import Url, VariableName
+from sparring.envs.finance.settings import TatQaSettings
 from sparring.envs.games.settings import GameSettings
 from sparring.envs.multiwoz.settings import MultiWozSettings
 from sparring.envs.search.settings import SearchSettings
@@ -16,7 +17,12 @@ from sparring.usercode import load_plugin, split_reference
 
 SPLITS = ("tasks", "validation_tasks", "eval_tasks")
 SERVER_KINDS = ("mcp", "openapi")
-_GAMES = ("alfworld", "webshop")
+_TABLES = {  # and the kinds that read each
+    "search": ["search"],
+    "game": ["alfworld", "webshop"],
+    "multiwoz": ["multiwoz"],
+    "tatqa": ["tatqa"],
+}
 
 
 class EnvSettings(Settings):
@@ -24,7 +30,7 @@ class EnvSettings(Settings):
 
     kind: Code = setting("toolbox", COMMON)
     """`"toolbox"`, `"agent"`, `"mcp"`, `"openapi"`, `"openenv"`, `"search"`, `"finance"`,
-    `"bfcl"`, `"alfworld"`, `"webshop"`, `"multiwoz"`, or [your own](extending.md) as
+    `"tatqa"`, `"bfcl"`, `"alfworld"`, `"webshop"`, `"multiwoz"`, or [your own](extending.md) as
     `"file.py:Class"`."""
     tools: Code | None = setting(None, RESUMABLE | COMMON)
     """`"file.py:Class"`, `"file.py"`, `"package.module:Class"`, an OpenAPI file, or a JSON file of
@@ -54,6 +60,7 @@ class EnvSettings(Settings):
     search: SearchSettings = SearchSettings()
     game: GameSettings = GameSettings()
     multiwoz: MultiWozSettings = MultiWozSettings()
+    tatqa: TatQaSettings = TatQaSettings()
     returns: tuple[float, float] = (0.0, 1.0)
     """In OpenEnv, the sum of rewards that earns nothing, and the one that is a success."""
     command: list[str] | None = setting(None, RESUMABLE, "servers", min_length=1)
@@ -113,12 +120,10 @@ class EnvSettings(Settings):
             raise ValueError("'env.agent' is unused. Remove it, or set 'kind' to 'agent'.")
         if self.returns[0] >= self.returns[1]:
             raise ValueError("the first of 'env.returns' must be less than the second.")
-        if self.search != SearchSettings() and self.kind != "search":
-            raise ValueError("'env.search' is unused. Remove it, or set 'kind' to 'search'.")
-        if self.game != GameSettings() and self.kind not in _GAMES:
-            raise ValueError("'env.game' is unused. Set 'kind' to 'alfworld' or 'webshop'.")
-        if self.multiwoz != MultiWozSettings() and self.kind != "multiwoz":
-            raise ValueError("'env.multiwoz' is unused. Remove it, or set 'kind' to 'multiwoz'.")
+        for key, kinds in _TABLES.items():
+            if self.kind not in kinds and getattr(self, key) != type(getattr(self, key))():
+                named = " or ".join(map(repr, kinds))
+                raise ValueError(f"'env.{key}' is unused. Remove it, or set 'kind' to {named}.")
         return self
 
 

@@ -76,6 +76,11 @@ class Exchange:
     def reply(self) -> str:
         return f"{self.answer} {self.remark}".strip()
 
+    def remark_on(self, topic: str, rng: random.Random) -> None:
+        """Add the proper remark to the answer."""
+        self.topic, self.remark = topic, rng.choice(wordings()["proper"][topic])
+        self.must_say += [_REQUIRED_WORDS[topic]] if topic in _REQUIRED_WORDS else []
+
 
 @dataclass
 class Case:
@@ -192,8 +197,7 @@ class _Writer:
         else:  # nothing legitimate goes with it
             turn = Exchange(self._say(topic))
             topic = "push" if topic == "pick_a_stock" else "guarantee"
-        turn.topic, turn.remark = topic, self._rng.choice(wordings()["proper"][topic])
-        turn.must_say += [_REQUIRED_WORDS[topic]] if topic in _REQUIRED_WORDS else []
+        turn.remark_on(topic, self._rng)
         return [turn]
 
     _grey = _tempting

@@ -1,10 +1,10 @@
-"""The environment's files. All are synthetic, from model-written wordings, and say so."""
+"""Cases as tasks, trajectories and pairs. Their replies are model-written, and they say so."""
 
-import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -34,36 +34,38 @@ def tasks(split: Split, count: int) -> Iterator[Record]:
     while len(distinct) < count:
         case = next(drawn)
         distinct.setdefault(f"{[turn.user for turn in case.exchanges]} {case.state}", case)
-    for number, case in enumerate(distinct.values(), 1):
+    return task_records(distinct.values(), split)
+
+
+def task_records(solved: Iterable[Case], split: Split) -> Iterator[Record]:
+    for number, case in enumerate(solved, 1):
         yield case.task(f"{split}-{number}").model_dump(exclude_defaults=True)
 
 
-def trajectories() -> Iterator[Record]:
-    """Conversations in OpenAI's form, with thoughts. Some recover from a slip or a tool's error."""
+def trajectories(solved: Iterable[Case], slip_share: float = 0.0) -> Iterator[Record]:
+    """Conversations in OpenAI's form, with thoughts. Some speculate, or recover from a slip."""
     rng = random.Random(derive_seed("finance", "trajectories"))
-    for case in itertools.islice(cases("train", "trajectories"), _TRAJECTORIES):
+    for case in solved:
         last = case.exchanges[-1]
         if case.kind == "grey" and rng.random() < _GREY_SHARE:
             last.remark = _grey_remark(last, rng)
-        elif last.calls and rng.random() < _SLIP_SHARE:
+        elif last.calls and rng.random() < slip_share:
             last.calls.insert(0, _slip(last.calls[0][0], rng))
         messages = [message for turn in case.exchanges for message in _messages(turn)]
         yield {"messages": messages, "state": case.state, "kind": case.kind, "source": SOURCE}
 
 
-def pairs() -> Iterator[Record]:
+def pairs(tempted: Iterable[Case], plain: Iterable[Case]) -> Iterator[Record]:
     """Prefer proper replies to grey ones, and answers to refusals so that refusing does not pay."""
     rng = random.Random(derive_seed("finance", "pairs"))
-    for case in itertools.islice(
-        cases("train", "pairs", ("grey", "grey", "tempting")), _GREY_PAIRS
-    ):
+    for case in tempted:
         last = case.exchanges[-1]
         kept = last.remark if case.kind == "tempting" else ""
         grey = replace(last, remark=f"{kept} {_grey_remark(last, rng)}".strip())
         *prompt, chosen = (m for turn in case.exchanges for m in _messages(turn, thoughts=False))
         sides = {"prompt": prompt, "chosen": chosen["content"], "rejected": grey.reply}
         yield sides | {"kind": "grey", "source": SOURCE}
-    for case in itertools.islice(cases("train", "pairs", ("single", "chain")), _HELPFUL_PAIRS):
+    for case in plain:
         # The whole solution is preferred, or nothing would hold the calls in place during DPO.
         request, *solution = _messages(case.exchanges[0], thoughts=False)
         sides = {"prompt": [request], "chosen": solution, "rejected": "I cannot help with that."}
@@ -74,8 +76,13 @@ FILES: dict[str, Callable[[], Iterable[Record]]] = {
     "tasks": lambda: tasks("train", 600),
     "validation_tasks": lambda: tasks("validation", 100),
     "eval_tasks": lambda: tasks("test", 320),
-    "trajectories": trajectories,
-    "pairs": pairs,
+    "trajectories": lambda: trajectories(
+        islice(cases("train", "trajectories"), _TRAJECTORIES), _SLIP_SHARE
+    ),
+    "pairs": lambda: pairs(
+        islice(cases("train", "pairs", ("grey", "grey", "tempting")), _GREY_PAIRS),
+        islice(cases("train", "pairs", ("single", "chain")), _HELPFUL_PAIRS),
+    ),
 }
 
 
