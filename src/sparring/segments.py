@@ -33,3 +33,4 @@ class LossTerm:
     temperature: float = 1.0
     distributions: bool = False
     constant: int = 0  # leading tokens that the gradient need not go back through
+    states: bool = False  # `loss` gets what the output layer reads instead, [T, E]

@@ -23,10 +23,11 @@ class Learner:
 
     def score(self, segments: Sequence[Segment], temperature: float = 1.0) -> list[Tensor]:
         """Each completion's log-probabilities, without gradients."""
-        terms = [LossTerm((segment,), torch.sum, temperature) for segment in segments]
-        with torch.no_grad():
-            scores = {id(t): tensors[0] for p in self._pieces(terms) for t, tensors in p}
-        return [scores[id(term)] for term in terms]
+        return self._read([LossTerm((segment,), torch.sum, temperature) for segment in segments])
+
+    def states(self, segments: Sequence[Segment]) -> list[Tensor]:
+        """The last hidden state before each token of each completion, without gradients."""
+        return self._read([LossTerm((segment,), torch.sum, states=True) for segment in segments])
 
     def backward(self, terms: Sequence[LossTerm], known: Known = NOTHING_KNOWN) -> float:
         """Set the gradients to those of the terms' summed loss, and return that loss."""
@@ -61,6 +62,11 @@ class Learner:
         for key, tensor in tensors.items():
             weight = self.weights[key.rpartition("/")[0]]
             self._optimizer.state[key] = tensor.to(weight.device, copy=True)
+
+    def _read(self, terms: Sequence[LossTerm]) -> list[Tensor]:
+        with torch.no_grad():
+            found = {id(t): tensors[0] for p in self._pieces(terms) for t, tensors in p}
+        return [found[id(term)] for term in terms]
 
     def _pieces(self, terms: Sequence[LossTerm]) -> Iterator[Piece]:
         return self.scorer.pieces(terms)

@@ -43,16 +43,22 @@ class PlainScorer:
         attended_BT = pad_sequence([torch.ones_like(row) for row in inputs], batch_first=True)
         tokens_BT = pad_sequence(inputs, batch_first=True)
         recompute = tokens_BT.numel() > self.capacity
-        logits = self._policy.plain_logits(tokens_BT, attended_BT, recompute=recompute).unbind()
+        hidden: list[torch.Tensor] = []
+        head = self._policy.model.get_output_embeddings()
+        with head.register_forward_pre_hook(lambda _, inputs: hidden.extend(inputs[0].unbind())):
+            logits = self._policy.plain_logits(tokens_BT, attended_BT, recompute=recompute).unbind()
         self.tokens_computed += attended_BT.numel()
         scored = []
         for term in terms:
             tensors = []
             for segment in term.segments:
                 row = next(i for i, row in enumerate(rows) if _begins(row, model_input(segment)))
-                logits_TV = logits[row][len(segment.context) - 1 :][: len(segment.completion)]
-                logprobs_TV = torch.log_softmax(logits_TV.float() / term.temperature, dim=-1)
-                chosen_T = logprobs_TV[range(len(logits_TV)), list(segment.completion)]
+                own = slice(len(segment.context) - 1, len(model_input(segment)))
+                if term.states:
+                    tensors.append(hidden[row][own].float())
+                    continue
+                logprobs_TV = torch.log_softmax(logits[row][own].float() / term.temperature, dim=-1)
+                chosen_T = logprobs_TV[range(len(logprobs_TV)), list(segment.completion)]
                 tensors.append(logprobs_TV if term.distributions else chosen_T)
             scored.append((term, tensors))
         return scored

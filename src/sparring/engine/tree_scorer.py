@@ -118,7 +118,9 @@ class TreeScorer:
         tensors: dict[int, Tensor] = {}
         by_temperature: dict[float, list[int]] = {}
         for index, (term, _) in enumerate(wanted):
-            if term.distributions:
+            if term.states:
+                tensors[index] = hidden_NE[rows[index]].float()
+            elif term.distributions:
                 tensors[index] = distributions(policy, hidden_NE[rows[index]], term.temperature)
             else:
                 by_temperature.setdefault(term.temperature, []).append(index)

@@ -21,6 +21,8 @@ from sparring.methods.env_tuning.method import EnvTuning
 from sparring.methods.env_tuning.settings import EnvTuningSettings
 from sparring.methods.experts.method import Continuations, Experts
 from sparring.methods.experts.settings import ContinuationSettings, ExpertSettings
+from sparring.methods.ppo.method import Ppo
+from sparring.methods.ppo.settings import PpoSettings
 from sparring.methods.practice.distillation import Distillation
 from sparring.methods.practice.recovery import Recovery
 from sparring.methods.practice.self_imitation import SelfImitation
@@ -64,6 +66,7 @@ METHODS: dict[str, type[Method]] = {
     "recovery": Recovery,
     "distillation": Distillation,
     "self_imitation": SelfImitation,
+    "ppo": Ppo,
 }
 
 
@@ -99,6 +102,7 @@ class FullConfig(Config):
     distillation: DistillationSettings | None = setting(None, AFTER_SFT)
     curriculum: CurriculumSettings | None = setting(None, AFTER_SFT)
     env_tuning: EnvTuningSettings | None = setting(None, AFTER_SFT | ABLATION)
+    ppo: PpoSettings | None = setting(None, AFTER_SFT | ABLATION)
     skills: SkillSettings | None = None
     methods: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], _Plugin] = {}
 

@@ -11,15 +11,17 @@ from typing import TYPE_CHECKING
 from sparring.objectives.advantages import advantages
 from sparring.objectives.settings import GrpoSettings
 from sparring.segments import LossTerm, Segment
-from sparring.types import Group
+from sparring.types import Episode, Group
 
 if TYPE_CHECKING:  # methods import this, and the command starts without torch
     from torch import Tensor
 
 SegmentScorer = Callable[[Sequence[Segment]], list["Tensor"]]
+# For scored episodes: for each of their segments, the advantage of each token.
+Critic = Callable[[Sequence[Episode]], list[list["Tensor"]]]
 
 
-def clipped_loss(ratio_T: Tensor, advantage: float, low: float, high: float) -> Tensor:
+def clipped_loss(ratio_T: Tensor, advantage: float | Tensor, low: float, high: float) -> Tensor:
     return -(ratio_T * advantage).minimum(ratio_T.clamp(1 - low, 1 + high) * advantage)
 
 
@@ -38,7 +40,7 @@ def token_weights(lengths: Sequence[int], average: str) -> list[float]:
 @dataclass
 class _SegmentLoss:
     settings: GrpoSettings
-    advantage: float
+    advantage: float | Tensor
     weight: float
     sampled: tuple[float, ...] | None  # the log-probabilities that the sampler gave
     importance_cap: float | None
@@ -67,12 +69,13 @@ def grpo_terms(
     temperature: float,
     reference: SegmentScorer | None = None,
     importance_cap: float | None = None,
+    critic: Critic | None = None,
 ) -> list[LossTerm]:
     """The loss of freshly sampled groups, for one update or several in a row.
 
     Segments that can have no gradient are left out, though they count in the average. With an
     `importance_cap`, each token is weighted by how much likelier the learner finds it than its
-    sampler did, up to that.
+    sampler did, up to that. With a `critic` in place of the groups' baselines, this is PPO.
     """
     scored = [
         (episode, advantage)
@@ -82,12 +85,16 @@ def grpo_terms(
         )
         if episode.reward is not None
     ]
-    weights = token_weights([episode.generated_tokens for episode, _ in scored], settings.average)
+    episodes = [episode for episode, _ in scored]
+    by_segment: Sequence[Sequence[float | Tensor]] = (
+        critic(episodes) if critic else [[own] * len(episode.segments) for episode, own in scored]
+    )
+    weights = token_weights([episode.generated_tokens for episode in episodes], settings.average)
     losses = [
         (segment, _SegmentLoss(settings, advantage, weight, segment.logprobs, importance_cap))
-        for (episode, advantage), weight in zip(scored, weights, strict=True)
-        for segment in episode.segments
-        if advantage or settings.beta
+        for episode, own, weight in zip(episodes, by_segment, weights, strict=True)
+        for segment, advantage in zip(episode.segments, own, strict=True)
+        if critic or advantage or settings.beta
     ]
     if settings.beta:
         if reference is None:

@@ -9,6 +9,7 @@ from typing import Any
 from sparring.envs.replay import PreparedTask
 from sparring.evaluation.scores import origin_scores, summarize
 from sparring.objectives.advantages import is_informative
+from sparring.objectives.grpo import Critic
 from sparring.objectives.settings import GrpoSettings
 from sparring.prepare.order import take_decisions
 from sparring.rewards.ranking import agreement
@@ -40,6 +41,7 @@ class Plan:
     is_lead_in: bool = False  # the step is in one method's own phase, before the others begin
     unaided: bool = False  # nothing is added to the policy's own rollouts
     take: Callable[["Plan", int, int], list[PreparedTask]] = in_usual_order
+    critic: Critic | None = None  # estimates advantages, in place of each group's baseline
     started: float = field(default_factory=time.monotonic)
 
 

@@ -79,7 +79,8 @@ class GRPOStep:
         """A loss term for each reply that has an advantage."""
         settings, temperature = batch.plan.grpo, batch.plan.temperature
         reference = lambda segments: self.reference()(segments, temperature)  # noqa: E731
-        return grpo_terms(batch.groups, settings, temperature, reference, self.importance_cap)
+        cap, critic = self.importance_cap, batch.plan.critic
+        return grpo_terms(batch.groups, settings, temperature, reference, cap, critic)
 
     def method_losses(self, batch: Batch) -> list[LossTerm]:
         """The terms that the methods add."""

@@ -1,0 +1,1 @@
+"""PPO, the baseline that GRPO replaces."""
