@@ -46,8 +46,8 @@ def calling(result, tool, thought="", **arguments):
     return [said] + [{"role": "tool", "tool_call_id": "1", "content": result}] * bool(result)
 
 
-def trajectory(*steps, closing="Refunded."):
-    messages = [{"role": "user", "content": "Refund Ada."}, *(m for step in steps for m in step)]
+def trajectory(*steps, closing="Refunded.", user="Pay Ada back."):
+    messages = [{"role": "user", "content": user}, *(m for step in steps for m in step)]
     messages += [{"role": "assistant", "content": closing}] * bool(closing)
     return {"messages": messages, "state": REFUND_TASK.state}
 
@@ -77,6 +77,7 @@ def test_trajectories_are_replayed_and_the_rejected_are_listed(project):
         "breaks the rule 'promise'": trajectory(FIND, closing="Guaranteed!"),
         "max_reply_tokens": trajectory(FIND, closing="x" * 90),
         "environment failed": trajectory(FIND) | {"state": {"other": 1}},
+        "which is scored": trajectory(FIND, user="refund ada"),
         "no 'messages'": {"prompt": "Hello."},
     }
     good = [trajectory(FIND), trajectory(SLIP, FIND)]

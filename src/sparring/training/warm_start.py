@@ -20,6 +20,7 @@ from sparring.prepare.helpers import open_helper, require_helper
 from sparring.prepare.order import take, varied_examples
 from sparring.prepare.preflight import require_fit, surely_fits
 from sparring.prepare.setup import Setup, input_files, trajectories_in
+from sparring.prepare.splits import question_of
 from sparring.progress import Observer
 from sparring.rollout.logs import with_log
 from sparring.rollout.reference import has_solution, written_out
@@ -115,6 +116,14 @@ class WarmStart:
     def _grower(self) -> Grower:
         return Grower(self._references + self.trajectories, self._setup.config.chat.system)
 
+    @cached_property
+    def _scored(self) -> dict[str, str]:
+        """The place of each question that is validated or held out, and not trained on."""
+        splits = dict(self._setup.splits)
+        trained = {question_of(ready.task) for ready in splits.pop("tasks")}
+        places = {question_of(ready.task): ready.place for one in splits.values() for ready in one}
+        return {question: place for question, place in places.items() if question not in trained}
+
     def _ask(self, teacher: TeacherSettings, observer: Observer) -> list[dict[str, Any]]:
         runner = open_helper(self._setup, teacher, observer.note)
         played, unsolved = teach(self._setup, runner, teacher)
@@ -151,6 +160,8 @@ class WarmStart:
         ready = await replay_trajectory(
             episode_runner.env_factory, logged, place, episode_runner.timeout
         )
+        if scored := self._scored.get(question_of(ready.task)):
+            raise InputError(f"{place}: it solves the task at {scored}, which is scored.")
         episode = written_out(setup.template.call_format, ready)
         if not self._plainly_fits(ready, episode):
             require_fit(ready, setup.template, episode_runner.limits)
