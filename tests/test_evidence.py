@@ -27,7 +27,7 @@ def graded(searches, answer, evidence="abc", accepted="Oslo", holders=None, **se
 
 
 @pytest.mark.parametrize(
-    ("answer", "reward"), [("Oslo", 0.8333), ("Rome", 0.3333), ("", 0.3333), (None, 0.3333)]
+    ("answer", "reward"), [("Oslo", 0.8333), ("Rome", 0.3333), ("", 0.3333), (None, 0)]
 )
 def test_half_is_for_coverage_and_half_for_the_answer(answer, reward):
     episode = graded(["ax", "ab"], answer)

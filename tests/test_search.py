@@ -77,6 +77,14 @@ def test_with_few_searches_the_reference_asks_the_question_or_just_answers(play,
     assert turn.answer == "Tromsø"
 
 
+def test_a_reminder_counts_down_the_searches_and_repeats_the_question(play):
+    episode = play([*searching("zebra", "Tin Harbour"), "?"], searches=2, remind=True)
+    first, last = (text.split("\n\n")[1].splitlines() for text in results(episode))
+    assert (first[0], last[0]) == ("Searches left: 1.", "No searches are left.")
+    assert first[1] == last[1] == f"Question: {WHERE}"
+    assert episode.findings.evidence_recall == 0.5
+
+
 def test_a_query_without_known_words_finds_nothing(play):
     assert results(play([*searching("zebra", " ", "?"), "?"])) == ["Nothing was found."] * 3
 

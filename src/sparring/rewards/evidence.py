@@ -53,6 +53,8 @@ def evidence_reward(episode: Episode, settings: RewardSettings) -> dict[str, flo
     if found.evidence_recall is None or not weight:
         return {"answer": found.em}
     share = _per_document(episode) if settings.per_document else found.evidence_recall
+    if not episode.turns or episode.turns[-1].answer is None:
+        share = 0.0  # or searching on for ever would pay better than a likely wrong answer
     return {"evidence": weight * share, "answer": (1 - weight) * found.em}
 
 

@@ -1,6 +1,7 @@
 """The `search` environment: one tool, over a retriever."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from sparring.envs.declared import argument_fault
 from sparring.envs.env import Env, Inspected, Routed, SharedFactory
@@ -24,6 +25,7 @@ SEARCH = Tool(
         "required": ["query"],
     },
 )
+_BRIEFLY = "Reply with the answer only, in one to four words, not a sentence."
 
 
 def search_for(query: str) -> Call:
@@ -69,27 +71,35 @@ class _SearchEnv(Env, Routed, Inspected):
     def __init__(self, task: Task, factory: SearchFactory) -> None:
         super().__init__(task)
         self._retriever, self._settings = factory.retriever, factory.settings
+        self._left = self._settings.searches
 
     async def start(self) -> Sequence[Tool]:
         return [SEARCH] if self._settings.searches else []
 
     async def call(self, call: Call) -> Result:
-        return argument_fault(SEARCH, call) or await self._search(call.arguments["query"])
+        self._left -= 1
+        result = argument_fault(SEARCH, call) or await self._search(call.arguments["query"])
+        if not self._settings.remind or len(self.task.turns) > 1:
+            return result
+        left = f"Searches left: {self._left}" if self._left else "No searches are left"
+        reminder = f"{left}.\nQuestion: {self.task.turns[0].user}\n{_BRIEFLY}"
+        return replace(result, text=f"{result.text}\n\n{reminder}")
 
     async def route(self) -> list[Call]:
         """Searches that each find new evidence, or with too few allowed, one for the question."""
         question, missing = self.task.turns[0].user, list(self.task.evidence or [])
         queries: list[str] = []
-        seen = question
-        while hop := await self._next_hop(missing, seen):
+        seen, most, tried = question, self._settings.searches, set[str]()
+        while most > 1 and (hop := await self._next_hop(missing, seen, tried)):
             query, result = hop
             queries.append(query)
             seen += f"\n{result.text}"
             missing = [name for name in missing if name not in result.documents]
-        most = self._settings.searches
         return list(map(search_for, queries if 0 < len(queries) <= most else [question]))[:most]
 
-    async def _next_hop(self, missing: list[str], seen: str) -> tuple[str, Result] | None:
+    async def _next_hop(
+        self, missing: list[str], seen: str, tried: set[str]
+    ) -> tuple[str, Result] | None:
         """A title that the agent has not yet seen comes last, since it would teach guessing."""
         question = self.task.turns[0].user
         known: list[str] = []
@@ -97,7 +107,9 @@ class _SearchEnv(Env, Routed, Inspected):
         for title in map(self._retriever.title_of, missing):
             tries = [bare_title(title), title, f"{title} {question}"]
             (known if mentions(seen, tries[0]) else unseen).extend(tries)
-        for query in dict.fromkeys([*known, question, *unseen] if missing else []):
+        candidates = [*known, question, *unseen] if missing else []
+        for query in (query for query in candidates if query not in tried):
+            tried.add(query)  # what it missed once, it would miss again
             if set(missing).intersection((result := await self._search(query)).documents):
                 return query, result
         return None

@@ -29,6 +29,8 @@ class SearchSettings(Settings):
     """Words shown of each."""
     searches: int = Field(default=10, ge=0)
     """The most searches in a turn. With 0 the agent has no tool, as a baseline."""
+    remind: bool = False
+    """End each result with the searches left, the question and a request for a short answer."""
 
     @model_validator(mode="after")
     def _require_one_source(self) -> Self:
