@@ -262,7 +262,7 @@ ASKED = {"role": "user", "content": "Refund Ada."}
     [
         ({"prompt": [ASKED, *FIND], "chosen": "Yes.", "rejected": "No."}, ["Yes.", "No."]),
         (
-            {"Prompt": "Refund Ada.", "Chosen": trajectory(FIND)["messages"], "Rejected": 0},
+            {"Prompt": "Pay Ada back.", "Chosen": trajectory(FIND)["messages"], "Rejected": 0},
             ['Look first.\n[find_order(customer="Ada")]', "Refunded.", "0"],
         ),
     ],
