@@ -11,6 +11,7 @@ from support.runs import outcome
 
 import sparring
 from sparring.evaluation.intervals import over_seeds_and_tasks, pass_all, wilson
+from sparring.runs.episodes import write_episodes
 from sparring.training.interrupts import Interrupted
 
 COMPARISON = """
@@ -84,6 +85,22 @@ def test_variants_share_a_warm_start_resume_and_equal_lone_runs(comparison, proj
     assert json.loads(run("report", out, "--json").stdout)["runs"] == 4
     changed = run("compare", comparison, "--out", out, "--steps", 2, "--set", "train.group_size=2")
     assert_refused(changed, "train.group_size")
+
+
+@pytest.mark.parametrize(("temperature", "plays"), [(0, 2), (1, 4)])
+def test_the_untrained_model_plays_once_for_each_prompt_and_draw(
+    comparison, monkeypatch, temperature, plays
+):
+    def write(path, *rest):
+        written.append(path.name)
+        write_episodes(path, *rest)
+
+    written = []
+    monkeypatch.setattr("sparring.training.evaluations.write_episodes", write)
+    comparison.write_text(f"{COMPARISON}sft.steps = 3\n[variants.told]\nchat.system = 'Be brief.'")
+    out, setting = comparison.parent / "out", f"eval.temperature={temperature}"
+    assert run("compare", comparison, "--out", out, "--steps", 0, "--set", setting).exit_code == 0
+    assert written.count("eval-base.jsonl.gz") == plays
 
 
 def test_further_sets_are_compared_one_by_one(comparison, project):

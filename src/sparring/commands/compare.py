@@ -1,4 +1,4 @@
-"""Runs a comparison's jobs one at a time, each warm start only once."""
+"""Runs a comparison's jobs one at a time, each warm start and untrained score only once."""
 
 import gc
 import hashlib
@@ -32,6 +32,7 @@ from sparring.training.interrupts import Interrupted
 
 RESULT_FILE = "comparison.json"
 _WARM_STARTS = "warm.starts"  # no variant can have this name
+_Scored = Sequence[tuple[FullConfig, RunFolder]]  # runs, by what their untrained scores depend on
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Comparison:
         # Seed by seed, so that a comparison that is stopped early already has every variant.
         jobs = [job for same_seed in zip(*by_variant, strict=True) for job in same_seed]
         starts = [_start_of(config, self.warm_start_seed) for config, _ in jobs]
+        scored = [(_untrained(config), run) for config, run in jobs]
         try:
             for number, ((config, run), start) in enumerate(zip(jobs, starts, strict=True), 1):
                 if _is_finished(run, config):
@@ -67,7 +69,9 @@ class Comparison:
                 if not run.path.exists() and (twin := _without_dpo(config, jobs)):
                     _go_on_from(twin, run)
                 elif not run.path.exists() and shares:
-                    self._begin_from(start, config, run)
+                    self._begin_from(start, config, run, scored)
+                else:
+                    self._lend_untrained(config, run, scored)
                 self._train(config, run)
         except Interrupted:
             raise Interrupted("Stopped and saved. The same command continues.") from None
@@ -103,24 +107,37 @@ class Comparison:
         )
         return list(zip(seeds, runs, strict=True))
 
-    def _begin_from(self, start: FullConfig, config: FullConfig, run: RunFolder) -> None:
+    def _begin_from(
+        self, start: FullConfig, config: FullConfig, run: RunFolder, scored: _Scored
+    ) -> None:
         """Give a new run the checkpoint and the evaluations that it would have made itself."""
         name = hashlib.sha256(start.model_dump_json(exclude={"cluster"}).encode()).hexdigest()[:12]
         shared = RunFolder(self.folder / _WARM_STARTS / name)
         checkpoint = shared.checkpoints.folder / step_name(0)
         if not checkpoint.exists():
             own = start.model_copy(update={"reward": config.reward})
+            self._lend_untrained(own, shared, scored)
             self._train(own, shared, only_warm_up=True)
-        with _prepared(run) as partial, BackgroundLoop() as loop:
+        with _prepared(run) as partial:
             target = partial.checkpoints.folder / checkpoint.name
             shutil.copytree(checkpoint, target, copy_function=_link)
-            for path in shared.episode_files("eval-*"):
+            self._copy_evaluations(shared.episode_files("eval-*"), config, partial)
+
+    def _lend_untrained(self, config: FullConfig, run: RunFolder, scored: _Scored) -> None:
+        """Give a new run the untrained model's episodes, if another has played the same."""
+        own = _untrained(config)
+        played = (other.episode_file("eval-base") for key, other in scored if key == own)
+        if not run.path.exists() and (path := next(filter(Path.exists, played), None)):
+            with _prepared(run) as partial:
+                self._copy_evaluations([path], config, partial)
+
+    def _copy_evaluations(self, paths: Sequence[Path], config: FullConfig, run: RunFolder) -> None:
+        with BackgroundLoop() as loop:
+            for path in paths:
                 episodes = read_episodes(path)
                 if _can_score_again(config):  # the variant's reward may differ
                     loop.submit(make_grader(config, loop, self.reward).grade_all(episodes)).result()
-                write_episodes(
-                    partial.path / path.relative_to(shared.path), [[e] for e in episodes]
-                )
+                write_episodes(run.episode_folder / path.name, [[e] for e in episodes])
 
 
 @contextmanager
@@ -163,6 +180,12 @@ def _start_of(config: FullConfig, seed: int | None) -> FullConfig:
     """The configuration of a run's warm start alone."""
     start = with_values(config.for_warm_start(), {"seed": config.seed if seed is None else seed})
     return with_values(start, {"reward": RewardSettings()}) if _can_score_again(config) else start
+
+
+def _untrained(config: FullConfig) -> FullConfig:
+    """What the untrained model's evaluation depends on. A greedy one draws nothing."""
+    draws = config.eval.temperature or config.eval.shuffle_tools or config.user or config.judge
+    return _start_of(config, None if draws else 0).model_copy(update={"sft": None, "train": None})
 
 
 def _can_score_again(config: FullConfig) -> bool:
