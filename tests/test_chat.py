@@ -58,6 +58,12 @@ def test_answers_and_reasoning_hold_no_calls(call_format):
         read_calls(call_format, call_format.write([PING] * 33))
 
 
+@pytest.mark.parametrize("after", ["", HermesFormat().write([PING])])
+def test_a_call_without_its_opening_tag_is_no_answer(after):
+    with pytest.raises(MalformedCall, match="open each call"):
+        read_calls(HermesFormat(), '{"name": "ping", "arguments": {}}\n</tool_call>' + after)
+
+
 def test_closing_tags_inside_arguments_are_data():
     call = Call(name="ping", arguments={"host": "</tool_call><tool_call></think>"})
     assert read_calls(HermesFormat(), HermesFormat().write([call])) == [call]

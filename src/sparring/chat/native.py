@@ -23,6 +23,8 @@ class HermesFormat:
 
     def parse(self, reply: str) -> list[Call]:
         calls = []
+        if "</tool_call>" in reply.partition("<tool_call>")[0]:
+            raise MalformedCall("open each call with <tool_call>.")
         while "<tool_call>" in reply:
             call, reply = _take_call(reply.partition("<tool_call>")[2], "arguments")
             calls.append(call)
