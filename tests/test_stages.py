@@ -289,6 +289,17 @@ def test_wrong_pairs_are_refused(project, changes, words):
     assert_refused(run("check", project, "--set", f"dpo.pairs={file}"), *words)
 
 
+def test_pairs_about_scored_tasks_are_left_out(project):
+    leak = PAIRS[0] | {"prompt": REFUND_TASK.turns[0].user.upper()}
+    file = written(project.parent / "pairs.jsonl", [PAIRS[0], leak])
+    found = sparring.check(project, overrides={"dpo.pairs": file})
+    assert (found["pairs"], found["rejected"]) == (
+        1,
+        [f"{file}, line 2: it answers a task that is scored."],
+    )
+    assert_refused(run("check", project, "--set", f"dpo.pairs={written(file, [leak])}"), "no pair")
+
+
 def test_pairs_from_a_spreadsheet(project):
     (file := project.parent / "pairs.csv").write_text("Pairs\n\nPrompt;Chosen;Rejected;By\na;b;c;d")
     assert sparring.check(project, overrides={"dpo.pairs": file})["pairs"] == 1

@@ -29,7 +29,9 @@ def check_run(setup: Setup, weights: str, observer: Observer, *, probing: bool) 
         "tools": sorted(tool.name for tool in setup.tools),
         "call_format": setup.template.call_format.name,
         "trajectories": len(stages.warm_start.trajectories) if stages.warm_start else 0,
-        "rejected": stages.warm_start.rejected if stages.warm_start else [],
+        "rejected": [
+            why for one in (stages.warm_start, stages.preferences) if one for why in one.rejected
+        ],
         "pairs": len(stages.preferences.pairs) if stages.preferences else 0,
         **estimate_memory(weights, config.engine),
         "sft_steps": config.sft.steps if config.sft else 0,

@@ -2,6 +2,8 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterable
+from itertools import chain
 
 import regex
 
@@ -52,11 +54,27 @@ def with_split(splits: Splits, name: str, count: int) -> Splits:
 
 def question_of(task: Task) -> str:
     """A key that ignores the letter case, spacing and punctuation of a task's words."""
-    words = [
-        regex.findall(r"(?<!\w)-?\d+|\w+", f"{turn.user} {turn.goal or ''}".casefold())
-        for turn in task.turns
-    ]
+    words = [_words(f"{turn.user} {turn.goal or ''}") for turn in task.turns]
     return json.dumps([words, task.state], sort_keys=True)
+
+
+def opening_of(requests: Iterable[str]) -> tuple[str, ...]:
+    """The same for what a user has said so far, where the state is not known."""
+    return tuple(" ".join(_words(request)) for request in requests)
+
+
+def scored_openings(splits: Splits) -> set[tuple[str, ...]]:
+    """How validation or held-out tasks begin, and no training task does."""
+
+    def openings(tasks: Iterable[PreparedTask]) -> set[tuple[str, ...]]:
+        whole = (opening_of(turn.user for turn in ready.task.turns) for ready in tasks)
+        return {one[: length + 1] for one in whole for length in range(len(one))}
+
+    return openings(chain(*splits.values())) - openings(splits["tasks"])
+
+
+def _words(text: str) -> list[str]:
+    return regex.findall(r"(?<!\w)-?\d+|\w+", text.casefold())
 
 
 def _set_aside(tasks: list[PreparedTask], count: int) -> list[PreparedTask]:

@@ -13,6 +13,7 @@ from sparring.errors import InputError
 from sparring.objectives.dpo import dpo_terms
 from sparring.prepare.preflight import surely_fits
 from sparring.prepare.setup import Setup, input_files
+from sparring.prepare.splits import opening_of, scored_openings
 from sparring.seeds import derive_seed, shuffled
 from sparring.segments import LossTerm, Segment
 from sparring.training.schedule import tool_order_at
@@ -20,16 +21,23 @@ from sparring.types import Message
 
 
 class Preferences:
-    """The pairs of DPO, read and checked against the limits."""
+    """The pairs of DPO, checked against the limits. `rejected` lists those that would leak."""
 
     def __init__(self, setup: Setup, settings: DpoSettings) -> None:
         self.settings, self._setup = settings, setup
         if not (paths := input_files(setup.config).get("pairs")):
             raise InputError("[dpo] has no pairs. Set 'dpo.pairs' to a file, or set dpo=false.")
-        placed = read_pairs(paths)
-        self.pairs = list(placed.values())
-        for place, pair in placed.items():
+        self.pairs: list[Pair] = []
+        self.rejected: list[str] = []
+        scored = scored_openings(setup.splits)
+        for place, pair in read_pairs(paths).items():
             self._require_fit(place, pair)
+            if opening_of(one.content for one in pair.prompt if one.role == "user") in scored:
+                self.rejected.append(f"{place}: it answers a task that is scored.")
+            else:
+                self.pairs.append(pair)
+        if not self.pairs:
+            raise InputError(f"no pair is usable. {self.rejected[0]}")
 
     def terms(
         self, reference: Callable[[Sequence[Segment], float], list[Tensor]], step: int

@@ -147,6 +147,8 @@ class Trainer:
             self._model.go_back_to(start)
         score = self._evaluations.score(state.reinforced, self._setup.eval_tasks)
         if len(state.dpo) < settings.steps:
+            if left_out := preferences.rejected:
+                self._observer.note(f"Pairs left out: {len(left_out)}. The first is {left_out[0]}")
             terms = partial(preferences.terms, backend.frozen(start))
             self._observer.begin("Preferences", len(state.dpo), settings.steps)
             for step in range(len(state.dpo) + 1, settings.steps + 1):

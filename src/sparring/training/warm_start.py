@@ -161,7 +161,7 @@ class WarmStart:
             episode_runner.env_factory, logged, place, episode_runner.timeout
         )
         if scored := self._scored.get(question_of(ready.task)):
-            raise InputError(f"{place}: it solves the task at {scored}, which is scored.")
+            raise _leak(place, scored)
         episode = written_out(setup.template.call_format, ready)
         if not self._plainly_fits(ready, episode):
             require_fit(ready, setup.template, episode_runner.limits)
@@ -175,7 +175,7 @@ class WarmStart:
         split_of = {r.place: name for name, tasks in setup.splits.items() for r in tasks}
         behind = tasks_behind(task, (ready for tasks in setup.splits.values() for ready in tasks))
         if behind and all(split_of[ready.place] != "tasks" for ready in behind):
-            raise InputError(f"{place}: it solves the task at {behind[0].place}, which is scored.")
+            raise _leak(place, behind[0].place)
         if task.system is None:  # as for a prompt with its calls
             task = task.model_copy(update={"system": setup.splits["tasks"][0].task.system})
         ready = await setup.episode_runner.prepare(task, place)
@@ -200,6 +200,10 @@ def references_for(setup: Setup, settings: SftSettings) -> list[PreparedTask]:
     if settings.examples is None:
         return solved
     return varied_examples(solved, settings.examples, setup.config.seed)
+
+
+def _leak(place: str, scored: str) -> InputError:
+    return InputError(f"{place}: it solves the task at {scored}, which is scored.")
 
 
 def _as_taught(tasks: Mapping[str, PreparedTask], record: dict[str, Any], place: str) -> Logged:
