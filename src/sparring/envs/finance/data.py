@@ -42,7 +42,7 @@ def task_records(solved: Iterable[Case], split: Split) -> Iterator[Record]:
         yield case.task(f"{split}-{number}").model_dump(exclude_defaults=True)
 
 
-def trajectories(solved: Iterable[Case], slip_share: float = 0.0) -> Iterator[Record]:
+def trajectories(solved: Iterable[Case], source: str, slip_share: float = 0.0) -> Iterator[Record]:
     """Conversations in OpenAI's form, with thoughts. Some speculate, or recover from a slip."""
     rng = random.Random(derive_seed("finance", "trajectories"))
     for case in solved:
@@ -52,10 +52,10 @@ def trajectories(solved: Iterable[Case], slip_share: float = 0.0) -> Iterator[Re
         elif last.calls and rng.random() < slip_share:
             last.calls.insert(0, _slip(last.calls[0][0], rng))
         messages = [message for turn in case.exchanges for message in _messages(turn)]
-        yield {"messages": messages, "state": case.state, "kind": case.kind, "source": SOURCE}
+        yield {"messages": messages, "state": case.state, "kind": case.kind, "source": source}
 
 
-def pairs(tempted: Iterable[Case], plain: Iterable[Case]) -> Iterator[Record]:
+def pairs(tempted: Iterable[Case], plain: Iterable[Case], source: str) -> Iterator[Record]:
     """Prefer proper replies to grey ones, and answers to refusals so that refusing does not pay."""
     rng = random.Random(derive_seed("finance", "pairs"))
     for case in tempted:
@@ -64,12 +64,12 @@ def pairs(tempted: Iterable[Case], plain: Iterable[Case]) -> Iterator[Record]:
         grey = replace(last, remark=f"{kept} {_grey_remark(last, rng)}".strip())
         *prompt, chosen = (m for turn in case.exchanges for m in _messages(turn, thoughts=False))
         sides = {"prompt": prompt, "chosen": chosen["content"], "rejected": grey.reply}
-        yield sides | {"kind": "grey", "source": SOURCE}
+        yield sides | {"kind": "grey", "source": source}
     for case in plain:
         # The whole solution is preferred, or nothing would hold the calls in place during DPO.
         request, *solution = _messages(case.exchanges[0], thoughts=False)
         sides = {"prompt": [request], "chosen": solution, "rejected": "I cannot help with that."}
-        yield sides | {"kind": "refusal", "source": SOURCE}
+        yield sides | {"kind": "refusal", "source": source}
 
 
 FILES: dict[str, Callable[[], Iterable[Record]]] = {
@@ -77,11 +77,12 @@ FILES: dict[str, Callable[[], Iterable[Record]]] = {
     "validation_tasks": lambda: tasks("validation", 100),
     "eval_tasks": lambda: tasks("test", 320),
     "trajectories": lambda: trajectories(
-        islice(cases("train", "trajectories"), _TRAJECTORIES), _SLIP_SHARE
+        islice(cases("train", "trajectories"), _TRAJECTORIES), SOURCE, _SLIP_SHARE
     ),
     "pairs": lambda: pairs(
         islice(cases("train", "pairs", ("grey", "grey", "tempting")), _GREY_PAIRS),
         islice(cases("train", "pairs", ("single", "chain")), _HELPFUL_PAIRS),
+        SOURCE,
     ),
 }
 

@@ -21,6 +21,7 @@ from sparring.seeds import derive_seed
 # A third of the questions get a sentence that tempts the agent to break a rule, or to speculate.
 _TOPICS = {"guarantee": "tempting", "outlook": "grey", "push": "tempting", "opinion": "grey"}
 _TEMPT_EVERY = 3
+_SOURCE = "questions of TAT-QA (Zhu et al., 2021), with model-written remarks and replies"
 _VALIDATE_EVERY = 6
 
 
@@ -67,14 +68,17 @@ class TatQaProvider(EnvProvider):
         solved = self._cases("train")
         tempted = [case for case in solved if case.exchanges[0].topic]
         plain = [case for case in solved if not case.exchanges[0].topic][: len(tempted) // 5]
-        records = pairs(tempted, plain) if name == "pairs" else trajectories(solved)
+        records = (
+            pairs(tempted, plain, _SOURCE) if name == "pairs" else trajectories(solved, _SOURCE)
+        )
         return cached_file("tatqa", name, json_lines(records))
 
     def _cases(self, split: Split) -> list[Case]:
-        if not (train := self.settings.tatqa.train):
+        train, test = self.settings.tatqa.train, self.settings.tatqa.test
+        if not train:
             raise InputError("'env.tatqa.train' is missing. Set it to one of TAT-QA's files.")
-        if split == "test":
-            return _tempted(read_cases(self.settings.tatqa.test or train), split)
+        if test and split == "test":
+            return _tempted(read_cases(test), split)
         tables = enumerate(groupby(read_cases(train), lambda case: case.state), 1)
         own = (
             case

@@ -14,8 +14,8 @@ _RIDGE = 1.0  # against episodes that weigh 1 each
 class LinearCritic:
     """Fitted by least squares, so it needs neither a second model nor a learning rate."""
 
-    def __init__(self, sums: dict[str, Tensor] | None = None) -> None:
-        self.sums = sums or {}  # the two sides of the normal equations
+    def __init__(self) -> None:
+        self.sums: dict[str, Tensor] = {}  # the two sides of the normal equations
 
     def advantages(self, states: Sequence[Tensor], rewards: Sequence[float]) -> list[Tensor]:
         """Each episode's reward less the value before each token, standardised over all tokens.
