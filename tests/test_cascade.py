@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from support.commands import run
 from support.playing import REFUND_TASK
 from support.servers import scripted_model
 
@@ -44,3 +45,16 @@ def test_a_local_model_is_held_to_the_tools_names(project):
     score = evaluate(project, **sampled)
     assert score["calls"] > 0
     assert (score["unscored"], score["factors"]["name"]) == (0, 1)
+
+
+def test_a_comparison_of_modes_times_each(project):
+    (file := project.parent / "modes.toml").write_text(
+        'config = "shop.toml"\nseeds = [0]\n'
+        '[variants.agent]\n[variants.cascade]\neval.mode = "cascade"\nreward.kind = "binary"'
+    )
+    printed = run("compare", file, "--out", out := project.parent / "out", "--steps", 0).stdout
+    rows = json.loads((out / "comparison.json").read_text())["variants"]
+    assert ([row["latency"]["tasks"] for row in rows], "median seconds" in printed) == (
+        [1, 1],
+        True,
+    )

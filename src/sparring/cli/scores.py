@@ -35,6 +35,7 @@ _MEASURES = {
     "em_open": "open",
     "f1": "F1",
     "searches": "searches",
+    "median_seconds": "median seconds",
 }
 _NOT_HELD_OUT = "These are the training tasks. Set 'env.eval_tasks' to score new ones."
 
@@ -173,7 +174,8 @@ def _shares(score: dict[str, Any]) -> dict[str, float]:
 def _compared_shares(row: dict[str, Any]) -> dict[str, float]:
     rates = {key: rate["mean"] for key, rate in row["conduct"].items()}
     found = {key: measure["mean"] for key, measure in row["search"].items()}
-    return (rates and {"tcr": row["success"]} | rates) | found
+    timed = {"median_seconds": row["latency"]["median"]} if row.get("latency") else {}
+    return (rates and {"tcr": row["success"]} | rates) | found | timed
 
 
 def _measures(shares: dict[str, dict[str, float]]) -> list[str]:

@@ -13,12 +13,14 @@ from typing import Any, cast
 from sparring.commands.table import tabulate
 from sparring.envs.toolbox import ToolSource
 from sparring.errors import InputError
+from sparring.evaluation.latency import latency
+from sparring.launch.loading import open_playable
 from sparring.launch.records import continued, require_same_settings
-from sparring.launch.registry import METHODS, FullConfig, make_methods
+from sparring.launch.registry import METHODS, FullConfig, make_methods, read_result
 from sparring.launch.report import write_report
 from sparring.launch.run import launch, prepare_run
 from sparring.prepare.models import weights_of
-from sparring.prepare.task_set import make_grader
+from sparring.prepare.task_set import build_task_set, make_grader
 from sparring.progress import Observer
 from sparring.rewards.reward import RewardFunction
 from sparring.rewards.settings import RewardSettings
@@ -76,6 +78,9 @@ class Comparison:
         except Interrupted:
             raise Interrupted("Stopped and saved. The same command continues.") from None
         result = {"folder": str(self.folder)} | tabulate(runs)
+        if len({config.eval.mode for config, _ in jobs}) > 1:
+            for row in result["variants"]:
+                row["latency"] = self._latency(runs[row["name"]][0])
         write_json(self.folder / RESULT_FILE, result)
         write_report([run for same in runs.values() for run in same], self.folder / "report.html")
         return result
@@ -84,6 +89,16 @@ class Comparison:
         given = self.observer, self.tools, self.reward
         launch(config, run, *given, resume=True, only_warm_up=only_warm_up)
         gc.collect()  # or the next model would be loaded beside this one
+
+    def _latency(self, run: RunFolder) -> dict[str, float] | None:
+        """Variants are timed one straight after another, since a machine's speed drifts."""
+        config = read_result(run, {}).for_playing()
+        with BackgroundLoop() as loop:
+            task_set = build_task_set(config, loop, self.tools, self.reward)
+            with open_playable(task_set, self.observer) as model:
+                self.observer.begin(f"Timing {run.path}")
+                tasks = model.advisor.advise(task_set.eval_tasks)
+                return latency(model.runner, tasks, config.eval, config.seed)
 
     def _checked(
         self, configs: Sequence[FullConfig], runs: Sequence[RunFolder], replayed: list[object]

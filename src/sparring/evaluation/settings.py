@@ -22,4 +22,5 @@ class EvalSettings(Settings):
     tries: int = setting(3, ABLATION, ge=1)
     """Reflexion's tries."""
     latency_tasks: int = Field(default=20, ge=0)
-    """Tasks that `sparring eval` times singly, under rules or the decomposed reward."""
+    """Tasks that are timed singly: by `sparring eval` under rules or the decomposed reward, and by
+    `sparring compare` where `mode` varies."""
