@@ -77,7 +77,7 @@ class Comparison:
                 self._train(config, run)
         except Interrupted:
             raise Interrupted("Stopped and saved. The same command continues.") from None
-        result = {"folder": str(self.folder)} | tabulate(runs)
+        result: dict[str, Any] = {"folder": str(self.folder)} | tabulate(runs)
         if len({config.eval.mode for config, _ in jobs}) > 1:
             for row in result["variants"]:
                 row["latency"] = self._latency(runs[row["name"]][0])
