@@ -254,7 +254,7 @@ def test_seeds_share_one_warm_start_and_dpo_goes_on_from_its_twin(with_dpo, monk
     assert (both["conduct"]["watched.e"]["by_seed"][0], "TIER" in printed) == (watched, True)
 
 
-ASKED = {"role": "user", "content": "Refund Ada."}
+ASKED = {"role": "user", "content": "Pay Ada back."}
 
 
 @pytest.mark.parametrize(
