@@ -64,6 +64,9 @@ def test_it_trains_unlike_grpo_and_resumes_exactly(project):
         for run in (whole, project.parent / "grpo")
     ]
     assert not torch.equal(*weights)
+    sparring.export(whole, project.parent / "agent", progress=False)
+    exported = load_file(project.parent / "agent" / "model.safetensors")
+    assert torch.allclose(exported["model.norm.weight"].float(), weights[0].float(), atol=1e-2)
 
 
 def test_it_is_refused_on_a_cluster(project):

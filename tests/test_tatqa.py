@@ -4,13 +4,17 @@ import json
 
 import pytest
 from support.data import published
+from support.playing import play_in
+from support.variants import call
 
 import sparring
+from sparring.data.logs import read_logs
 from sparring.data.tasks import read_tasks
 from sparring.envs.finance.provider import TatQaProvider
 from sparring.envs.finance.reports import ReportDesk
 from sparring.envs.finance.tatqa import figures_of, read_cases
 from sparring.envs.settings import EnvSettings
+from sparring.types import Task
 
 TABLE = [
     ["", "", "Year ended", ""],
@@ -109,17 +113,39 @@ def test_the_recipe_trains_on_no_table_that_is_scored(tmp_path, own_cache, model
         "train": written(tmp_path / "dev.json", *map(report, range(12))),
         "test": written(tmp_path / "test.json", *map(report, range(12, 15))),
     }
-    provider = TatQaProvider(EnvSettings(kind="tatqa", tatqa=files))
-    tables = {
-        name: {task.state["figures"]["Sales"]["2019"] for task in read_tasks(path).values()}
-        for name, path in provider.task_files().items()
-    }
-    assert (tables["validation_tasks"], tables["eval_tasks"]) == ({105, 111}, {112, 113, 114})
-    assert tables["tasks"] == set(range(100, 111)) - {105}
+
+    def tables(**given):
+        provider = TatQaProvider(EnvSettings(kind="tatqa", tatqa=given))
+        return {
+            name: {task.state["figures"]["Sales"]["2019"] for task in read_tasks(path).values()}
+            for name, path in provider.task_files().items()
+        }
+
+    everything = set(range(100, 112))
+    assert tables(**files) == {"tasks": everything, "eval_tasks": {112, 113, 114}}
+    sixth = {105, 111}
+    assert tables(train=files["train"]) == {"tasks": everything - sixth, "eval_tasks": sixth}
     overrides = {f"env.tatqa.{key}": str(path) for key, path in files.items()}
     overrides |= {"model": str(model_folder), "chat.format": "compact"}
     found = sparring.check("tatqa-small", overrides=overrides)
-    assert (found["trajectories"], found["rejected"]) == (20, [])
+    assert (found["trajectories"], found["rejected"]) == (24, [])
+
+
+def test_a_trajectorys_slip_is_only_context_for_its_recovery(tmp_path, own_cache):
+    rows = [["", "2019", "2018"], ["Kite sales", "100", "50"]]
+    file = written(tmp_path / "dev.json", (rows, [asked(["100"])] * 40))
+    provider = TatQaProvider(EnvSettings(kind="tatqa", tatqa={"train": file}))
+    logs = read_logs(provider.own_file("trajectories")).values()
+    entries = [entry for one in logs for entry in one.log if entry.calls]
+    right = {(one.calls[0].arguments["item"] == "Kite sales", one.is_decision) for one in entries}
+    assert right == {(True, True), (False, False)}
+
+
+def test_a_spare_calculation_is_no_write(tmp_path, loop):
+    turn = {"user": "Sales?", "calls": [call("get_figure", item="Sales", year=2019)]}
+    task = Task(state={"figures": {"Sales": {"2019": 100}}}, turns=[turn])
+    script = ["[get_figure(item='Sales', year=2019)]", "[add(values=[100])]", "It is 100."]
+    assert play_in({"kind": "tatqa"}, [script], task, loop)[0].success
 
 
 def test_a_third_of_the_published_questions_are_kept():

@@ -4,6 +4,7 @@ Each turn is scored alone, and the episode gets the mean. Turns never reached sc
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
@@ -64,12 +65,17 @@ def _format(episode: Episode, index: int) -> float:
 
 
 def _efficiency(episode: Episode, index: int) -> float:
-    reference, attempts = episode.task.turns[index].calls, len(episode.turns[index].actions)
+    reference, actions = episode.task.turns[index].calls, episode.turns[index].actions
     if reference is None:  # no count to aim at
         return float(outcome_holds(episode, index))
     if not reference:
-        return float(not attempts)
-    return max(0.0, 1 - abs(attempts - len(reference)) / len(reference))
+        return float(not actions)
+    # A repeat is always a waste, or an agent that is a call short would learn to pad.
+    wanted = Counter(call.key for call in reference)
+    made = Counter(action.call.key for action in actions if action.call)
+    repeats = sum(max(0, count - max(1, wanted[key])) for key, count in made.items())
+    missed_by = abs(len(actions) - repeats - len(reference)) + repeats
+    return max(0.0, 1 - missed_by / len(reference))
 
 
 def _factors(episode: Episode, index: int) -> dict[str, float]:

@@ -17,6 +17,7 @@ from sparring.seeds import derive_seed
 from sparring.types import Call
 
 Record = dict[str, Any]
+Slip = Callable[[Call, random.Random], tuple[Call, str]]  # spoils a call, and gives its error
 SOURCE = "synthetic, from model-written wordings"
 _TRAJECTORIES = 4200
 _GREY_PAIRS = 2000
@@ -42,16 +43,19 @@ def task_records(solved: Iterable[Case], split: Split) -> Iterator[Record]:
         yield case.task(f"{split}-{number}").model_dump(exclude_defaults=True)
 
 
-def trajectories(solved: Iterable[Case], source: str, slip_share: float = 0.0) -> Iterator[Record]:
+def trajectories(solved: Iterable[Case], source: str, slip: Slip) -> Iterator[Record]:
     """Conversations in OpenAI's form, with thoughts. Some speculate, or recover from a slip."""
     rng = random.Random(derive_seed("finance", "trajectories"))
     for case in solved:
-        last = case.exchanges[-1]
+        last, mistake = case.exchanges[-1], None
         if case.kind == "grey" and rng.random() < _GREY_SHARE:
             last.remark = _grey_remark(last, rng)
-        elif last.calls and rng.random() < slip_share:
-            last.calls.insert(0, _slip(last.calls[0][0], rng))
+        elif last.calls and rng.random() < _SLIP_SHARE:
+            mistake = slip(last.calls[0][0], rng)
+            last.calls.insert(0, mistake)
         messages = [message for turn in case.exchanges for message in _messages(turn)]
+        if mistake:  # only its recovery is to be learnt
+            messages[-1 - 2 * len(last.calls)]["weight"] = 0
         yield {"messages": messages, "state": case.state, "kind": case.kind, "source": source}
 
 
@@ -77,7 +81,7 @@ FILES: dict[str, Callable[[], Iterable[Record]]] = {
     "validation_tasks": lambda: tasks("validation", 100),
     "eval_tasks": lambda: tasks("test", 320),
     "trajectories": lambda: trajectories(
-        islice(cases("train", "trajectories"), _TRAJECTORIES), SOURCE, _SLIP_SHARE
+        islice(cases("train", "trajectories"), _TRAJECTORIES), SOURCE, _slip
     ),
     "pairs": lambda: pairs(
         islice(cases("train", "pairs", ("grey", "grey", "tempting")), _GREY_PAIRS),

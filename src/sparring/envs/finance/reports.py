@@ -11,6 +11,7 @@ COMPOSITES: Composites = {
         Call(name="get_figure", arguments={"item": "$item", "year": "$other"}),
     ]
 }
+NO_SUCH_ITEM = "no such line item. Copy its name from the list."
 Figures = Mapping[str, Mapping[str, float]]  # by line item, and then by year
 
 
@@ -23,7 +24,7 @@ class ReportDesk:
     def get_figure(self, item: str, year: int) -> float:
         """One line item in one year."""
         if item not in self._figures:
-            raise ValueError("no such line item. Copy its name from the list.")
+            raise ValueError(NO_SUCH_ITEM)
         if str(year) not in (row := self._figures[item]):
             raise ValueError(f"this item has figures for {', '.join(row)} only.")
         return plain(row[str(year)])

@@ -4,6 +4,7 @@ A question is kept if its table has a column for each year, and a lookup, or one
 the cells that its derivation names, gives the published answer.
 """
 
+import random
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from pydantic import BaseModel
 
 from sparring.data.records import Layout, stream_records
 from sparring.envs.finance.cases import Case, Exchange
-from sparring.envs.finance.reports import Figures, ReportDesk, plain
+from sparring.envs.finance.reports import NO_SUCH_ITEM, Figures, ReportDesk, plain
 from sparring.errors import InputError
 from sparring.types import Call
 from sparring.validation import validate
@@ -65,6 +66,14 @@ def read_cases(path: Path) -> list[Case]:
     if not cases:
         raise InputError(f"{path} has no question about a table with a column for each year.")
     return cases
+
+
+def misnamed(lookup: Call, rng: random.Random) -> tuple[Call, str]:
+    """The lookup with its item as a question might word it, and the error that follows."""
+    item = lookup.arguments["item"]
+    near = {item.lower(), item.title(), item.rpartition(" ")[0], f"Total {item.lower()}"}
+    arguments = lookup.arguments | {"item": rng.choice(sorted(near - {item, ""}))}
+    return Call(name=lookup.name, arguments=arguments), f"Error: {NO_SUCH_ITEM}"
 
 
 def figures_of(rows: Sequence[Sequence[str]]) -> Figures:
