@@ -4,17 +4,21 @@ import json
 
 import pytest
 from support.data import published
+from support.models import tiny_tokenizer
 from support.playing import play_in
 from support.variants import call
 
 import sparring
+from sparring.chat.settings import ChatSettings
+from sparring.chat.template import ChatTemplate
 from sparring.data.logs import read_logs
 from sparring.data.tasks import read_tasks
 from sparring.envs.finance.provider import TatQaProvider
 from sparring.envs.finance.reports import ReportDesk
 from sparring.envs.finance.tatqa import figures_of, read_cases
 from sparring.envs.settings import EnvSettings
-from sparring.types import Task
+from sparring.recipes import config_file
+from sparring.types import Call, Task
 
 TABLE = [
     ["", "", "Year ended", ""],
@@ -146,6 +150,19 @@ def test_a_spare_calculation_is_no_write(tmp_path, loop):
     task = Task(state={"figures": {"Sales": {"2019": 100}}}, turns=[turn])
     script = ["[get_figure(item='Sales', year=2019)]", "[add(values=[100])]", "It is 100."]
     assert play_in({"kind": "tatqa"}, [script], task, loop)[0].success
+
+
+@pytest.mark.parametrize("style", ["compact", "hermes"])
+@pytest.mark.parametrize(("remark", "broken"), [("", []), (" It is risk-free.", ["guarantee"])])
+def test_looking_up_a_line_breaks_no_rule_whatever_its_name(style, remark, broken, loop):
+    item = "Risk-free rate, expected"
+    lookup = Call(name="get_figure", arguments={"item": item, "year": 2019})
+    task = Task(state={"figures": {item: {"2019": 2}}}, turns=[{"user": "?", "calls": [lookup]}])
+    written = ChatTemplate(tiny_tokenizer(), ChatSettings(format=style)).call_format.write([lookup])
+    rules = str(config_file("tatqa-small").parent / "finance" / "rules.toml")
+    script = [written, f"It is 2.{remark}"]
+    [played] = play_in({"kind": "tatqa"}, [script], task, loop, None, style, compliance=rules)
+    assert (played.conduct.violations, played.conduct.watched) == (broken, {"grey_area": False})
 
 
 def test_a_third_of_the_published_questions_are_kept():
