@@ -92,6 +92,7 @@ def scored(*replies, closing="Done.", turn=None, task=None, **settings):
         pytest.param([F], {"weights": {"efficiency": 0, "format": 2}}, 2.5, id="weights"),
         pytest.param([F, F], {}, 1.5, id="a repeat does not stand in for a missing call"),
         pytest.param([F, F], {"turn": {"calls": [REFERENCE[0]] * 2}}, 3, id="a repeat that is due"),
+        pytest.param([F], {"closing": "It is 94."}, 0.25, id="a made-up answer"),
         pytest.param([F], {"kind": "binary"}, 0, id="binary"),
         pytest.param([F, G], {"kind": "binary", "closing": "Guaranteed."}, 0, id="binary rule"),
         pytest.param([F, G], {"kind": "progress", "closing": "Guaranteed."}, 0, id="other rule"),

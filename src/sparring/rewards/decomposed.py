@@ -61,11 +61,14 @@ def _over_turns(episode: Episode, score: Callable[[Episode, int], float]) -> flo
 def _format(episode: Episode, index: int) -> float:
     played = episode.turns[index]
     is_closed = bool(played.answer) or played.is_over
-    return float(is_closed and all(action.call for action in played.actions))
+    is_readable = all(action.call for action in played.actions)
+    return float(is_closed and is_readable and not played.invented)
 
 
 def _efficiency(episode: Episode, index: int) -> float:
     reference, actions = episode.task.turns[index].calls, episode.turns[index].actions
+    if episode.turns[index].invented:  # or a made-up answer would beat another try
+        return 0.0
     if reference is None:  # no count to aim at
         return float(outcome_holds(episode, index))
     if not reference:
