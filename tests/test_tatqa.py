@@ -130,7 +130,7 @@ def test_the_recipe_trains_on_no_table_that_is_scored(tmp_path, own_cache, model
     sixth = {105, 111}
     assert tables(train=files["train"]) == {"tasks": everything - sixth, "eval_tasks": sixth}
     overrides = {f"env.tatqa.{key}": str(path) for key, path in files.items()}
-    overrides |= {"model": str(model_folder), "chat.format": "compact"}
+    overrides |= {"model": str(model_folder), "chat.format": "compact", "env.set_aside": 0}
     found = sparring.check("tatqa-small", overrides=overrides)
     assert (found["trajectories"], found["rejected"]) == (24, [])
 
