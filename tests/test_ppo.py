@@ -64,9 +64,20 @@ def test_it_trains_unlike_grpo_and_resumes_exactly(project):
         for run in (whole, project.parent / "grpo")
     ]
     assert not torch.equal(*weights)
-    sparring.export(whole, project.parent / "agent", progress=False)
-    exported = load_file(project.parent / "agent" / "model.safetensors")
-    assert torch.allclose(exported["model.norm.weight"].float(), weights[0].float(), atol=1e-2)
+
+
+def test_its_export_holds_the_trained_weights(project, model_folder):
+    run, agent = RunFolder(project.parent / "run"), project.parent / "agent"
+    unvalidated = {"env.set_aside": 0, "env.validation_tasks": None}  # or the start may be chosen
+    overrides = {"ppo": True, "sft": False, "train.steps": 1} | unvalidated
+    sparring.train(project, out=run.path, overrides=overrides, progress=False)
+    sparring.export(run.path, agent, progress=False)
+    exported, trained, untrained = (
+        load_file(folder / "model.safetensors")["model.norm.weight"]
+        for folder in (agent, run.checkpoints.last(), model_folder)
+    )
+    assert torch.equal(exported, trained)
+    assert not torch.equal(exported, untrained)
 
 
 def test_it_is_refused_on_a_cluster(project):
