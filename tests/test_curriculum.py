@@ -230,6 +230,6 @@ def test_an_environment_that_cannot_replay_is_refused(shop):
 )
 def test_the_probe_says_when_the_curriculum_would_help(shop, loop, steps, means, helps, word):
     task_set = build_task_set(read_config(shop, {"train.steps": steps}), loop)
-    groups = [Group([Episode(None, progress=mean)]) for mean in means]
+    groups = [Group([Episode(None, progress=one) for one in (mean, round(mean))]) for mean in means]
     verdict = assess_tasks(task_set, groups)["curriculum"]
     assert (verdict["helps"], word in verdict["because"]) == (helps, True)

@@ -25,15 +25,19 @@ def originals(count):
     return [Member(id=f"original-{n}", kind="ab"[n % 2]) for n in range(count)]
 
 
+def around(mean, rollouts=4):
+    return [mean - 0.01, mean + 0.01] * (rollouts // 2)
+
+
 def test_boundary_tasks_are_ranked_by_their_variance():
-    zones = [zone(mean, PAPER) for mean in (0.19, 0.20, 0.85, 0.86)]
+    zones = [zone(around(mean), PAPER) for mean in (0.19, 0.20, 0.85, 0.86)]
     assert zones == ["hard", "boundary", "boundary", "mastered"]
     assert [priority(0.20), priority(0.85)] == pytest.approx([0.64, 0.51], abs=1e-4)
 
 
 def test_seeds_keep_to_quotas_and_cool_down():
     means = [("base", 0.5), ("base", 0.55), ("miss_func", 0.7), ("miss_func", 0.9)]
-    pool = pool_of(*(Member(id=str(mean), kind=kind, recent=[mean] * 4) for kind, mean in means))
+    pool = pool_of(*(Member(id=str(mean), kind=kind, recent=around(mean)) for kind, mean in means))
     settings, rounds = CurriculumSettings(seeds=2, seeds_per_kind=1), []
     for pool.epoch in range(3):
         rounds.append([seed.id for seed in pool.choose_seeds(settings, 0)])
@@ -68,10 +72,21 @@ def test_variants_retire_when_too_hard_or_mastered():
     pool = pool_of(*map(variant, visits))
     for task, means in visits.items():
         for mean in means:
-            pool.record(task, [mean] * 16, PAPER)
+            pool.record(task, around(mean, 16), PAPER)
     assert pool.model_copy(deep=True).retire(CurriculumSettings(retire=False)) == {}
     assert pool.retire(PAPER) == {"hard": "burn_in", "done": "drift", "lost": "drift"}
     assert (list(pool.members), pool.choose_seeds(PAPER, 0)) == (["easy"], [])
+
+
+def test_a_task_whose_rollouts_all_stop_at_one_turn_is_too_hard():
+    pool = pool_of(*originals(2), variant("stuck"))
+    for task, progress in zip(pool.members, ([0.5] * 8, [0.25, 0.5] * 4, [0.5] * 8), strict=True):
+        pool.record(task, progress, PAPER)
+    helped, settings = pool.model_copy(deep=True), CurriculumSettings(hard_below=0, retire_below=0)
+    assert pool.zones(PAPER) == {"hard": 2, "boundary": 1, "mastered": 0, "unmeasured": 0}
+    assert [seed.id for seed in pool.choose_seeds(PAPER, 0)] == ["original-1"]
+    assert pool.retire(PAPER) == {"stuck": "stuck"}
+    assert (len(helped.choose_seeds(settings, 0)), helped.retire(settings)) == (3, {})
 
 
 def test_a_measurement_takes_four_rollouts_from_any_number_of_visits():

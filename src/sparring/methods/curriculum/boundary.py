@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from sparring.envs.replay import PreparedTask
-from sparring.methods.curriculum.pool import Member, Pool, Zone, priority, zone
+from sparring.methods.curriculum.pool import Member, Pool, Zone, priority
 from sparring.methods.curriculum.settings import CurriculumSettings
 from sparring.seeds import derive_seed, shuffled
 from sparring.training.batch import Batch, Plan
@@ -49,6 +49,6 @@ class BoundarySampling(Method):
         keys = {
             name: rng.expovariate(priority(member.mean) or 1e-9) * member.visits
             for name, member in members.items()
-            if member.mean is not None and zone(member.mean, self.options) == Zone.BOUNDARY
+            if member.mean is not None and member.zone(self.options) == Zone.BOUNDARY
         }
         return sorted((r for r in tasks if r.task.id in keys), key=lambda r: keys[r.task.id])

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
 from sparring.envs.decisions import count_decisions
@@ -18,7 +17,7 @@ _ENOUGH_SEEDS = 0.1  # as a share of the tasks
 
 def forecast(setup: Setup, settings: CurriculumSettings, groups: Sequence[Group]) -> dict[str, Any]:
     """The share of the groups in each zone, and the verdict with its reason."""
-    zones = Counter(zone(fmean(group.progress or [0.0]), settings) for group in groups)
+    zones = Counter(zone(group.progress or [0.0], settings) for group in groups)
     shares, train = {one.value: zones[one] / len(groups) for one in Zone}, setup.config.train
     visits = train.steps * train.tasks_per_step / count_decisions(setup.splits["tasks"])
     if setup.provider.in_place:

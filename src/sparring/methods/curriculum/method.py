@@ -64,6 +64,8 @@ class Curriculum(Method):
         self._ready = {ready.task.id: ready for ready in self.setup.splits["tasks"]}
         self._existing = known_fingerprints(self.setup)
         members = {name: _member(ready.task) for name, ready in self._ready.items()}
+        for name, ready in self._ready.items():
+            members[name].can_seed &= ready.fits  # or its variants would overflow too
         self._state = self._committed = _State(pool=Pool(members=members))
 
     def start(self) -> None:

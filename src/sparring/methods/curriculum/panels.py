@@ -15,7 +15,7 @@ from sparring.runs.redaction import redact
 from sparring.types import Task, Turn
 
 _MOST_REASONS, _MOST_VARIANTS = 12, 1000
-_FATES = {"burn_in": "too hard", "drift": "drifted", "capacity": "no room"}
+_FATES = {"burn_in": "too hard", "drift": "drifted", "stuck": "stuck", "capacity": "no room"}
 
 
 def curriculum_panels(run: RunFolder) -> Iterator[Panel]:

@@ -17,18 +17,27 @@ Solution = list[list[Call]]  # for each turn
 
 
 class Zone(StrEnum):
-    """A task's difficulty, by its mean progress. Only boundary tasks seed variants."""
+    """A task's difficulty, by its rollouts' progress. Only boundary tasks seed variants."""
 
     HARD = "hard"
     BOUNDARY = "boundary"
     MASTERED = "mastered"
 
 
-def zone(mean: float, settings: CurriculumSettings) -> Zone:
-    """Classify a mean progress. Both limits belong to the boundary."""
-    if mean < settings.hard_below:
-        return Zone.HARD
-    return Zone.MASTERED if mean > settings.mastered_above else Zone.BOUNDARY
+def zone(progress: Sequence[float], settings: CurriculumSettings) -> Zone:
+    """Classify a task by its rollouts' progress. Both limits belong to the boundary."""
+    if _mean(progress) > settings.mastered_above:
+        return Zone.MASTERED
+    return Zone.HARD if _is_too_hard(progress, settings.hard_below) else Zone.BOUNDARY
+
+
+def _is_too_hard(progress: Sequence[float], limit: float) -> bool:
+    """Rollouts that all stop at one place teach as little as those that get nowhere."""
+    return (_mean(progress) if max(progress) > min(progress) else 0) < limit
+
+
+def _mean(progress: Sequence[float]) -> float:
+    return round(fmean(progress), 9)  # twenty rollouts of 0.85 add up to a little more
 
 
 def priority(mean: float) -> float:
@@ -53,8 +62,10 @@ class Member(BaseModel):
     @property
     def mean(self) -> float | None:
         """Its mean progress, once there are enough rollouts to tell."""
-        # Rounded, so that twenty rollouts of 0.85 do not add up to a little more.
-        return round(fmean(self.recent), 9) if len(self.recent) >= FEWEST_ROLLOUTS else None
+        return _mean(self.recent) if len(self.recent) >= FEWEST_ROLLOUTS else None
+
+    def zone(self, settings: CurriculumSettings) -> Zone | None:
+        return None if self.mean is None else zone(self.recent, settings)
 
 
 class Pool(BaseModel):
@@ -77,9 +88,8 @@ class Pool(BaseModel):
             member.first_mean = member.mean
 
     def zones(self, settings: CurriculumSettings) -> dict[str, int]:
-        means = [member.mean for member in self.members.values()]
-        counts = Counter(zone(mean, settings) for mean in means if mean is not None)
-        return {one.value: counts[one] for one in Zone} | {"unmeasured": means.count(None)}
+        counts = Counter(member.zone(settings) for member in self.members.values())
+        return {one.value: counts[one] for one in Zone} | {"unmeasured": counts[None]}
 
     def retire(self, settings: CurriculumSettings) -> dict[str, str]:
         """Remove the variants that teach nothing, and say why, by id."""
@@ -91,6 +101,8 @@ class Pool(BaseModel):
                 reasons[member.id] = "burn_in"
             elif not settings.retire_below <= member.mean <= settings.retire_above:
                 reasons[member.id] = "drift"
+            elif _is_too_hard(member.recent, settings.retire_below):
+                reasons[member.id] = "stuck"
         for task in reasons:
             del self.members[task]
         return reasons
@@ -106,8 +118,7 @@ class Pool(BaseModel):
         if settings.random_seeds:
             ranked = shuffled(rested, draw)
         else:
-            ranked = [m for m in rested if m.mean is not None]
-            ranked = [m for m in ranked if zone(m.mean or 0, settings) == Zone.BOUNDARY]
+            ranked = [member for member in rested if member.zone(settings) == Zone.BOUNDARY]
             ranked.sort(key=lambda member: -round(priority(member.mean or 0), 9))
         kinds = len({member.kind for member in self.members.values()})
         quota = settings.seeds_per_kind or math.ceil(settings.seeds / kinds)

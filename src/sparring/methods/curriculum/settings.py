@@ -35,7 +35,7 @@ class CurriculumSettings(Settings):
     window: int = Field(default=16, ge=4)
     """How many of a task's latest rollouts measure it."""
     hard_below: Share = 0.20
-    """Tasks with less mean progress are too hard to seed variants."""
+    """Tasks with less mean progress seed no variants. Rollouts that all tie count as 0."""
     mastered_above: Share = 0.85
     """Tasks with more are mastered, and seed none."""
     seeds: int = Field(default=16, ge=1)
@@ -65,7 +65,7 @@ class CurriculumSettings(Settings):
     retire: bool = setting(True, ABLATION)
     """Remove variants that teach nothing."""
     retire_below: Share = 0.20
-    """A variant leaves with less mean progress than this."""
+    """A variant leaves with less mean progress than this, counted in the same way."""
     retire_above: Share = 0.95
     """A variant leaves with more than this."""
     offline: bool = setting(False, ABLATION)
