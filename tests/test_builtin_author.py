@@ -189,7 +189,7 @@ def test_a_lookup_that_a_story_does_not_ask_for_is_said(asked, added):
 
     story = ("I am Maria. " + "It has been a long day. " * 4, LOG_IN[1])
     [variant] = variants(CappedBank, task(ACCOUNTS, story, (asked, call("get_limit"), DEPOSIT[1])))
-    assert re.sub(r"\d+", "50", words(variant)[1]) == asked + added
+    assert re.sub(r"\d+", "50", words(variant)[-1]).endswith(asked + added)
 
 
 @pytest.mark.parametrize(
@@ -212,7 +212,26 @@ def test_a_story_keeps_its_tools_and_borrows_no_wording_with_an_aside():
         task(ACCOUNTS, story, turn, name=turn[0]) for turn in zip(wordings, tools, strict=True)
     ]
     found = variants(Bank, task(ACCOUNTS, story, DEPOSIT), others, count=12)
-    assert {words(variant)[1].split()[0] for variant in found} == {"Put", "Kindly"}
+    apart = [variant for variant in found if len(variant.turns) == 2]
+    assert {words(variant)[1].split()[0] for variant in apart} == {"Put", "Kindly"}
+
+
+@pytest.mark.parametrize(
+    ("later", "lengths"),
+    [
+        ([DEPOSIT], {1, 2}),
+        ([("Thanks! Put in 50 euros.", DEPOSIT[1])], {2}),
+        ([("Put in some money.",), ("50 euros.", DEPOSIT[1])], {3}),
+    ],
+)
+def test_a_story_merges_requests_unless_one_waits_for_a_reply(later, lengths):
+    story = ("I am Maria. " + "It has been a long day. " * 4, LOG_IN[1])
+    found = variants(Bank, task(ACCOUNTS, story, *later), count=8)
+    assert {len(variant.turns) for variant in found} == lengths
+    for variant in found:
+        log_in, deposit = (one for turn in variant.turns for one in turn.calls)
+        assert (log_in.name, deposit.name) == ("log_in", "deposit")
+        assert f"{deposit.arguments['euros']} euros" in words(variant)[-1]
 
 
 def test_a_variant_repeats_no_training_or_held_out_task():

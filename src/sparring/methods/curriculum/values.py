@@ -128,3 +128,8 @@ def _pattern(text: str) -> str:
     # Not a part of a longer number, a date or a time; but the 3478 of card_3478.
     joined = "[.,]" if len(whole) >= 4 else "[.,:/-]"
     return rf"(?<![^\W_])(?<!\d{joined}){digits}(?![^\W_]|{joined}\d)"
+
+
+def closed(request: str) -> str:
+    """A request to which another sentence can be added."""
+    return request + ("." if request[-1].isalnum() else "")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from sparring.jsontext import json_or_text
 from sparring.methods.curriculum.author import Author, Brief
 from sparring.methods.curriculum.builtin.library import Library
+from sparring.methods.curriculum.builtin.merging import with_merged_requests
 from sparring.methods.curriculum.builtin.redrawing import Redrawing
 from sparring.methods.curriculum.builtin.repairs import changes, with_records, with_switches
 from sparring.methods.curriculum.builtin.scenes import (
@@ -38,6 +39,7 @@ from sparring.rewards.checks import state_holds
 from sparring.types import Call, Result, State, Task
 
 _SWAP_CHANCE = 0.6  # for each scene; halved with each failed attempt
+_MERGE_CHANCE = 0.5
 
 
 class BuiltinAuthor(Author):
@@ -101,7 +103,10 @@ class BuiltinAuthor(Author):
         for index in range(len(scenes)) if rewrite else []:
             scenes[index] = other_wording(scenes, index, self._library, self._rng) or scenes[index]
             scenes[index] = spelt_out(scenes[index], trace.task.state)
-        return joined(scenes, trace.task)
+        task = joined(scenes, trace.task)
+        if rewrite and not scenes[0].is_plain and self._rng.random() < _MERGE_CHANCE:
+            task = task.model_copy(update={"turns": with_merged_requests(task.turns, self._rng)})
+        return task
 
     async def judge(self, trace: Trace) -> str | None:
         seed = self._brief.seed

@@ -11,6 +11,7 @@ from sparring.methods.curriculum.builtin.library import Library
 from sparring.methods.curriculum.builtin.scenes import ANSWER, Scene, Slot, placed_slots
 from sparring.methods.curriculum.traces import From, user_text
 from sparring.methods.curriculum.values import (
+    closed,
     in_words,
     is_identifier,
     is_value,
@@ -92,8 +93,7 @@ def spelt_out(scene: Scene, state: State) -> Scene:
     additions = [*hints, *_unasked_lookups(scene)]
     if not additions:
         return scene
-    closed = request.user + ("." if request.user[-1].isalnum() else "")
-    last = request.model_copy(update={"user": " ".join([closed, *additions])})
+    last = request.model_copy(update={"user": " ".join([closed(request.user), *additions])})
     return replace(scene, turns=(*scene.turns[:-1], last))
 
 
