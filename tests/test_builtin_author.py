@@ -234,6 +234,14 @@ def test_a_story_merges_requests_unless_one_waits_for_a_reply(later, lengths):
         assert f"{deposit.arguments['euros']} euros" in words(variant)[-1]
 
 
+@pytest.mark.parametrize("kind", ["miss_func", "miss_param"])
+def test_a_merged_request_is_neither_held_up_nor_merged_again(kind):
+    both = ("I am Maria. " + "It has been a long day. " * 4 + "Also: put in 50 euros.",)
+    seed = task(ACCOUNTS, (*both, LOG_IN[1], DEPOSIT[1]), ("Note: hi.", call("note", text="hi")))
+    found = variants(Bank, seed.model_copy(update={"kind": kind}), count=6)
+    assert {tuple(len(turn.calls) for turn in one.turns) for one in found} == {(2, 0, 1)}
+
+
 def test_a_variant_repeats_no_training_or_held_out_task():
     [first] = variants(Shop, REFUND_TASK)
     held_out = first.model_copy(update={"id": "test", "state": first.state | {"other": 1}})

@@ -3,6 +3,7 @@
 import random
 
 from sparring.methods.curriculum.author import Author
+from sparring.methods.curriculum.merging import is_merged
 from sparring.methods.curriculum.traces import From, Rejected, Trace
 from sparring.methods.curriculum.values import Value, in_words, leaves, mentions, spell
 from sparring.types import Task, Turn
@@ -33,6 +34,7 @@ def withhold_tool(trace: Trace, seed: Task, rng: random.Random) -> Task:
         for turn, index in goals.items()
         if names.index(names[index]) >= trace.turn_of.index(turn)
         and (turn == 0 or turns[turn - 1].calls)
+        and not is_merged(turns[turn])
     ]
     if not options:
         raise Rejected("nothing_to_withhold")
@@ -58,6 +60,7 @@ async def withhold_value(trace: Trace, author: Author, rng: random.Random) -> Ta
         if source.kind == From.SAID
         and place[0] in trace.tool(call.name).parameters.get("required", [])
         and _is_news(source.value, trace, index)
+        and not is_merged(trace.task.turns[trace.turn_of[index]])
     ]
     if not options:
         raise Rejected("nothing_to_withhold")

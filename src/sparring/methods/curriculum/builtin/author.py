@@ -8,7 +8,6 @@ from dataclasses import replace
 from sparring.jsontext import json_or_text
 from sparring.methods.curriculum.author import Author, Brief
 from sparring.methods.curriculum.builtin.library import Library
-from sparring.methods.curriculum.builtin.merging import with_merged_requests
 from sparring.methods.curriculum.builtin.redrawing import Redrawing
 from sparring.methods.curriculum.builtin.repairs import changes, with_records, with_switches
 from sparring.methods.curriculum.builtin.scenes import (
@@ -22,6 +21,7 @@ from sparring.methods.curriculum.builtin.scenes import (
 )
 from sparring.methods.curriculum.builtin.swaps import other_scene, other_wording, spelt_out
 from sparring.methods.curriculum.executor import Executor
+from sparring.methods.curriculum.merging import with_merged_requests
 from sparring.methods.curriculum.traces import From, Rejected, Trace, calls_of, user_text
 from sparring.methods.curriculum.values import (
     KEY,

@@ -9,6 +9,7 @@ from dataclasses import replace
 from sparring.methods.curriculum.author import Brief
 from sparring.methods.curriculum.builtin.library import Library
 from sparring.methods.curriculum.builtin.scenes import ANSWER, Scene, Slot, placed_slots
+from sparring.methods.curriculum.merging import is_merged
 from sparring.methods.curriculum.traces import From, user_text
 from sparring.methods.curriculum.values import (
     closed,
@@ -111,7 +112,8 @@ def _unasked_lookups(scene: Scene) -> Iterator[str]:
     """A request for each lookup that a story's reference makes on the way, and does not use."""
     used = {slot.link.name for slot in scene.slots if slot.link} | set(scene.tools[-1:])
     words = user_text(scene.turns).lower()
-    for tool in dict.fromkeys([] if scene.is_plain else scene.tools[:-1]):
+    asks_for_all = scene.is_plain or is_merged(scene.turns[-1])
+    for tool in dict.fromkeys([] if asks_for_all else scene.tools[:-1]):
         verb, _, thing = in_words(tool).partition(" ")
         others = {word for one in scene.tools if one != tool for word in in_words(one).split()}
         is_named = any(word in words for word in thing.split()[-1:] if word not in others)

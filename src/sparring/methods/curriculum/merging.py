@@ -9,9 +9,7 @@ from sparring.methods.curriculum.values import closed
 from sparring.types import Turn
 
 _LINKS = ("Also:", "After that:", "And then:", "One more thing:")
-_REACTION = re.compile(
-    r"\W*(ah|cool|good|great|hmm|nice|oh|ok|okay|perfect|thanks?)\b", re.I
-)
+_REACTION = re.compile(r"\W*(ah|cool|good|great|hmm|nice|oh|ok|okay|perfect|thanks?)\b", re.I)
 
 
 def with_merged_requests(turns: Sequence[Turn], rng: random.Random) -> list[Turn]:
@@ -24,7 +22,7 @@ def with_merged_requests(turns: Sequence[Turn], rng: random.Random) -> list[Turn
         and (index == 0 or turns[index - 1].calls)
         and not _REACTION.match(second.user)
     ]
-    if not options:
+    if not options or any(map(is_merged, turns)):  # or variants of variants would become one turn
         return list(turns)
     index = rng.choice(options)
     first, second = turns[index : index + 2]
@@ -34,6 +32,11 @@ def with_merged_requests(turns: Sequence[Turn], rng: random.Random) -> list[Turn
         reply=" ".join(filter(None, [first.reply, second.reply])) or None,
     )
     return [*turns[:index], merged, *turns[index + 2 :]]
+
+
+def is_merged(turn: Turn) -> bool:
+    """Whether it asks for two things, so that its earlier calls are no mere means to the last."""
+    return any(link in turn.user for link in _LINKS)
 
 
 def _is_only_calls(turn: Turn) -> bool:
