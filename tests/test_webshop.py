@@ -152,3 +152,11 @@ def test_wrong_files_are_refused(shop, name, text, message):
     (shop / name).unlink() if text is None else (shop / name).write_text(text)
     with pytest.raises(sparring.InputError, match=message):
         shop_tasks(GameSettings(data=shop))
+
+
+def test_check_counts_the_walkthroughs_as_examples_of_acting(shop, model_folder):
+    small = {"model": str(model_folder), "skills": False}
+    small |= {"env.game.data": shop, "env.game.nouns": "words"}
+    found = sparring.check("webshop-small", overrides=small)
+    assert "which 0 of" not in found["outlook"]["data"]
+    assert "'act'" in found["outlook"]["data"]

@@ -8,6 +8,7 @@ from sparring.engine.pace import REFERENCE
 from sparring.launch.planning import SFT_SHARE, uncut_steps
 from sparring.launch.workload import Workload, count_examples, sample_examples
 from sparring.prepare.setup import Setup
+from sparring.rewards.evidence import actions_in
 from sparring.rollout.reference import has_solution
 
 _ENOUGH_USES, _ENOUGH_PASSES = 24, 3
@@ -27,8 +28,10 @@ def outlook(setup: Setup, weights: str) -> dict[str, str]:
 
 def _data(setup: Setup, passes: float) -> str:
     uses = Counter({tool.name: 0 for tool in setup.tools})
-    for task in (ready.task for ready in sample_examples(setup)):
-        uses.update({call.name for turn in task.turns for call in turn.calls or []})
+    for ready in sample_examples(setup):
+        given = [call for turn in ready.task.turns for call in turn.calls or []]
+        route = [action.call for action in actions_in(ready.reference or [])]  # as in a game
+        uses.update({call.name for call in given or route if call})
     rarest, count = min(uses.items(), key=lambda pair: pair[1], default=("", _ENOUGH_USES))
     if count < _ENOUGH_USES:
         return f"it should help most with '{rarest}', which {count} of the examples call."
