@@ -188,8 +188,9 @@ def test_a_lookup_that_a_story_does_not_ask_for_is_said(asked, added):
             return 900
 
     story = ("I am Maria. " + "It has been a long day. " * 4, LOG_IN[1])
-    [variant] = variants(CappedBank, task(ACCOUNTS, story, (asked, call("get_limit"), DEPOSIT[1])))
-    assert re.sub(r"\d+", "50", words(variant)[-1]).endswith(asked + added)
+    seed = task(ACCOUNTS, story, (asked, call("get_limit"), DEPOSIT[1]))
+    apart = [one for one in variants(CappedBank, seed, count=6) if len(one.turns) == 2]
+    assert {re.sub(r"\d+", "50", words(one)[1]) for one in apart} == {asked + added}
 
 
 @pytest.mark.parametrize(

@@ -63,9 +63,7 @@ class Curriculum(Method):
         self._stack = ExitStack()
         self._ready = {ready.task.id: ready for ready in self.setup.splits["tasks"]}
         self._existing = known_fingerprints(self.setup)
-        members = {name: _member(ready.task) for name, ready in self._ready.items()}
-        for name, ready in self._ready.items():
-            members[name].can_seed &= ready.fits  # or its variants would overflow too
+        members = {name: _member(one.task, fits=one.fits) for name, one in self._ready.items()}
         self._state = self._committed = _State(pool=Pool(members=members))
 
     def start(self) -> None:
@@ -231,6 +229,7 @@ class Curriculum(Method):
             self.note("The authors have used 'curriculum.token_budget', and write no more.")
 
 
-def _member(task: Task) -> Member:
-    can_seed = is_scripted(task) and not needs_solution(task) and bool(calls_of(task))
+def _member(task: Task, *, fits: bool = True) -> Member:
+    """A task that overflows the limits seeds nothing, since its variants would overflow too."""
+    can_seed = fits and is_scripted(task) and not needs_solution(task) and bool(calls_of(task))
     return Member(id=task.id, kind=task.kind or "base", can_seed=can_seed)
